@@ -1,0 +1,1 @@
+"""TensorFlow and MXNet set-up: import, device, seed and CPU stand-ins."""

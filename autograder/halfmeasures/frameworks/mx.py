@@ -1,0 +1,80 @@
+"""Import MXNet on today's NumPy, and choose its device."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks.quiet import native_stderr
+
+# MXNet is retired, and its import reads names that NumPy has since dropped.
+_RENAMED = {
+    "bool": bool, "Inf": np.inf, "NAN": np.nan, "NaN": np.nan, "NINF": -np.inf, "PINF": np.inf,
+    "NZERO": -0.0, "PZERO": 0.0, "alltrue": np.all, "sometrue": np.any, "in1d": np.isin,
+    "product": np.prod, "round_": np.round,
+}  # fmt: skip
+_GONE = ("mirr", "msort", "npv", "pmt", "ppmt", "pv", "rate", "trapz")
+
+MISSING = (
+    "MXNet is not installed, and lesson 02 needs it. It has wheels for Linux on x86-64 and for "
+    "Intel macOS only: there, run `pip install --no-deps mxnet==1.9.1`. On any other machine, "
+    "take lesson 02 on Colab or Binder; the other lessons run without it."
+)
+
+
+def _removed_function(*args: object, **kwargs: object) -> None:
+    """Stands in for a function that NumPy no longer has."""
+    raise NotImplementedError("this function was removed from NumPy")
+
+
+@contextmanager
+def _old_numpy_names() -> Iterator[None]:
+    wanted = {**_RENAMED, **dict.fromkeys(_GONE, _removed_function)}
+    added = {name: value for name, value in wanted.items() if name not in vars(np)}
+    vars(np).update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del vars(np)[name]
+
+
+@functools.cache
+def load() -> Any:
+    """The `mxnet` module. NumPy is left as it was."""
+    try:
+        with warnings.catch_warnings(), native_stderr(), _old_numpy_names():
+            warnings.simplefilter("ignore")
+            if sys.version_info >= (3, 12):
+                import setuptools  # type: ignore[import-untyped,unused-ignore]  # noqa: F401  (supplies distutils)
+            import mxnet
+    except ModuleNotFoundError as error:
+        if error.name == "mxnet":
+            raise HalfMeasuresError(MISSING) from None
+        raise HalfMeasuresError(f"MXNet needs {error.name}: pip install {error.name}") from None
+    except OSError as error:
+        raise HalfMeasuresError(f"MXNet is installed, but cannot load a library: {error}") from None
+    return mxnet
+
+
+def gpu_count() -> int:
+    """How many GPUs MXNet can use."""
+    mx = load()
+    try:
+        return int(mx.context.num_gpus())
+    except mx.MXNetError:
+        return 0
+
+
+def drain() -> None:
+    """Wait for the engine and drop its pending errors, which would surface in a later call."""
+    mx = load()
+    for _ in range(100):
+        with suppress(mx.MXNetError):
+            mx.nd.waitall()
+            return

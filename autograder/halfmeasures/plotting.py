@@ -1,0 +1,61 @@
+"""One look for every figure: colour-blind-safe, on its own white card so that any theme suits."""
+
+import io
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The Okabe-Ito palette.
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
+GREY = "#666666"
+
+DTYPE_COLOURS = {"float16": ORANGE, "float32": BLUE, "bfloat16": GREEN, "float64": PURPLE}
+
+
+class Picture:
+    """A finished figure. A notebook shows it as the last line of a cell, or through `show`."""
+
+    def __init__(self, figure: "Figure", alt: str) -> None:
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=100, facecolor="white")
+        self.figure = figure
+        self.png = buffer.getvalue()
+        self.alt = alt
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, str]]:
+        return self.png, {"alt": self.alt}
+
+    def __repr__(self) -> str:
+        return f"<Picture: {self.alt}>"
+
+    def show(self) -> None:
+        """Display the picture in a notebook. Anywhere else this does nothing."""
+        try:
+            from IPython import get_ipython
+            from IPython.display import display
+        except ImportError:
+            return
+        if get_ipython() is not None:
+            display(self)
+
+
+def new_figure(
+    title: str, rows: int = 1, columns: int = 1, size: tuple[float, float] = (8, 3.4), **grid: Any
+) -> tuple["Figure", Any]:
+    """A figure whose title states its point, and its axes. It touches no pyplot state."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=size, layout="constrained", facecolor="white")
+    figure.suptitle(title, fontsize=12, fontweight="bold", wrap=True, parse_math=False)
+    axes = figure.subplots(rows, columns, **grid)
+    for each in figure.axes:
+        each.spines[["top", "right"]].set_visible(False)
+        each.grid(color="#E6E6E6", linewidth=0.8)
+        each.set_axisbelow(True)
+    return figure, axes
