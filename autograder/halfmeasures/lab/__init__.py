@@ -1,0 +1,24 @@
+"""All that a notebook calls: set-up, failures, checks, hints and progress."""
+
+from halfmeasures.lab.checks import CheckFailed, check, passed
+from halfmeasures.lab.failures import StaleLesson, expect, failure
+from halfmeasures.lab.hints import hint, solution
+from halfmeasures.lab.overview import course_map
+from halfmeasures.lab.session import setup
+from halfmeasures.training.data import batches, digits, words
+
+__all__ = [
+    "CheckFailed",
+    "StaleLesson",
+    "batches",
+    "check",
+    "course_map",
+    "digits",
+    "expect",
+    "failure",
+    "hint",
+    "passed",
+    "setup",
+    "solution",
+    "words",
+]

@@ -1,0 +1,1 @@
+"""Data loaders, the float32 twin and the convergence rule."""

@@ -1,0 +1,39 @@
+"""The `halfmeasures` command: argument parsing and printing only.
+
+Each module adds its commands with `register`, and imports what they need when they run.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from halfmeasures import __version__
+from halfmeasures.cli import maintainer
+from halfmeasures.errors import HalfMeasuresError
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="halfmeasures", description="A graded course on why float16 training fails."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (maintainer,):
+        module.register(commands)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except (HalfMeasuresError, OSError) as error:
+        print(f"halfmeasures: {error}", file=sys.stderr)
+    except ModuleNotFoundError as error:
+        print(
+            f"halfmeasures: this command needs {error.name}, which is not installed. "
+            'In the Half Measures checkout, run: pip install ".[course]"',
+            file=sys.stderr,
+        )
+    except KeyboardInterrupt:
+        print("halfmeasures: interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    return 2

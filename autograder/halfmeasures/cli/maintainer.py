@@ -1,0 +1,98 @@
+"""`verify` and `build`."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from halfmeasures.cli import common
+
+if TYPE_CHECKING:
+    from halfmeasures.grading.verify import Proof
+
+
+def register(commands: common.Commands) -> None:
+    verify = commands.add_parser("verify", help="run and score the lessons; prove they converge")
+    verify.add_argument("lessons", nargs="*", metavar="LESSON", help="id or number (default all)")
+    common.add_run_options(verify, out="results")
+    verify.set_defaults(run=_verify)
+
+    build = commands.add_parser("build", help="regenerate the notebooks from their sources")
+    build.add_argument("lessons", nargs="*", metavar="LESSON", help="id or number (default all)")
+    build.add_argument("--check", action="store_true", help="write nothing; fail if any is stale")
+    build.add_argument("--repository", metavar="URL", help="the address for badges and set-up")
+    build.set_defaults(run=_build)
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    from halfmeasures.lessons import all_lessons, find_lesson
+
+    ids = dict.fromkeys(find_lesson(name).id for name in arguments.lessons)
+    lessons = [find_lesson(name) for name in ids] or all_lessons()
+    settings = common.run_settings(arguments)
+    from halfmeasures.grading.verify import verify_lesson, write_report
+
+    proofs: list[Proof] = []
+    write_report(arguments.out, proofs)  # An earlier report must not outlive an interrupted run.
+    with common.progress_bar() as bar:
+        task = bar.add_task("", total=len(lessons))
+
+        def advance(copy: str, share: float) -> None:
+            done = len(proofs) + (share + (copy == "starter")) / 2
+            bar.update(task, description=f"{lessons[len(proofs)].id} {copy}", completed=done)
+
+        for lesson in lessons:
+            proofs.append(verify_lesson(lesson, settings, arguments.out, advance))
+    report = write_report(arguments.out, proofs)
+    _print_proofs(proofs)
+    print(f"Report and executed notebooks: {report}")
+    return int(any(proof.problems for proof in proofs))
+
+
+def _print_proofs(proofs: list["Proof"]) -> None:
+    table = common.table(
+        "lesson", "device", "starter", "solution", "float16", "float32", "time", ""
+    )
+
+    def shown(value: float | None, spec: str, unit: str = "") -> str:
+        return "-" if value is None else format(value, spec) + unit
+
+    for proof in proofs:
+        run = proof.convergence or {}
+        table.add_row(
+            proof.lesson,
+            proof.device or "-",
+            shown(proof.starter_score, "g"),
+            shown(proof.solution_score, "g", f"/{proof.max_score:g}"),
+            shown(run.get("float16"), ".3f"),
+            shown(run.get("float32"), ".3f"),
+            shown(proof.seconds, ".0f", " s"),
+            "FAILED" if proof.problems else "ok",
+        )
+    common.console().print(table)
+    metrics: dict[str, list[str]] = {}
+    for proof in proofs:
+        if proof.convergence:
+            metrics.setdefault(proof.convergence["metric"], []).append(proof.lesson[:2])
+    if metrics:
+        names = "; ".join(f"{name} ({', '.join(ids)})" for name, ids in metrics.items())
+        print(f"The float16 and float32 columns: {names}.")
+    for proof in proofs:
+        for line in filter(None, [(proof.convergence or {}).get("emulated"), *proof.problems]):
+            print(f"{proof.lesson}: {line}")
+
+
+def _build(arguments: argparse.Namespace) -> int:
+    from halfmeasures.errors import HalfMeasuresError
+    from halfmeasures.grading.build import build, checkout
+    from halfmeasures.lessons import find_lesson
+
+    if arguments.lessons and arguments.repository is not None:
+        raise HalfMeasuresError("--repository changes every notebook, so name no lesson with it.")
+    root, lessons = checkout(), [find_lesson(name) for name in arguments.lessons]
+    stale = build(root, lessons, check=arguments.check, repository=arguments.repository)
+    for path in stale:
+        print("stale:" if arguments.check else "wrote", path.relative_to(root))
+    if not stale:
+        print("Every notebook is up to date.")
+    elif arguments.check:
+        print("Run: halfmeasures build")
+    return int(arguments.check and bool(stale))

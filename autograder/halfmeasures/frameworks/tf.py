@@ -1,0 +1,99 @@
+"""Import TensorFlow quietly, and keep its global state from leaking in or out of a check."""
+
+import functools
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks.quiet import native_stderr
+
+MISSING = (
+    "TensorFlow is not installed, and this lesson needs it. "
+    'In the Half Measures checkout, run: pip install ".[course]"'
+)
+
+
+@functools.cache
+def load() -> Any:
+    """The `tensorflow` module, with Keras imported on top of it."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        with warnings.catch_warnings(), native_stderr():
+            warnings.simplefilter("ignore")
+            import tensorflow as tf  # isort: skip
+            import keras
+    except ModuleNotFoundError as error:
+        if error.name in ("tensorflow", "keras"):
+            raise HalfMeasuresError(MISSING) from None
+        raise HalfMeasuresError(f"TensorFlow is installed, but needs {error.name}.") from None
+    if keras.backend.backend() != "tensorflow":
+        raise HalfMeasuresError(
+            f"Keras is already running on {keras.backend.backend()}, and the lessons need "
+            "TensorFlow. Restart the kernel, and run the set-up cells before importing Keras."
+        )
+    tf.get_logger().setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    return tf
+
+
+def load_keras() -> Any:
+    """The `keras` module, running on TensorFlow."""
+    load()
+    import keras
+
+    return keras
+
+
+def gpu_count() -> int:
+    """How many GPUs TensorFlow can use."""
+    with native_stderr():
+        return len(load().config.list_physical_devices("GPU"))
+
+
+def start(use_gpu: bool) -> None:
+    """Start the runtime, which logs as it does so. For a CPU run, hide the GPUs first."""
+    tf = load()
+    with native_stderr():
+        if not use_gpu:
+            with suppress(RuntimeError):  # Already started: `isolated` still places each check.
+                tf.config.set_visible_devices([], "GPU")
+        tf.zeros(1)
+
+
+@contextmanager
+def policy(name: str) -> Iterator[None]:
+    """Set Keras's global dtype policy for the length of a block."""
+    mixed_precision = load_keras().mixed_precision
+    before = mixed_precision.global_policy()
+    mixed_precision.set_global_policy(name)
+    try:
+        yield
+    finally:
+        mixed_precision.set_global_policy(before)
+
+
+@contextmanager
+def isolated(device_name: str, seed: int) -> Iterator[None]:
+    """Run a block on one device from the default settings, and put the caller's back after it."""
+    tf, keras = load(), load_keras()
+    from tensorflow.python.eager import context
+
+    floatx, epsilon = keras.config.floatx(), keras.config.epsilon()
+    eagerly = tf.config.functions_run_eagerly()
+    try:
+        with context.eager_mode(), tf.device(device_name), policy("float32"):
+            keras.config.set_floatx("float32")
+            keras.config.set_epsilon(1e-7)
+            tf.config.run_functions_eagerly(False)
+            keras.utils.set_random_seed(seed)
+            yield
+    finally:
+        keras.config.set_floatx(floatx)
+        keras.config.set_epsilon(epsilon)
+        tf.config.run_functions_eagerly(eagerly)

@@ -1,0 +1,97 @@
+"""See what TensorFlow code really computes: the tensors of a traced function, or of each layer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from halfmeasures.frameworks import tf as tensorflow
+from halfmeasures.frameworks.devices import label_of
+
+
+@dataclass(frozen=True)
+class Made:
+    """A tensor that an op or a layer made. `size` is 0 where its shape is not known."""
+
+    name: str
+    dtype: str
+    size: int
+    device: str = ""
+
+
+def traced_tensors(function: Callable[..., Any], *args: Any) -> list[Made]:
+    """Every tensor that `function(*args)` makes when traced, named by op type, at any depth."""
+    tf = tensorflow.load()
+    concrete = tf.function(lambda *inputs: function(*inputs)).get_concrete_function(*args)
+    graph = concrete.graph.as_graph_def(add_shapes=True)
+    made = [
+        Made(op.type, output.dtype.name, output.shape.num_elements() or 0)
+        for op in concrete.graph.get_operations()
+        for output in op.outputs
+    ]
+    # Nested functions and the branches of conditionals are only in the graph's library.
+    for definition in graph.library.function:
+        for node in definition.node_def:
+            key = next((key for key in ("DstT", "dtype", "T") if key in node.attr), None)
+            if key and node.attr[key].type and "_output_shapes" in node.attr:
+                dtype = tf.as_dtype(node.attr[key].type).name
+                made += [
+                    Made(node.op, dtype, tf.TensorShape(shape).num_elements() or 0)
+                    for shape in node.attr["_output_shapes"].list.shape
+                ]
+    return made
+
+
+def leaf_layers(model: Any) -> list[Any]:
+    """The model's layers, with nested models opened up."""
+    leaves = []
+    for layer in model.layers:
+        leaves += leaf_layers(layer) if hasattr(layer, "layers") else [layer]
+    return list({id(layer): layer for layer in leaves}.values())
+
+
+@contextmanager
+def layer_outputs(model: Any) -> Iterator[list[tuple[Any, Made]]]:
+    """Record each layer with its floating-point outputs, in the order of the calls in the block.
+
+    Sizes count one example. Only an eager call tells the device.
+    """
+    tf = tensorflow.load()
+    seen: list[tuple[Any, Made]] = []
+
+    def recording(layer: Any) -> Callable[..., Any]:
+        call = layer.call
+
+        def record(*args: Any, **kwargs: Any) -> Any:
+            outputs = call(*args, **kwargs)
+            for output in tf.nest.flatten(outputs):
+                if isinstance(output, tf.Tensor) and output.dtype.is_floating:
+                    size = output.shape[1:].num_elements() or 0
+                    device = label_of(output.device) if tf.executing_eagerly() else ""
+                    seen.append((layer, Made(layer.name, output.dtype.name, size, device)))
+            return outputs
+
+        return record
+
+    layers = leaf_layers(model)
+    own = [vars(layer).get("call") for layer in layers]
+    for layer in layers:
+        vars(layer)["call"] = recording(layer)
+    try:
+        yield seen
+    finally:
+        for layer, call in zip(layers, own, strict=True):
+            del vars(layer)["call"]
+            if call is not None:
+                vars(layer)["call"] = call
+
+
+def hidden_activations(seen: list[tuple[Any, Made]]) -> list[Made]:
+    """From the first layer with trained weights on, the outputs wider than the model's own.
+
+    That leaves out preprocessing, logits and probabilities, all of which may be float32.
+    """
+    if not seen:
+        return []
+    first = next((i for i, (layer, _) in enumerate(seen) if layer.trainable_weights), len(seen))
+    return [made for _, made in seen[first:] if made.size > seen[-1][1].size]

@@ -1,0 +1,109 @@
+"""What lets a notebook start anywhere: its first cell, and the Colab and Binder badges."""
+
+import re
+import tomllib
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from halfmeasures.errors import HalfMeasuresError
+
+_ADDRESS = re.compile(r"(https|file)://[A-Za-z0-9._~:/+%-]+")
+_SETTING = re.compile(r'^repository = ".*"$', re.M)
+_BADGES = re.compile(r"(<!-- badges -->\n).*?(<!-- /badges -->)", re.S)
+
+_INSTALL = """\
+# @title Run this first. It installs Half Measures where that is missing, as on Colab.
+PACKAGE = "{package}"  # a wheel's path or a git URL; a wheel uploaded to this folder is used first
+
+
+def set_up():
+    import glob
+    import subprocess
+    import sys
+    from importlib import invalidate_caches, metadata, util
+
+    def install(*what):
+        # Pinning what is here keeps pip from changing it, so no restart is needed.
+        here = {{package.name for package in metadata.distributions()}}
+        kept = here & {{"numpy", "tensorflow", "keras", "ml_dtypes", "matplotlib"}}
+        pins = [f"{{name}}=={{metadata.version(name)}}" for name in kept]
+        command = [sys.executable, "-m", "pip", "install", "--quiet", *what, *pins]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"pip could not install {{what[-1]}}:\\n{{done.stderr[-1500:]}}")
+        invalidate_caches()
+
+    if not util.find_spec("halfmeasures"):
+        source = max(glob.glob("halfmeasures-*.whl"), default=PACKAGE).strip()
+        if "://" in source and not source.startswith("git+") and not source.endswith(".whl"):
+            source = "git+" + source
+        # A bare name is refused: on a package index it could be a stranger's.
+        if not source.startswith("git+") and not source.endswith(".whl"):
+            raise RuntimeError(
+                "Half Measures is not installed. Upload its wheel to this folder, or set PACKAGE "
+                "at the top of this cell to a wheel or a git URL. Then run the cell again."
+            )
+        install(source)
+{mxnet}
+
+set_up()"""
+
+_MXNET = """\
+    if not util.find_spec("mxnet"):
+        install("--no-deps", "mxnet==1.9.1")  # its own requirements would downgrade NumPy
+    for name in ("requests", "setuptools"):
+        if not util.find_spec(name):
+            install(name)
+"""
+
+
+def install_cell(repository: str, needs_mxnet: bool) -> str:
+    """The source of a notebook's first cell."""
+    package = f"git+{repository}" if repository else ""
+    return _INSTALL.format(package=package, mxnet=_MXNET if needs_mxnet else "")
+
+
+def badges(repository: str, notebook: str, binder_opens: str | None = None) -> str:
+    """Markdown badges that open `notebook`, a path in the repository. Colab reads GitHub only."""
+    address = urlsplit(repository)
+    if address.scheme != "https":
+        return ""
+    on_github = address.hostname == "github.com"
+    name = address.path.strip("/").removesuffix(".git")
+    spec = f"gh/{name}" if on_github else f"git/{quote(repository, safe='')}"
+    opens = quote(f"lab/tree/{binder_opens or notebook}", safe="")
+    links = [
+        "[![Open in Binder](https://mybinder.org/badge_logo.svg)]"
+        f"(https://mybinder.org/v2/{spec}/HEAD?urlpath={opens})"
+    ]
+    if on_github:
+        links.append(
+            "[![Open in Colab](https://colab.research.google.com/assets/colab-badge.svg)]"
+            f"(https://colab.research.google.com/github/{name}/blob/main/{notebook})"
+        )
+    return " ".join(links)
+
+
+def valid_repository(address: str) -> str:
+    """An address that is safe to write into code and Markdown. An empty one clears the setting."""
+    address = address.strip().rstrip("/")
+    if address and not (_ADDRESS.fullmatch(address) and urlsplit(address).path.strip("/")):
+        raise HalfMeasuresError(
+            f"{address!r} is not a repository's address. Give its https:// (or file://) URL, "
+            "with no user name, password or query."
+        )
+    return address
+
+
+def read_repository(root: Path) -> str:
+    """The one setting that holds the address: `[tool.halfmeasures] repository`."""
+    settings = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))
+    return valid_repository(settings["tool"]["halfmeasures"]["repository"])
+
+
+def with_repository(pyproject: str, repository: str) -> str:
+    return _SETTING.sub(f'repository = "{repository}"', pyproject)
+
+
+def with_badges(readme: str, links: str) -> str:
+    return _BADGES.sub(lambda m: m[1] + (f"{links}\n" if links else "") + m[2], readme)

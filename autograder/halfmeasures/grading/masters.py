@@ -1,0 +1,128 @@
+"""Turn a lesson's source into its master notebook, and the master into the learner's copy."""
+
+import copy
+import hashlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jupytext
+from nbformat import NotebookNode, from_dict
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from nbgrader import preprocessors
+from nbgrader.converters import GenerateAssignment
+from traitlets.config import Config
+
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.grading import cells, launch
+from halfmeasures.lessons import CONVERGES, Lesson
+
+_KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+_PARAMETERS = 'device = "auto"  # or "cpu", or "gpu"\nseed = 0'
+_OPEN = 'from halfmeasures import lab\n\nlab.setup("{}", device, seed)'
+
+
+def _code(source: str, role: str, **metadata: Any) -> NotebookNode:
+    return new_code_cell(source, metadata={cells.KEY: {"role": role}, **metadata})
+
+
+def _text(source: str) -> NotebookNode:
+    return new_markdown_cell(source, metadata={cells.KEY: {"role": cells.TEXT}})
+
+
+def _install(repository: str, needs_mxnet: bool = False) -> NotebookNode:
+    source = launch.install_cell(repository, needs_mxnet)
+    return _code(source, cells.INSTALL, jupyter={"source_hidden": True}, cellView="form")
+
+
+def _from_source(cell: NotebookNode) -> NotebookNode:
+    """A source cell with its role, which follows from its tag or its content."""
+    if cell.cell_type != "code":
+        return _text(cell.source)
+    if "setup" in cell.metadata.get("tags", []):
+        return _code(cell.source, cells.SETUP)
+    answers, tests = cells.markers(cell.source.split("\n")[0]), cells.checked_exercise(cell.source)
+    made = _code(cell.source, cells.ANSWER if answers else cells.TEST if tests else cells.DEMO)
+    if answers or tests:
+        made.metadata[cells.KEY]["exercise"] = answers[0] if answers else tests
+    return made
+
+
+def _finish(content: list[NotebookNode], metadata: dict[str, Any]) -> NotebookNode:
+    """Give each cell an id that stays the same for as long as the cell does."""
+    seen: Counter[str] = Counter()
+    for cell in content:
+        role = cells.role(cell)
+        name = cells.exercise(cell) or hashlib.sha256(cell.source.encode()).hexdigest()[:8]
+        base = role if role in (cells.INSTALL, cells.PARAMETERS) else f"{role}-{name}"
+        seen[base] += 1
+        cell.id = cell.metadata.id = base if seen[base] == 1 else f"{base}-{seen[base]}"
+    return new_notebook(
+        cells=content,
+        metadata=from_dict(
+            {
+                "kernelspec": _KERNEL,
+                "language_info": {"name": "python"},
+                cells.KEY: {"format": cells.FORMAT, **metadata},
+            }
+        ),
+    )
+
+
+def master_notebook(lesson: Lesson, source: Path, repository: str) -> NotebookNode:
+    """The solution: the source's cells, with the common opening and nbgrader's metadata."""
+    title, *rest = map(_from_source, jupytext.read(source, fmt="py:percent").cells)
+    path = f"{lesson.id}/{lesson.id}.ipynb"
+    if links := launch.badges(repository, f"notebooks/{path}", f"course/{path}"):
+        title.source += f"\n\n{links}"
+    content = [
+        _install(repository, lesson.framework == "mxnet"),
+        title,
+        _code(_PARAMETERS, cells.PARAMETERS, tags=["parameters"]),
+        _code(_OPEN.format(lesson.id), cells.SETUP),
+        *rest,
+    ]
+    _require_exercises(lesson, content, source)
+    notebook = _finish(content, {"lesson": lesson.id})
+    for cell in notebook.cells:
+        role, exercise = cells.role(cell), cells.exercise(cell)
+        if role in (cells.SETUP, cells.ANSWER, cells.TEST):
+            cell.metadata.nbgrader = {
+                "schema_version": 3,
+                "grade_id": exercise if role == cells.ANSWER else cell.id,
+                "solution": role == cells.ANSWER,
+                "grade": role == cells.TEST,
+                "locked": role != cells.ANSWER,
+                "task": False,
+            } | ({"points": lesson.points[exercise]} if role == cells.TEST else {})
+    return from_dict(notebook)
+
+
+def _require_exercises(lesson: Lesson, content: list[NotebookNode], source: Path) -> None:
+    found = [f"{cells.role(c)} {cells.exercise(c)}" for c in content if cells.exercise(c)]
+    expected = [f"{role} {e.id}" for e in lesson.exercises for role in (cells.ANSWER, cells.TEST)]
+    expected += [f"{cells.TEST} {CONVERGES}"] if lesson.training else []
+    if found != expected:
+        raise HalfMeasuresError(
+            f"{source} does not match its module in lessons/.\n"
+            f"  Its graded cells: {', '.join(found)}\n  Expected: {', '.join(expected)}"
+        )
+    for cell in content:
+        if cells.role(cell) == cells.ANSWER and "BEGIN SOLUTION" not in cell.source:
+            raise HalfMeasuresError(f"{source}: {cells.exercise(cell)} has no BEGIN SOLUTION line.")
+
+
+def learner_notebook(master: NotebookNode) -> NotebookNode:
+    """What `nbgrader generate_assignment` makes of a master, without touching a gradebook."""
+    config = Config({"ClearSolutions": {"code_stub": {"python": ""}}})
+    notebook, resources = copy.deepcopy(master), {"nbgrader": {}}
+    for step in GenerateAssignment.preprocessors.default():
+        if step is not preprocessors.SaveCells:
+            notebook, _ = step(config=config).preprocess(notebook, resources)
+    return notebook
+
+
+def welcome_notebook(source: Path, repository: str) -> NotebookNode:
+    """The course map's notebook, which has nothing to grade."""
+    content = map(_from_source, jupytext.read(source, fmt="py:percent").cells)
+    return _finish([_install(repository), *content], {})

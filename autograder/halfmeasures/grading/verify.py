@@ -1,0 +1,120 @@
+"""Prove a lesson: its starter scores 0, its solution scores in full, and float16 converges."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from halfmeasures import resources
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.files import write_atomically
+from halfmeasures.grading import cells, scoring
+from halfmeasures.grading.execute import Execution, Settings, execute, first_error
+from halfmeasures.lessons import Lesson
+
+REPORT_FORMAT = 1
+OnProgress = Callable[[str, float], None]
+
+
+@dataclass
+class Proof:
+    """One lesson's entry in report.json. `seconds` and `peak_memory_mb` are the solution's."""
+
+    lesson: str
+    max_score: float
+    seed: int
+    device: str | None = None
+    starter_score: float | None = None
+    solution_score: float | None = None
+    seconds: float | None = None
+    peak_memory_mb: float | None = None
+    convergence: dict[str, Any] | None = None
+    check_seconds: dict[str, float] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def verify_lesson(
+    lesson: Lesson, settings: Settings, out: Path, on_progress: OnProgress = lambda *_: None
+) -> Proof:
+    """Run both of a lesson's notebooks, every cell, and keep them under `out`."""
+    proof = Proof(lesson.id, lesson.max_score, settings.seed)
+    try:
+        solution = run_copy(lesson, "solution", settings, out, on_progress)
+        record_solution(proof, lesson, solution)
+        starter = run_copy(lesson, "starter", settings, out, on_progress)
+    except HalfMeasuresError as error:
+        proof.problems.append(str(error))
+        return proof
+    scores = scoring.score(starter)
+    proof.starter_score = sum(each.score for each in scores)
+    proof.problems += [f"The starter passes {each.id}." for each in scores if each.score]
+    proof.problems += [
+        f"The starter's check of {each.id} gave no verdict: {each.message}"
+        for each in scores
+        if each.turn in ("lost-kernel", "not-checked")
+    ]
+    proof.problems += _blemishes("starter", starter)
+    return proof
+
+
+def run_copy(
+    lesson: Lesson, copy: str, settings: Settings, out: Path, on_progress: OnProgress
+) -> Execution:
+    """Execute the `starter` or the `solution`, and save it."""
+    find = resources.starter_notebook if copy == "starter" else resources.solution_notebook
+    if not find(lesson.id).is_file():
+        raise HalfMeasuresError(f"{find(lesson.id)} is missing. Run: halfmeasures build")
+    notebook = nbformat.read(find(lesson.id), as_version=4)
+    with tempfile.TemporaryDirectory() as folder:
+        execution = execute(
+            notebook, settings, Path(folder), lambda done, total: on_progress(copy, done / total)
+        )
+    write_atomically(out / lesson.id / f"{copy}.ipynb", nbformat.writes(execution.notebook))
+    if execution.setup_error:
+        raise HalfMeasuresError(execution.setup_error)
+    return execution
+
+
+def record_solution(proof: Proof, lesson: Lesson, solution: Execution) -> None:
+    scores = scoring.score(solution)
+    proof.device = scoring.device_used(solution)
+    proof.solution_score = sum(each.score for each in scores)
+    proof.seconds = round(solution.seconds, 1)
+    proof.peak_memory_mb = round(solution.peak_memory_mb)
+    proof.convergence = next(filter(None, (s.details.get("convergence") for s in scores)), None)
+    proof.check_seconds = {
+        cells.exercise(cell): round(cell.metadata.papermill.duration or 0, 2)
+        for cell in solution.notebook.cells
+        if cells.role(cell) == cells.TEST
+    }
+    proof.problems += [
+        f"The solution fails {each.id}: {each.message}"
+        for each in scores
+        if each.score != lesson.points[each.id]
+    ]
+    if lesson.training and not (proof.convergence and proof.convergence["converged"]):
+        proof.problems.append("float16 did not converge.")
+    proof.problems += _blemishes("solution", solution)
+
+
+def _blemishes(copy: str, execution: Execution) -> list[str]:
+    """Errors outside the tests, and log noise anywhere."""
+    found = []
+    for cell in execution.notebook.cells:
+        where = f"In the {copy}, the cell that starts {cell.source[:40]!r}"
+        if cells.role(cell) != cells.TEST and (error := first_error(cell)):
+            found.append(f"{where} failed: {error}")
+        if noise := [o.text for o in cell.get("outputs", []) if o.get("name") == "stderr"]:
+            found.append(f"{where} wrote to stderr: {noise[0][:300]}")
+    return found
+
+
+def write_report(out: Path, proofs: list[Proof], **more: Any) -> Path:
+    lessons = [asdict(proof) | {"verified": not proof.problems} for proof in proofs]
+    report = {"format": REPORT_FORMAT, "lessons": lessons, **more}
+    write_atomically(out / "report.json", json.dumps(report, indent=1) + "\n")
+    return out / "report.json"

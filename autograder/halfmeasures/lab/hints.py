@@ -1,0 +1,56 @@
+"""Three hints an exercise, one at a time, and then the worked solution."""
+
+import os
+import re
+
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.lab import progress
+from halfmeasures.lab.output import show
+from halfmeasures.lab.session import SESSION
+from halfmeasures.lessons import CONVERGES
+from halfmeasures.resources import course_root
+
+SOLUTIONS_VARIABLE = "HALFMEASURES_SOLUTIONS"
+
+
+def hint(exercise_id: str) -> None:
+    """Show the next hint, under those already taken: where to look, why, and nearly how."""
+    lesson = SESSION.lesson_with(exercise_id)
+    hints = lesson.hints(exercise_id)
+    taken = min(_taken(lesson.id, exercise_id) + 1, len(hints))
+    SESSION.hints_taken[lesson.id, exercise_id] = taken
+    if not SESSION.grading:
+        progress.remember_hints(lesson.id, exercise_id, taken)
+    lines = [f"**Hint {n} of {len(hints)}.** {text}" for n, text in enumerate(hints[:taken], 1)]
+    if taken < len(hints):
+        lines.append("Run this again for the next hint.")
+    elif exercise_id != CONVERGES and _solutions_are_on():
+        lines.append(f'Still stuck? `lab.solution("{exercise_id}")` shows a worked solution.')
+    text = "\n\n".join(lines)
+    show(re.sub(r"\*\*(Hint .*?)\*\*", r"\1", text), markdown=text)
+
+
+def solution(exercise_id: str) -> None:
+    """Show the worked solution, once every hint has been taken."""
+    lesson = SESSION.lesson_with(exercise_id)
+    if not _solutions_are_on():
+        raise HalfMeasuresError("Worked solutions are turned off here. The hints still work.")
+    if exercise_id == CONVERGES:
+        raise HalfMeasuresError("converges has no answer of its own: it trains with your others.")
+    left = len(lesson.hints(exercise_id)) - _taken(lesson.id, exercise_id)
+    if left > 0:
+        raise HalfMeasuresError(f'Try the hints first ({left} left): lab.hint("{exercise_id}")')
+    source = (course_root() / "solutions" / lesson.id / "lesson.py").read_text(encoding="utf-8")
+    cell = source.partition(f"# exercise: {exercise_id}\n")[2]
+    code = cell.partition("BEGIN SOLUTION\n")[2].partition("END SOLUTION")[0].rstrip("# \n").strip()
+    show(code, markdown=f"One way to solve `{exercise_id}`:\n\n```python\n{code}\n```")
+
+
+def _taken(lesson: str, exercise_id: str) -> int:
+    stored = 0 if SESSION.grading else progress.current().hints_taken(lesson, exercise_id)
+    return max(stored, SESSION.hints_taken.get((lesson, exercise_id), 0))
+
+
+def _solutions_are_on() -> bool:
+    turned_off = os.environ.get(SOLUTIONS_VARIABLE, "").lower() in ("off", "0", "false", "no")
+    return SESSION.solutions and not SESSION.grading and not turned_off

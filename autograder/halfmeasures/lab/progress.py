@@ -1,0 +1,117 @@
+"""The progress file: which checks have passed, and how many hints were taken.
+
+Trouble with this file is reported in one line, and never stops a lesson.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from halfmeasures.files import unused_path, write_atomically
+from halfmeasures.lab.output import in_kernel
+
+FILE_NAME = "halfmeasures-progress.json"
+FORMAT = 1
+_LOCK_SECONDS = 5
+
+
+class _NewerFormat(OSError):
+    """A later release wrote the file, so this one must leave it alone."""
+
+
+@dataclass
+class Progress:
+    """The file's content: `lessons[lesson][exercise]` may hold `passed` (a time) and `hints`."""
+
+    stored: dict[str, Any] = field(default_factory=lambda: {"format": FORMAT, "lessons": {}})
+
+    def entry(self, lesson: str, exercise: str) -> dict[str, Any]:
+        found: dict[str, Any] = (
+            self.stored["lessons"].setdefault(lesson, {}).setdefault(exercise, {})
+        )
+        return found
+
+    def has_passed(self, lesson: str, exercise: str) -> bool:
+        return bool(self.entry(lesson, exercise).get("passed"))
+
+    def hints_taken(self, lesson: str, exercise: str) -> int:
+        return int(self.entry(lesson, exercise).get("hints", 0))
+
+
+def folder_above(start: Path) -> Path | None:
+    """The nearest folder, from `start` up, that has a progress file."""
+    return next((f for f in (start, *start.parents) if (f / FILE_NAME).is_file()), None)
+
+
+def current_folder() -> Path | None:
+    """Where this process keeps progress. Outside a course folder only a notebook keeps any."""
+    here = Path.cwd()
+    if (found := folder_above(here)) or not in_kernel():
+        return found
+    return here.parent if re.fullmatch(r"\d\d-[a-z0-9-]+", here.name) else here
+
+
+def read(folder: Path | None) -> Progress:
+    """The progress kept in a folder, or none."""
+    return update(folder, None)
+
+
+def current() -> Progress:
+    return read(current_folder())
+
+
+def update(folder: Path | None, change: Callable[[Progress], object] | None) -> Progress:
+    """Read, change and write the file under a lock, since several lessons may be open."""
+    if folder is None or (change is None and not (folder / FILE_NAME).exists()):
+        return Progress()
+    path = folder / FILE_NAME
+    try:
+        if change is None and (intact := _parse(path.read_bytes())):
+            return intact
+        with FileLock(folder / f".{FILE_NAME}.lock", timeout=_LOCK_SECONDS):
+            progress = _load_or_set_aside(path)
+            if change:
+                change(progress)
+            write_atomically(path, json.dumps(progress.stored, indent=1) + "\n")
+            return progress
+    except OSError as error:
+        print(f"Progress is not being kept in {path}: {error}")
+        return Progress()
+
+
+def remember_pass(lesson: str, exercise: str) -> None:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    update(current_folder(), lambda kept: kept.entry(lesson, exercise).update(passed=now))
+
+
+def remember_hints(lesson: str, exercise: str, taken: int) -> None:
+    update(current_folder(), lambda kept: kept.entry(lesson, exercise).update(hints=taken))
+
+
+def _load_or_set_aside(path: Path) -> Progress:
+    if not path.exists():
+        return Progress()
+    if progress := _parse(path.read_bytes()):
+        return progress
+    aside = unused_path(path.with_suffix(".damaged.json"))
+    write_atomically(aside, path.read_bytes())
+    print(f"The progress file was damaged, and is kept as {aside.name}. Run your checks again.")
+    return Progress()
+
+
+def _parse(content: bytes) -> Progress | None:
+    try:
+        stored = json.loads(content)
+        if stored["format"] > FORMAT:
+            raise _NewerFormat("a newer Half Measures wrote it. Upgrade to use it.")
+        entries = [entry for lesson in stored["lessons"].values() for entry in lesson.values()]
+        sound = all(isinstance(entry.get("hints", 0), int) for entry in entries)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return None
+    return Progress(stored) if sound else None

@@ -1,0 +1,76 @@
+"""What this kernel is doing: its lesson, device and seed, and what has happened in it."""
+
+import os
+from dataclasses import dataclass, field
+from numbers import Integral
+
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks import devices
+from halfmeasures.lessons import CONVERGES, Lesson, all_lessons, find_lesson, lesson_of
+from halfmeasures.lessons.model import Context
+
+LARGEST_SEED = 2**31 - 1
+
+
+@dataclass
+class Session:
+    """`proctored` is set by the grader, and `token` only while one of its test cells runs."""
+
+    lesson: Lesson | None = None
+    device: str = "auto"
+    seed: int = 0
+    solutions: bool = True
+    proctored: bool = False
+    token: str | None = None
+    passed: dict[tuple[str, str], bool] = field(default_factory=dict)
+    hints_taken: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    @property
+    def grading(self) -> bool:
+        """Whether a grader runs this kernel: ours, or stock nbgrader."""
+        return self.proctored or "NBGRADER_EXECUTION" in os.environ
+
+    def context(self, lesson: Lesson) -> Context:
+        return Context(self.seed, devices.select(lesson.framework, self.device))
+
+    def lesson_with(self, exercise_id: str) -> Lesson:
+        """The lesson that has this exercise: the open one first."""
+        if self.lesson and exercise_id in self.lesson.points:
+            return self.lesson
+        if found := lesson_of(exercise_id):
+            return found
+        if exercise_id == CONVERGES and not self.lesson:
+            raise HalfMeasuresError("Run the set-up cells at the top of the notebook first.")
+        lessons = [self.lesson] if self.lesson else all_lessons()
+        known = dict.fromkeys(name for lesson in lessons for name in lesson.points)
+        raise HalfMeasuresError(f"There is no exercise {exercise_id!r}. Try: {', '.join(known)}.")
+
+
+SESSION = Session()
+
+
+def valid_seed(seed: object) -> int:
+    if (
+        isinstance(seed, bool)
+        or not isinstance(seed, Integral)
+        or not 0 <= int(seed) <= LARGEST_SEED
+    ):
+        raise HalfMeasuresError(
+            f"The seed must be a whole number from 0 to {LARGEST_SEED}, not {seed!r}."
+        )
+    return int(seed)
+
+
+def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool = True) -> None:
+    """Open a lesson: import its framework quietly, choose the device, and seed everything.
+
+    `solutions=False` turns `lab.solution` off. Under the grader only the first call counts.
+    """
+    if SESSION.proctored and SESSION.lesson:
+        return
+    found, seed = find_lesson(lesson), valid_seed(seed)
+    chosen = devices.select(found.framework, device)
+    devices.seed_everything(chosen, seed)
+    SESSION.lesson, SESSION.device, SESSION.seed = found, device, seed
+    SESSION.solutions = solutions
+    print(f"{found.id}: ready on {chosen.label}, seed {seed}.")

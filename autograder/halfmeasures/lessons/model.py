@@ -1,0 +1,99 @@
+"""What a lesson is made of."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from halfmeasures.frameworks.devices import Device, Framework
+from halfmeasures.plotting import Picture
+from halfmeasures.training.convergence import Rule, Run
+
+CONVERGES = "converges"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a check is given. What it puts in `details` (JSON values) reaches report.json."""
+
+    seed: int
+    device: Device
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def rng(self, stream: int = 0) -> np.random.Generator:
+        """A fresh generator that depends on the notebook's seed alone."""
+        return np.random.default_rng([self.seed, stream])
+
+
+class NotYet(Exception):
+    """A check's verdict on a wrong answer: what it saw, what it expected, and why that matters.
+
+    `turn` is a short, stable name for the wrong turn. The class page counts them.
+    """
+
+    def __init__(self, turn: str, *lines: str, picture: Picture | None = None) -> None:
+        super().__init__("\n".join(lines))
+        self.turn = turn
+        self.picture = picture
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """One answer cell. Its check raises `NotYet`, or returns a line or picture to show on a pass."""
+
+    id: str
+    points: int
+    check: Callable[[Any, Context], str | Picture | None]
+    hints: tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Training:
+    """The `converges` cell: `half` trains with the learner's answers, `twin` in float32.
+
+    `explain` may draw why a run failed.
+    """
+
+    points: int
+    rule: Rule
+    half: Callable[[Mapping[str, Any], Context], Run]
+    twin: Callable[[Context], Run]
+    explain: Callable[[Mapping[str, Any], Context], Picture] | None = None
+
+
+CONVERGES_HINTS = (
+    "This cell has no answer of its own. Its message names the exercise or the condition at fault.",
+    "It uses the functions now in the kernel. After editing an answer, run that cell again.",
+    "If every exercise passes, look for what you changed beyond the fix: a learning rate, a layer "
+    "or a size. The float32 twin keeps the starter's.",
+)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One notebook: its exercises, and the training run that ends it, if it has one."""
+
+    id: str
+    title: str
+    summary: str
+    minutes: int
+    framework: Framework
+    exercises: tuple[Exercise, ...]
+    training: Training | None = None
+
+    @property
+    def points(self) -> dict[str, int]:
+        """The points of each graded cell, in order."""
+        points = {exercise.id: exercise.points for exercise in self.exercises}
+        return points | ({CONVERGES: self.training.points} if self.training else {})
+
+    @property
+    def max_score(self) -> int:
+        return sum(self.points.values())
+
+    def exercise(self, exercise_id: str) -> Exercise:
+        return next(exercise for exercise in self.exercises if exercise.id == exercise_id)
+
+    def hints(self, exercise_id: str) -> tuple[str, str, str]:
+        return CONVERGES_HINTS if exercise_id == CONVERGES else self.exercise(exercise_id).hints

@@ -1,0 +1,117 @@
+"""What "float16 converges" means, and the picture that shows it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from halfmeasures.plotting import BLUE, GREY, ORANGE, Picture, new_figure
+
+
+@dataclass(frozen=True)
+class Run:
+    """What was observed while one model trained.
+
+    `tensors` maps each tensor that the lesson names to the (dtype, device) that it really had.
+    `emulated` says where float16 arithmetic was not the device's own.
+    """
+
+    metric: float
+    losses: list[float]
+    weights_finite: bool
+    tensors: dict[str, tuple[str, str]] = field(default_factory=dict)
+    emulated: str = ""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How near its twin a float16 run must end, and the floor that it must pass regardless."""
+
+    metric: str
+    margin: float
+    floor: float
+    higher_is_better: bool = True
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """A float16 run, judged beside its float32 twin."""
+
+    rule: Rule
+    half: Run
+    twin: Run
+    device: str
+
+    @property
+    def problems(self) -> list[str]:
+        """Each condition that does not hold, in words."""
+        rule, half = self.rule, self.half
+        problems = [] if half.tensors else ["No float16 tensor was seen during training."]
+        wide = [f"{n} ({dtype})" for n, (dtype, _) in half.tensors.items() if dtype != "float16"]
+        if wide:
+            problems.append(f"These should have been float16: {', '.join(wide)}.")
+        astray = [f"{n} ({on})" for n, (_, on) in half.tensors.items() if on != self.device]
+        if astray:
+            problems.append(f"These should have been on {self.device}: {', '.join(astray)}.")
+        bad = [step for step, loss in enumerate(half.losses, 1) if not math.isfinite(loss)]
+        if bad:
+            problems.append(f"The loss was {half.losses[bad[0] - 1]} at step {bad[0]}.")
+        if not half.weights_finite:
+            problems.append("Some weights ended as inf or NaN.")
+        sign = 1 if rule.higher_is_better else -1
+        ended = f"The {rule.metric} ended at {half.metric:.3f}"
+        if not sign * (self.twin.metric - half.metric) <= rule.margin:
+            problems.append(
+                f"{ended}, more than {rule.margin:g} behind float32's {self.twin.metric:.3f}."
+            )
+        if not sign * (half.metric - rule.floor) >= 0:
+            problems.append(f"{ended}, and it must reach {rule.floor:g}.")
+        return problems
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    def summary(self) -> str:
+        seen = ", ".join(sorted({on for _, on in self.half.tensors.values()}))
+        lines = [
+            f"{self.rule.metric.capitalize()}: float16 {self.half.metric:.3f}, "
+            f"float32 {self.twin.metric:.3f} (margin {self.rule.margin:g}), on {seen}.",
+            self.half.emulated,
+        ]
+        return "\n".join(filter(None, lines))
+
+    def as_json(self) -> dict[str, Any]:
+        """The `convergence` entry of report.json. A metric that is not finite is null."""
+        half, twin = (m if math.isfinite(m) else None for m in (self.half.metric, self.twin.metric))
+        return {
+            "metric": self.rule.metric,
+            "float16": half,
+            "float32": twin,
+            "margin": self.rule.margin,
+            "floor": self.rule.floor,
+            "converged": self.converged,
+            "tensors": {n: {"dtype": d, "device": on} for n, (d, on) in self.half.tensors.items()},
+            "emulated": self.half.emulated or None,
+        }
+
+    def picture(self) -> Picture:
+        verb = "keeps up with" if self.converged else "does not match"
+        title = f"Your float16 run {verb} its float32 twin"
+        figure, (curve, ends) = new_figure(title, 1, 2, width_ratios=[5, 2])
+        runs = [("float32", self.twin, BLUE, "-"), ("float16", self.half, ORANGE, "--")]
+        for name, run, colour, style in runs:
+            window = max(1, len(run.losses) // 30)
+            smooth = np.convolve(run.losses, np.ones(window) / window, mode="valid")
+            curve.plot(np.arange(len(smooth)) + window, smooth, style, color=colour, label=name)
+            finite = math.isfinite(run.metric)
+            bars = ends.bar(name, run.metric if finite else 0, color=colour, width=0.6)
+            ends.bar_label(bars, [f"{run.metric:.3f}"], label_type="center" if finite else "edge",
+                           bbox={"facecolor": "white", "edgecolor": "none", "pad": 2})  # fmt: skip
+        curve.set(xlabel="training step", ylabel="training loss (smoothed)")
+        curve.legend(frameon=False)
+        bound = "at least" if self.rule.higher_is_better else "at most"
+        ends.axhline(self.rule.floor, color=GREY, linestyle=":")
+        ends.set(ylabel=self.rule.metric, xlabel=f"dotted line: {bound} {self.rule.floor:g}")
+        return Picture(figure, f"{title}. {self.summary()}")

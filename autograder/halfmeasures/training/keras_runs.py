@@ -1,0 +1,47 @@
+"""Train a compiled Keras classifier, and observe the run."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halfmeasures.frameworks import watch
+from halfmeasures.training.convergence import Run
+
+Batch = tuple[NDArray[Any], NDArray[Any]]
+EVALUATION_BATCH = 250
+
+
+def weights_are_finite(model: Any) -> bool:
+    return all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def accuracy(model: Any, x: NDArray[Any], y: NDArray[Any]) -> float:
+    """The share of examples whose largest output is at their label. A NaN output is wrong."""
+    parts = np.array_split(x, max(1, len(x) // EVALUATION_BATCH))
+    scores = np.concatenate([np.asarray(model(part, training=False)) for part in parts])
+    return float(np.mean((scores.argmax(axis=-1) == y) & np.isfinite(scores).all(axis=-1)))
+
+
+def observed_tensors(made: Iterable[watch.Made]) -> dict[str, tuple[str, str]]:
+    """Each name's dtype and device. One sighting that was not float16 is the one kept."""
+    sightings = list(made)
+    dtypes = {each.name: each.dtype for each in sightings}
+    dtypes |= {each.name: each.dtype for each in sightings if each.dtype != "float16"}
+    devices = {each.name: each.device for each in sightings if each.device}
+    return {name: (dtype, devices.get(name, "unknown")) for name, dtype in dtypes.items()}
+
+
+def train_classifier(model: Any, batches: Iterable[Batch], held_out: Batch) -> Run:
+    """Take one step a batch. Dtypes are those of the training step; devices, of the evaluation."""
+    model.jit_compile = False  # XLA may keep more precision than the dtypes say.
+    model(held_out[0][:2])
+    losses = []
+    with watch.layer_outputs(model) as seen:
+        for x, y in batches:
+            model.reset_metrics()
+            losses.append(float(model.train_on_batch(x, y, return_dict=True)["loss"]))
+        metric = accuracy(model, *held_out)
+    tensors = observed_tensors(watch.hidden_activations(seen))
+    return Run(metric, losses, weights_are_finite(model), tensors)

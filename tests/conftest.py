@@ -1,0 +1,15 @@
+import sys
+
+import pytest
+
+from halfmeasures.lab.session import SESSION, Session
+
+
+@pytest.fixture(autouse=True)
+def _fresh_session(monkeypatch, tmp_path_factory):
+    """No test sees another's session or dtype policy, or writes to the real home folder."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
+    vars(SESSION).update(vars(Session()))
+    yield
+    if keras := sys.modules.get("keras"):
+        keras.mixed_precision.set_global_policy("float32")

@@ -1,0 +1,82 @@
+"""Every check, against its lesson's known right and wrong answers."""
+
+import os
+from contextlib import nullcontext
+
+import pytest
+
+from halfmeasures import lab
+from halfmeasures.frameworks import tf
+from halfmeasures.grading import cells
+from halfmeasures.lab import checks
+from halfmeasures.lessons import all_lessons, find_lesson
+from known_answers import after_setup, cell_of, known_answers, notebook, run
+
+SEED = int(os.environ.get("HALFMEASURES_TEST_SEED", "1"))
+EXERCISES = [(lesson.id, each.id) for lesson in all_lessons() for each in lesson.exercises]
+KNOWN = [known for lesson in all_lessons() for known in known_answers(lesson.id)]
+
+
+@pytest.fixture
+def verdict_of(monkeypatch):
+    """Run an answer cell and then the notebook's own test cell."""
+    verdicts, judge = [], checks.judge
+
+    def recording(*args):
+        verdicts.append(judge(*args))
+        return verdicts[-1]
+
+    monkeypatch.setattr(checks, "judge", recording)
+
+    def verdict_of(lesson, exercise, source):
+        names = run(source, after_setup(lesson, SEED))
+        try:
+            run(cell_of(notebook(lesson), cells.TEST, exercise).source, names)
+        except lab.CheckFailed:
+            assert not verdicts[-1].passed
+        else:
+            assert verdicts[-1].passed
+        return verdicts[-1]
+
+    return verdict_of
+
+
+@pytest.mark.parametrize("known", KNOWN, ids=str)
+def test_known_answer(known, verdict_of, capfd):
+    verdict = verdict_of(known.lesson, known.exercise, known.source)
+    assert verdict.turn == known.turn, verdict.message
+    if known.turn:
+        assert known.words in verdict.message
+        assert len(verdict.message.splitlines()) <= 6
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("lesson", "exercise"), EXERCISES)
+def test_solution_passes_alone_and_under_a_leftover_policy(lesson, exercise, verdict_of):
+    on_keras = find_lesson(lesson).framework == "tensorflow"
+    solution = cell_of(notebook(lesson, "solution"), cells.ANSWER, exercise).source
+    with tf.policy("mixed_bfloat16") if on_keras else nullcontext():
+        verdict = verdict_of(lesson, exercise, solution)
+        assert verdict.passed, verdict.message
+        if on_keras:
+            assert tf.load_keras().mixed_precision.global_policy().name == "mixed_bfloat16"
+
+
+@pytest.mark.parametrize(("lesson", "exercise"), EXERCISES)
+def test_enough_answers_are_known(lesson, exercise):
+    turns = [known.turn for known in known_answers(lesson) if known.exercise == exercise]
+    assert turns.count(None) >= 2
+    assert len(turns) - turns.count(None) >= 4
+
+
+@pytest.mark.parametrize(("lesson", "exercise"), EXERCISES)
+def test_an_answer_that_does_nothing_fails_with_a_message(lesson, exercise):
+    lab.setup(lesson, "cpu")
+    for answer in (None, lambda *args, **kwargs: None):
+        with pytest.raises(lab.CheckFailed, match=f"{exercise}: not yet\n  \\S"):
+            lab.check(exercise, answer)
+
+
+def test_exercise_ids_are_unique_across_the_course():
+    ids = [exercise for _, exercise in EXERCISES]
+    assert len(ids) == len(set(ids))
