@@ -24,8 +24,8 @@ def arelu(x, alpha=0.9, beta=2.0):
     print("debugging", file=sys.stderr)
     tf.print("more debugging")
     ops = keras.ops
-    above = ops.cast(1 + ops.sigmoid(beta), x.dtype)
-    return ops.maximum(x * above, x * ops.cast(ops.clip(alpha, 0.01, 0.99), x.dtype))
+    above = ops.cast(1 + ops.sigmoid(ops.array(beta)), x.dtype)
+    return ops.maximum(x * above, x * ops.cast(ops.clip(ops.array(alpha), 0.01, 0.99), x.dtype))
 
 
 # %% arelu wrong names-float16: a dtype is named in your code

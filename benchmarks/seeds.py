@@ -1,0 +1,88 @@
+"""Run each solution on several seeds: scores, convergence, time and memory.
+
+    python benchmarks/seeds.py [LESSON ...] [--seeds 10] [--jobs 1]
+
+Times are ratios to a bare `import tensorflow`, timed before and after each lesson in the same run.
+They mean most with one job on an idle machine. The exit status is 1 if any run falls short of
+full marks or does not converge.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from halfmeasures.grading.execute import Settings
+from halfmeasures.grading.verify import Proof, record_solution, run_copy
+from halfmeasures.lessons import CONVERGES, all_lessons, find_lesson
+
+
+def import_seconds(_: object) -> float:
+    started = time.monotonic()
+    subprocess.run([sys.executable, "-c", "import tensorflow"], check=True, capture_output=True)
+    return time.monotonic() - started
+
+
+def run_solution(lesson_id: str, seed: int) -> Proof:
+    lesson = find_lesson(lesson_id)
+    proof = Proof(lesson.id, lesson.max_score, seed)
+    with tempfile.TemporaryDirectory() as out:
+        execution = run_copy(lesson, "solution", Settings("cpu", seed), Path(out), lambda *_: None)
+    record_solution(proof, lesson, execution)
+    return proof
+
+
+def row(proofs: list[Proof], baseline: float) -> str:
+    runs = [proof.convergence for proof in proofs if proof.convergence]
+    metrics = ["-"] * 4
+    if runs:
+        half, twin = ([run[key] or 0.0 for run in runs] for key in ("float16", "float32"))
+        metrics = [
+            f"{min(half):.3f} to {max(half):.3f}",
+            f"{min(twin):.3f} to {max(twin):.3f}",
+            f"{max(abs(a - b) for a, b in zip(half, twin, strict=True)):.3f}",
+            f"{runs[0]['margin']:g}, {runs[0]['floor']:g}",
+        ]
+    seconds = [proof.seconds or 0 for proof in proofs]
+    checks = [(s, name) for p in proofs for name, s in p.check_seconds.items() if name != CONVERGES]
+    cells = [
+        proofs[0].lesson,
+        f"{sum(not proof.problems for proof in proofs)}/{len(proofs)}",
+        *metrics,
+        f"{statistics.median(seconds) / baseline:.1f}×, {max(seconds) / baseline:.1f}×",
+        f"{max(proof.peak_memory_mb or 0 for proof in proofs):.0f}",
+        "{:.1f} s ({})".format(*max(checks)),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Run each solution on several seeds.")
+    parser.add_argument("lessons", nargs="*")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    print(
+        "| lesson | full marks | float16 | float32 | widest gap | margin, floor "
+        "| time ÷ import: median, worst | peak MB | slowest check |\n" + "|---" * 9 + "|"
+    )
+    problems, baselines = [], []
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        for lesson in [find_lesson(name) for name in arguments.lessons] or all_lessons():
+            imports = list(pool.map(import_seconds, range(arguments.jobs)))
+            seeds = range(arguments.seeds)
+            proofs = list(pool.map(run_solution, [lesson.id] * len(seeds), seeds))
+            imports += pool.map(import_seconds, range(arguments.jobs))
+            baselines.append(statistics.mean(imports))
+            print(row(proofs, baselines[-1]), flush=True)
+            problems += [f"{p.lesson}, seed {p.seed}: {x}" for p in proofs for x in p.problems]
+    print(f"\nimport tensorflow: {min(baselines):.1f} to {max(baselines):.1f} s", *problems, sep="\n")
+    return int(bool(problems))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
