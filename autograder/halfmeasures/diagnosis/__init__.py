@@ -1,5 +1,12 @@
-"""Record some training steps, name the cause of a failure, and draw it."""
+"""Record some training steps, name the cause of a failure, and draw it.
 
+Importing this package imports no framework.
+"""
+
+from halfmeasures.diagnosis.advice import Finding
+from halfmeasures.diagnosis.entry import diagnose
+from halfmeasures.diagnosis.gluon import trace_gluon
+from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.strips import range_picture
 
-__all__ = ["range_picture"]
+__all__ = ["Finding", "Report", "diagnose", "range_picture", "trace_gluon"]

@@ -1,7 +1,7 @@
 """Draw range summaries as rows of log2 histograms against a format's limits."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.numerics import FLOAT16, Format, RangeSummary
 from halfmeasures.numerics.ranges import EXPONENTS
-from halfmeasures.plotting import BLUE, GREY, RED, Picture, new_figure
+from halfmeasures.plotting import BLUE, GREY, RED, SKY, Picture, new_figure
 
 _DECADE = math.log10(2)
 
@@ -51,9 +51,17 @@ def _window(summaries: Sequence[RangeSummary], format: Format) -> tuple[float, f
 
 
 def draw_strips(
-    axes: Any, rows: Sequence[RangeSummary | None], format: Format, *, font: float = 9
+    axes: Any,
+    rows: Sequence[RangeSummary | None],
+    format: Format,
+    *,
+    font: float = 9,
+    spared: Container[int] = (),
 ) -> None:
-    """One histogram a row, top to bottom. Bars that the format cannot hold are red."""
+    """One histogram a row, top to bottom. Bars that the format cannot hold are red.
+
+    The rows in `spared` are not stored in the format, and are drawn pale.
+    """
     from matplotlib.collections import PolyCollection
     from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -70,7 +78,8 @@ def draw_strips(
             left, base = EXPONENTS[index] * _DECADE, y + 0.4
             top = base - 0.08 - 0.7 * counts[index] / counts.max()
             bars.append([(left, base), (left, top), (left + _DECADE, top), (left + _DECADE, base)])
-            colours.append(BLUE if floor < left + _DECADE / 2 < ceiling else RED)
+            fits = floor < left + _DECADE / 2 < ceiling
+            colours.append(SKY if y in spared else BLUE if fits else RED)
     axes.add_collection(PolyCollection(bars, facecolors=colours, linewidths=0, zorder=2))
     for start, end in ((low, floor), (ceiling, high)):
         if start < end:

@@ -1,0 +1,145 @@
+"""Decide, op by op, whether a value has parted from its float32 shadow, and why.
+
+A tensor inherits its inputs' origin for as long as it stays apart from its shadow. So a -inf
+mask, which a softmax turns into the same 0 in either format, is forgotten, and an origin that
+reaches the loss, a gradient or a weight did harm on every op along the way.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from halfmeasures.diagnosis import gaps
+from halfmeasures.diagnosis.evidence import LOSS, STEP, Kind, Origin, Site
+from halfmeasures.diagnosis.gaps import Array
+from halfmeasures.numerics import Format
+
+PARTED = 0.2
+"""The relative error at which a value has parted. Sound 16-bit arithmetic stays well below."""
+HEALED = 0.05
+BLURRED = 0.1
+_REARRANGING = {"Cast", "ExpandDims", "Squeeze", "Identity", "Reshape", "StridedSlice", "Shape"}
+
+
+@dataclass(frozen=True)
+class History:
+    """What went wrong on the way to a tensor."""
+
+    error: float = 0.0
+    origin: Origin | None = None
+    merge: Origin | None = None
+    """An earlier rounding that was small beside the values, but not beside their differences."""
+    blurred: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    """One output of one op, in both formats."""
+
+    op: str
+    site: Site
+    format: Format
+    narrow: Array
+    wide: Array
+    inputs: Sequence[History] = ()
+    redo: Callable[[], Array] | None = None
+    """Computes the op in float32 from the narrow inputs, to tell its own error from theirs."""
+
+    def origin(self, kind: Kind, detail: str, size: float = 0.0) -> Origin:
+        provisional = self.site.place.is_model and self.op == "Cast"
+        return Origin(kind, self.site, self.op, self.format, detail, size, provisional)
+
+
+def judge(result: Result) -> History:
+    """The history of an op's output."""
+    error = gaps.error(result.narrow, result.wide)
+    inherited = _earliest(result, [each.origin for each in result.inputs])
+    merge = _earliest(result, [each.merge for each in result.inputs])
+    blurred = False
+    if result.site.phase == "forward" and 0 < error < PARTED and result.narrow.dtype.kind in "fV":
+        merge, blurred = _merge(result, merge)
+    if error == math.inf:
+        far = [each.origin for each in result.inputs if each.error == math.inf]
+        origin = _earliest(result, far) or _breakage(result, inherited, merge)
+    elif error and result.narrow.dtype.kind in "iu" and merge and merge.exact:
+        origin = inherited or merge
+        origin.escaped = True
+    elif inherited and error > HEALED:
+        origin = inherited
+    else:
+        origin = _parting(result, error, merge) if error > PARTED else None
+    return History(error, origin, merge, blurred)
+
+
+def _earliest(result: Result, origins: Sequence[Origin | None]) -> Origin | None:
+    found = [origin for origin in origins if origin]
+    for origin in found:
+        if origin.provisional and not (result.site.place.is_model and result.op in _REARRANGING):
+            origin.site = replace(origin.site, place=result.site.place)
+            origin.provisional = False
+    return min(found, key=lambda origin: origin.order, default=None)
+
+
+def _merge(result: Result, earlier: Origin | None) -> tuple[Origin | None, bool]:
+    is_cast = result.op in ("Cast", "constant")
+    blur = gaps.blur(result.narrow, result.wide, any_feature=is_cast)
+    blurred = blur > BLURRED
+    if earlier and (blurred or earlier.exact or earlier.op in ("Cast", "constant")):
+        return earlier, blurred
+    if moved := gaps.moved_integers(result.narrow, result.wide):
+        origin = result.origin("merge", f"rounds the whole number {moved[0]:.0f} to {moved[1]:.0f}")
+        origin.exact = True
+        return origin, blurred
+    if not blurred:
+        return None, False
+    size = float(np.abs(gaps.sample(result.wide)).max())
+    detail = (
+        f"rounds values of up to {size:.6g} to steps of {result.format.spacing(size):.3g}, "
+        f"an error {blur:.2g} times the spread between them"
+    )
+    return result.origin("merge", detail, size), True
+
+
+def _breakage(result: Result, inherited: Origin | None, merge: Origin | None) -> Origin:
+    """Why an op made inf or NaN out of finite inputs."""
+    where = gaps.broken(result.narrow, result.wide)
+    size, count = float(np.abs(result.wide[where]).max()), f"{where.sum():,} of {where.size:,}"
+    is_pole = result.redo is not None and not np.isfinite(result.redo()[where]).all()
+    if inherited and (inherited.kind != "flush" or result.site.phase != "backward"):
+        return inherited
+    if not is_pole:
+        detail = f"reaches {size:.3g} in float32, past {result.format.max:.5g} ({count} values)"
+        return result.origin("overflow", detail, size)
+    if merge and any(each.blurred and each.error > HEALED for each in result.inputs):
+        return merge
+    detail = (
+        f"gives inf or NaN for {count} values, because rounding put its input exactly on a point "
+        f"where it is undefined; float32 stays off that point and gives at most {size:.3g}"
+    )
+    return result.origin("pole", detail, size)
+
+
+def _parting(result: Result, error: float, merge: Origin | None) -> Origin | None:
+    """Why a finite value is far off, or None where that is rounding noise to be expected."""
+    ours, theirs = gaps.sample(result.narrow), gaps.sample(result.wide)
+    size = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+    is_narrow = result.narrow.dtype.name in gaps.NARROW
+    tiny = np.abs(theirs) < 8 * result.format.smallest_subnormal
+    if is_narrow and gaps.norm((ours - theirs)[tiny]) > 0.7 * gaps.norm(ours - theirs):
+        if gaps.norm(ours) > 2 * gaps.norm(theirs):
+            return None
+        floor = result.format.smallest_subnormal
+        detail = f"is at most {size:.3g} in float32, and the smallest value above 0 is {floor:.1g}"
+        return result.origin("flush", detail, size)
+    if result.site.phase in ("backward", "between"):
+        return None
+    off = f"is off by {error:.0%} from float32"
+    if is_narrow and result.redo and gaps.error(result.narrow, result.redo()) > PARTED / 2:
+        return result.origin("drift", f"{off}, as its own roundings add up", size)
+    if result.site.place in (LOSS, STEP):
+        # The residual of a good fit is all rounding noise, and that is no fault.
+        fresh = any(each.blurred for each in result.inputs)
+        return merge if merge and (fresh or merge.site.place in (LOSS, STEP)) else None
+    return merge or result.origin("cancel", f"{off}, as it magnifies its inputs' rounding", size)

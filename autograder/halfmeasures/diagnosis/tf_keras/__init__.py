@@ -1,0 +1,1 @@
+"""Diagnose a Keras model on TensorFlow. Importing any module here imports both."""

@@ -1,0 +1,233 @@
+"""Choose which steps to watch closely, and run the steps in between at full speed."""
+
+import itertools
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from halfmeasures.diagnosis import rules, scaling_rules, update_rules
+from halfmeasures.diagnosis.advice import Finding
+from halfmeasures.diagnosis.evidence import Evidence, Probe
+from halfmeasures.diagnosis.report import Report
+from halfmeasures.diagnosis.tf_keras import batches, refusals, state
+from halfmeasures.diagnosis.tf_keras.recorder import Recorder, reported_loss, scale_of
+from halfmeasures.diagnosis.trace import Trace
+from halfmeasures.errors import HalfMeasuresError
+
+# The default length follows from the ops and values in a step, never from a clock, so that the
+# same model gets the same report on any machine.
+_MOST_STEPS, _FEWEST_STEPS = 300, 8
+_VALUES_PER_OP = 20_000
+_PROBE_BUDGET, _RUN_BUDGET = 40e6, 100e6
+_PATIENCE = 40
+"""Further steps for a loss scaler that is still looking for its level."""
+
+
+def diagnose_keras(
+    model: Any, x: Any, y: Any, sample_weight: Any, steps: int | None, batch_size: int
+) -> Report:
+    if keras.backend.backend() != "tensorflow" or not tf.executing_eagerly():
+        raise HalfMeasuresError("diagnose needs Keras on TensorFlow, with eager execution on.")
+    if not model.compiled:
+        raise HalfMeasuresError("The model is not compiled: call model.compile(...) first.")
+    if (
+        model.distribute_strategy is not tf.distribute.get_strategy()
+        or tf.distribute.has_strategy()
+    ):
+        raise HalfMeasuresError("Build the model outside its tf.distribute scope to diagnose it.")
+    recorder = Recorder(model)
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(np.errstate(all="ignore"))
+        stack.callback(tf.get_logger().setLevel, tf.get_logger().level)
+        tf.get_logger().setLevel(logging.ERROR)
+        stack.enter_context(state.preserved(model, recorder.shadows.originals))
+        return _Session(recorder, batches.stream(x, y, sample_weight, batch_size), steps).run()
+
+
+class _Refused(Exception):
+    """The step raised, and this is why."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+class _Session:
+    def __init__(self, recorder: Recorder, data: Iterator[Any], steps: int | None) -> None:
+        self.recorder, self.model, self.data, self.steps = recorder, recorder.model, data, steps
+        self.saved = recorder.shadows.originals
+        self.first_batch = next(data)
+        self.evidence = Evidence(recorder.format, weights=recorder.table.weights)
+        self.done = 0
+        self.before_last: list[Any] = []
+
+    def run(self) -> Report:
+        try:
+            self._train()
+        except _Refused as refused:
+            return self._report([refused.finding])
+        found, last = rules.findings(self.evidence), self.evidence.probes[-1]
+        if any(finding.cause == "loss-scale-misuse" for finding in found[:1]):
+            return self._report(found)
+        if reason := self._float32_failure(found):
+            found = list(scaling_rules.never_unscaled(self.evidence))
+            return self._report(found, "" if found else reason)
+        if not found and (last.ruined or not math.isfinite(last.loss or 0)):
+            return self._report([], f"In step {last.step + 1}, float32 gives inf or NaN as well.")
+        return self._report(found)
+
+    def _report(self, findings: list[Finding], float32_failure: str = "") -> Report:
+        evidence, rows = self.evidence, self.recorder.table.finished_rows()
+        trace = Trace(evidence.format, rows, evidence.losses, evidence.scales)
+        return Report(findings, trace, self.done, float32_failure)
+
+    def _train(self) -> None:
+        evidence = self.evidence
+        first = self._step(evidence.early, self.first_batch)
+        state.save_variables(self.saved, self.model)
+        cost = first.elements + _VALUES_PER_OP * first.ops
+        probes = min(max(int(_PROBE_BUDGET / cost), 3), 8, self.steps or 8)
+        while self.done < probes and not self._is_over():
+            self._step(evidence.early, next(self.data))
+        found = rules.findings(evidence)
+        if self._is_over() or any(finding.cause != "lost-update" for finding in found):
+            self._measure_memory()
+            return
+        affordable = int(_RUN_BUDGET / (first.elements + _VALUES_PER_OP / 50 * first.ops))
+        total = self.steps or min(max(affordable, _FEWEST_STEPS), _MOST_STEPS)
+        closing = min(2 if probes > 3 else 1, total - self.done)
+        self._hurry(total - closing)
+        for _ in range(closing):
+            if not self._is_over():
+                self._step(evidence.late, next(self.data))
+        self._measure_memory()
+
+    def _is_over(self) -> bool:
+        last = self.evidence.probes[-1]
+        return last.ruined or not last.wide_finite
+
+    def _probe(self, step: int, batch: Any) -> Probe:
+        try:
+            return self.recorder.probe(step, batch)
+        except Exception as error:
+            raise _Refused(refusals.explain(self.recorder, error, batch)) from None
+
+    def _step(self, probes: list[Probe], batch: Any) -> Probe:
+        self.before_last = state.read(self.saved)
+        probe = self._probe(self.done, batch)
+        probes.append(probe)
+        self._count(probe.loss, probe.scale)
+        return probe
+
+    def _count(self, loss: float | None, scale: float | None) -> None:
+        self.done += 1
+        if loss is not None:
+            self.evidence.losses.append(loss)
+        if scale is not None:
+            self.evidence.scales.append(scale)
+
+    def _plain_step(self) -> Callable[[Any], Any]:
+        """A step as `fit` runs it. It also returns the state before, to go back to."""
+        scalers = [
+            optimizer
+            for optimizer in self.recorder.optimizers
+            if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) and optimizer.built
+        ]
+
+        def lowest_scale() -> Any:
+            return tf.reduce_min([tf.identity(scale_of(each)) for each in scalers] or [1.0])
+
+        def step(batch: Any) -> Any:
+            before, scale = state.read(self.saved), lowest_scale()
+            self.model.reset_metrics()
+            loss = reported_loss(self.model.train_step(batch))
+            loss = 0.0 if loss is None else tf.reduce_mean(tf.cast(loss, "float32"))
+            floats = [tf.cast(v, "float32") for v in state.read(self.saved) if v.dtype.is_floating]
+            flat = tf.concat([tf.reshape(each, [-1]) for each in [loss, *floats]], 0)
+            broken = tf.math.count_nonzero(~tf.math.is_finite(flat), dtype="float32")
+            return before, tf.stack([loss, broken, scale, lowest_scale()])
+
+        if self.model.run_eagerly:
+            return step
+        traced: Callable[[Any], Any] = tf.function(step, autograph=False, reduce_retracing=True)
+        return traced
+
+    def _hurry(self, until: int) -> None:
+        """Train unwatched. A step that breaks, and the last one skipped, are run again watched."""
+        evidence, step = self.evidence, self._plain_step()
+        if self.done >= until:
+            return
+        floats = [value for value in state.read(self.saved) if value.dtype.is_floating]
+        usual = sum(np.sum(~np.isfinite(np.asarray(value, np.float32))) for value in floats)
+        last = evidence.probes[-1]
+        skipping, skipped, limit = last.skipped, None, until + (0 if self.steps else _PATIENCE)
+        while self.done < (limit if skipping else until):
+            batch = next(self.data)
+            try:
+                with self.recorder.hooks():
+                    before, numbers = step(batch)
+            except Exception as error:
+                finding = refusals.explain(self.recorder, error, batch, traced=True)
+                raise _Refused(finding) from None
+            loss, broken, scale, next_scale = map(float, numbers.numpy())
+            if broken > usual:
+                state.assign(self.saved, before)
+                self._step(evidence.late, batch)
+                return
+            if skipping := next_scale < scale:
+                skipped = (self.done, before, batch)
+            dynamic = scale != 1 or next_scale != 1
+            self._count(None if last.loss is None else loss, scale if dynamic else last.scale)
+            if next_scale < rules.COLLAPSED / 2:
+                break
+        if skipped:
+            now = state.read(self.saved)
+            state.assign(self.saved, skipped[1])
+            evidence.late.append(self._probe(skipped[0], skipped[2]))
+            state.assign(self.saved, now)
+
+    def _measure_memory(self) -> None:
+        """How much of its old value each running statistic keeps, from two supposed values."""
+        statistics = update_rules.running_statistics(self.evidence)
+        if not statistics or self._is_over():
+            return
+        self.recorder.drawing, now, writes = False, state.read(self.saved), []
+        for factor in (1.0, 2.0):
+            for variable in statistics:
+                self.recorder.shadows.suppose(variable, factor)
+            writes.append({w.variable: w for w in self._probe(0, self.first_batch).writes})
+            state.assign(self.saved, now)
+        for variable in statistics & writes[0].keys() & writes[1].keys():
+            low, high = writes[0][variable], writes[1][variable]
+            if moved := high.previous_total - low.previous_total:
+                self.evidence.memory[variable] = (high.total - low.total) / moved
+
+    def _float32_failure(self, found: list[Finding]) -> str:
+        """How the same training fails in float32, or "" if it does not."""
+        probes = self.evidence.probes
+        start, last = probes[0].wide_loss, probes[-1]
+        if not last.wide_finite and not found:
+            return f"In step {last.step + 1}, the float32 loss or gradients are inf or NaN too."
+        if start is None or any(finding.cause == "optimizer-state" for finding in found[:1]):
+            return ""
+        ceiling = 30 * max(abs(start), 1e-3)
+        if last.wide_finite and abs(last.wide_loss or 0) < ceiling:
+            return ""
+        # The loss has exploded, or this batch is an outlier. Let float32 train on its own: from
+        # the start if that is near, or else from the last step.
+        self.recorder.drawing, self.recorder.shadows.lead = False, True
+        state.assign(self.saved, None if self.done <= 8 else self.before_last)
+        for index, batch in enumerate([*itertools.islice(self.data, 15), self.first_batch]):
+            probe = self._probe(index, batch)
+            if not probe.wide_finite:
+                return "Trained in float32, its loss or gradients become inf or NaN too."
+        if abs(probe.wide_loss or 0) < ceiling:
+            return ""
+        return f"Trained in float32, its loss grows too, from {start:.3g} to {probe.wide_loss:.3g}."

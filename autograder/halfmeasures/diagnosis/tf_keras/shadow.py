@@ -1,0 +1,325 @@
+"""Run every eager op twice: as written, and in float32 on the shadows of its inputs.
+
+The shadow follows the ops and not the model's configuration. So it shares the step's random
+numbers, and reaches hard-coded casts, constants, the backward pass and the optimizer alike.
+This is the one module that depends on TensorFlow's internals.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+from unittest.mock import patch
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import backprop, context, core, execute
+from tensorflow.python.framework import constant_op, op_def_registry
+
+from halfmeasures.diagnosis import gaps
+from halfmeasures.diagnosis.evidence import Site
+from halfmeasures.diagnosis.gaps import Array
+from halfmeasures.diagnosis.origins import History, Result, judge
+from halfmeasures.numerics import BFLOAT16, FLOAT16, Format
+
+_FORMATS = {tf.float16.as_datatype_enum: FLOAT16, tf.bfloat16.as_datatype_enum: BFLOAT16}
+_FLOAT32 = tf.float32.as_datatype_enum
+_SIGNS = {"AssignAddVariableOp": 1, "AssignSubVariableOp": -1}
+_SCATTER_SIGNS = {"ResourceScatterAdd": 1, "ResourceScatterSub": -1}
+_WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
+_to_tensor = constant_op.convert_to_eager_tensor
+
+
+@dataclass(frozen=True)
+class Shadow:
+    """A tensor's float32 counterpart. It hangs on the tensor, and is freed with it."""
+
+    wide: Any
+    history: History
+
+
+class Watcher(Protocol):
+    """Knows where the running op is, and is told what the ops do."""
+
+    site: Site
+
+    def saw(self, dtype: str, wide: Array, history: History) -> None: ...
+    def wrote(self, key: int, old: Array, new: Array, wide_old: Array, shadow: Shadow) -> None: ...
+    def differentiating(self, site: Site, run: Callable[[], Any]) -> Any: ...
+
+
+def array(tensor: Any) -> Array:
+    """A tensor's values, without a copy."""
+    return np.asarray(tensor._numpy())
+
+
+def key(variable: Any) -> int:
+    """What identifies a Keras or TensorFlow variable."""
+    return int(variable.handle._id)
+
+
+def shadow_of(tensor: Any) -> Shadow | None:
+    return getattr(tensor, "_float32_shadow", None)
+
+
+def forget(tensor: Any) -> None:
+    """Take a tensor as exact from here on."""
+    vars(tensor).pop("_float32_shadow", None)
+
+
+def widen(tensor: Any) -> Any:
+    """A narrow tensor as float32. Any other is returned as it is."""
+    return _cast(tensor, _FLOAT32) if tensor._datatype_enum() in _FORMATS else tensor
+
+
+def wide_of(tensor: Any) -> Any:
+    return shadow.wide if (shadow := shadow_of(tensor)) else widen(tensor)
+
+
+def op_seed_stream() -> Any:
+    """The `random.Random` from which TensorFlow seeds its ops, once a global seed is set."""
+    return getattr(context.context(), "_rng", None)
+
+
+def _run(op: str, inputs: Sequence[Any], attrs: Sequence[Any], outputs: int = 1) -> Any:
+    """Run an op unseen by gradient tapes."""
+    return execute.quick_execute(op.encode(), outputs, inputs, tuple(attrs), context.context())
+
+
+def _cast(tensor: Any, dtype: int) -> Any:
+    attrs = ("SrcT", tensor._datatype_enum(), "DstT", dtype, "Truncate", False)
+    return _run("Cast", [tensor], attrs)[0]
+
+
+def _tensor(values: Any, dtype: Any = tf.float32) -> Any:
+    return _to_tensor(values, context.context(), dtype)
+
+
+@functools.cache
+def _describe(op: str) -> tuple[bool, frozenset[str]]:
+    """Whether an op can be run again, and which of its attributes are dtypes."""
+    definition = op_def_registry.get(op)
+    if definition is None:
+        return False, frozenset()
+    draws = any(word in op for word in ("Random", "Truncated", "Multinomial", "Sampler"))
+    repeatable = not (definition.is_stateful or draws or op == "Bitcast")
+    return repeatable, frozenset(attr.name for attr in definition.attr if attr.type == "type")
+
+
+def _wide_attrs(op: str, attrs: Sequence[Any] | None) -> list[Any]:
+    widened = list(attrs or ())
+    for index in range(0, len(widened), 2):
+        value = widened[index + 1]
+        if widened[index] in _describe(op)[1] and getattr(value, "_type_enum", value) in _FORMATS:
+            widened[index + 1] = _FLOAT32
+    return widened
+
+
+class Shadows:
+    """Intercepts this thread's eager ops while `active`."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.format: Format | None = None
+        """The narrow format last seen."""
+        self.lead = False
+        """Branch on the shadows and judge nothing, which makes the run a float32 run."""
+        self.promote = False
+        """Give an op that is handed two float dtypes float32 throughout, in place of an error."""
+        self.variables: dict[int, Shadow] = {}
+        self.originals: dict[int, tuple[Any, Any]] = {}
+        """The handle and first value of every variable written."""
+        self.refused: tuple[BaseException, str, list[str]] | None = None
+        self.ops = self.elements = 0
+        self._sites: list[Site] = []
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        thread = threading.get_ident()
+
+        def here(owner: Any, name: str, ours: Callable[..., Any]) -> Any:
+            theirs = getattr(owner, name)
+
+            def chosen(*args: Any, **kwargs: Any) -> Any:
+                return (ours if threading.get_ident() == thread else theirs)(*args, **kwargs)
+
+            return patch.object(owner, name, chosen)
+
+        def slow_path(*args: Any) -> None:
+            # The fast path would round Python numbers out of our sight.
+            raise core._FallbackException
+
+        with ExitStack() as stack:
+            stack.callback(self._sites.clear)
+            stack.enter_context(here(pywrap_tfe, "TFE_Py_FastPathExecute", slow_path))
+            stack.enter_context(here(execute, "execute", self._execute))
+            stack.enter_context(here(execute, "record_gradient", self._record))
+            stack.enter_context(here(constant_op, "convert_to_eager_tensor", self._constant))
+            stack.callback(pywrap_tfe.TFE_Py_RegisterGradientFunction, backprop._gradient_function)
+            pywrap_tfe.TFE_Py_RegisterGradientFunction(self._gradient)
+            yield
+
+    def _record(self, op: str, inputs: Any, attrs: Any, outputs: Any) -> None:
+        # The tape hands the name scope back with each op, so it can carry the op's site.
+        self._sites.append(self.watcher.site)
+        pywrap_tfe.TFE_Py_RecordGradient(op, inputs, attrs, outputs, f"site{len(self._sites) - 1}")
+
+    def _gradient(self, op: str, *args: Any) -> Any:
+        *_, skipped, scope = args
+        index = (scope or "").removeprefix("site")
+        if not index.isdigit() or int(index) >= len(self._sites):
+            return backprop._gradient_function(op, *args)
+
+        def run() -> Any:
+            found = backprop._gradient_function(op, *args)
+            if not isinstance(found, list | tuple):
+                return found
+            return [None if at in (skipped or ()) else each for at, each in enumerate(found)]
+
+        site = replace(self._sites[int(index)], phase="backward", forward_op=op)
+        return self.watcher.differentiating(site, run)
+
+    def _constant(self, value: Any, ctx: Any, dtype: Any = None) -> Any:
+        tensor = _to_tensor(value, ctx, dtype)
+        if tensor is not value and tensor._datatype_enum() in _FORMATS:
+            source = np.asarray(value)
+            if source.dtype.name not in gaps.NARROW:
+                self._attach("constant", tensor, _tensor(source.astype(np.float32)), [])
+        return tensor
+
+    def _execute(
+        self, name: bytes, count: int, /, inputs: Any, attrs: Any, ctx: Any, **label: Any
+    ) -> Any:
+        op = name.decode() if isinstance(name, bytes) else name
+        self.ops += 1
+        try:
+            if op.startswith(_WRITES):
+                return self._write(op, inputs, attrs)
+            outputs = _run(op, inputs, attrs or (), count)
+        except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as error:
+            dtypes = list(dict.fromkeys(t.dtype.name for t in inputs if t.dtype.is_floating))
+            self.refused = (error, op, dtypes)
+            if not self.promote:
+                raise
+            return _run(op, [wide_of(each) for each in inputs], _wide_attrs(op, attrs), count)
+        if op == "ReadVariableOp":
+            if shadow := self.variables.get(inputs[0]._id):
+                outputs[0]._float32_shadow = shadow
+        elif outputs and any(
+            shadow_of(each) or each._datatype_enum() in _FORMATS or each._id in self.variables
+            for each in (*inputs, *outputs)
+        ):
+            self._follow(op, inputs, attrs, outputs)
+        return outputs
+
+    def _follow(self, op: str, inputs: Any, attrs: Any, outputs: list[Any]) -> None:
+        if not _describe(op)[0] and op != "ResourceGather":
+            if "RandomUniform" in op and (format := _FORMATS.get(outputs[0]._datatype_enum())):
+                # A narrow draw stands for a whole interval: float32 would hardly ever draw 0.
+                drawn = np.maximum(array(widen(outputs[0])), np.float32(format.eps / 2))
+                outputs[0]._float32_shadow = Shadow(_tensor(drawn), History())
+            return
+        shadows = [shadow_of(each) or self._adopt(each) for each in inputs]
+        histories = [shadow.history for shadow in shadows]
+
+        def compute(values: Sequence[Any]) -> Any:
+            if op != "ResourceGather":
+                return _run(op, values, _wide_attrs(op, attrs), len(outputs))
+            if table := self.variables.get(inputs[0]._id):
+                return [_tensor(array(table.wide)[array(values[1])], None)]
+            return [widen(_run(op, values, attrs)[0])]
+
+        def redo(index: int) -> Array:
+            return array(compute([widen(each) for each in inputs])[index])
+
+        try:
+            wides = compute([shadow.wide for shadow in shadows])
+        except (tf.errors.OpError, IndexError):
+            return  # There is no float32 kernel, or the shadow's indices do not fit these shapes.
+        for index, (output, wide) in enumerate(zip(outputs, wides, strict=True)):
+            dtype = output.dtype
+            comparable = dtype.is_floating or dtype.is_integer or dtype.is_bool
+            if not comparable or output._shape_tuple() != wide._shape_tuple():
+                continue
+            if self.lead and not dtype.is_floating:
+                outputs[index] = wide
+            else:
+                self._attach(op, output, wide, histories, functools.partial(redo, index))
+
+    def _adopt(self, tensor: Any) -> Shadow:
+        """A shadow for a tensor that has none, such as a constant rounded before we came."""
+        wide, format = widen(tensor), _FORMATS.get(tensor._datatype_enum())
+        if format is FLOAT16 and not self.lead:
+            values = array(wide)
+            if values.ndim == 0 and values == 0:
+                return Shadow(_tensor(1e-12), History())  # It may have been a guard.
+            if np.isinf(values).any():
+                values = np.clip(values, -2 * format.max, 2 * format.max)
+                result = Result("input", self.watcher.site, format, array(tensor), values)
+                origin = result.origin("overflow", f"is inf already, so past {format.max:.0f}")
+                return Shadow(_tensor(values), History(np.inf, origin))
+        return Shadow(wide, History())
+
+    def _attach(
+        self,
+        op: str,
+        tensor: Any,
+        wide: Any,
+        inputs: Sequence[History],
+        redo: Callable[[], Array] | None = None,
+    ) -> None:
+        self.format = _FORMATS.get(tensor._datatype_enum(), self.format)
+        history = History()
+        if not self.lead:
+            values, format = array(wide), self.format or FLOAT16
+            self.elements += values.size
+            site = self.watcher.site
+            history = judge(Result(op, site, format, array(tensor), values, inputs, redo))
+            if tensor.dtype.is_floating:
+                self.watcher.saw(tensor.dtype.name, values, history)
+            elif not history.error:
+                return
+        tensor._float32_shadow = Shadow(wide, history)
+
+    def _write(self, op: str, inputs: Any, attrs: Any) -> Any:
+        handle, value = inputs[0], inputs[-1]
+        read = functools.partial(
+            _run, "ReadVariableOp", [handle], ("dtype", value._datatype_enum())
+        )
+        exists = bool(array(_run("VarIsInitializedOp", [handle], ())[0]))
+        old = read()[0] if exists else value
+        self.originals.setdefault(handle._id, (handle, old))
+        outputs = _run(op, inputs, attrs, 0)
+        if not exists or not value.dtype.is_floating:
+            return outputs
+        new, before = read()[0], self.variables.pop(handle._id, None)
+        given = shadow_of(value)
+        wide_old, change = array(before.wide if before else widen(old)), array(wide_of(value))
+        if op == "AssignVariableOp":
+            wide = change
+        elif op in _SIGNS:
+            wide = wide_old + np.float32(_SIGNS[op]) * change
+        elif op in _SCATTER_SIGNS:
+            wide = wide_old.copy()
+            np.add.at(wide, array(inputs[1]), _SCATTER_SIGNS[op] * change)
+        else:
+            wide = array(widen(new))
+        history = given.history if given else History()
+        if not self.lead and not history.origin and not gaps.is_finite(array(new)):
+            format, earlier = self.format or FLOAT16, [before.history] if before else []
+            history = judge(Result(op, self.watcher.site, format, array(new), wide, earlier))
+        shadow = Shadow(_tensor(wide, None), history)
+        if given or before or value._datatype_enum() in _FORMATS:
+            self.variables[handle._id] = shadow
+        if not self.lead:
+            self.watcher.wrote(handle._id, array(old), array(new), wide_old, shadow)
+        return outputs
+
+    def suppose(self, variable: int, factor: float) -> None:
+        """Start a variable's shadow at a multiple of its value."""
+        handle, first = self.originals[variable]
+        value = _run("ReadVariableOp", [handle], ("dtype", first._datatype_enum()))[0]
+        self.variables[variable] = Shadow(_tensor((array(widen(value)) + 1) * factor), History())

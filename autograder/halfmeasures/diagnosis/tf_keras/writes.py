@@ -1,0 +1,57 @@
+"""Summarise one assignment to a variable beside the one that float32 would have made."""
+
+import numpy as np
+
+from halfmeasures.diagnosis import gaps
+from halfmeasures.diagnosis.evidence import Origin, Phase, Write
+from halfmeasures.diagnosis.gaps import Array
+from halfmeasures.numerics import Format
+
+_LIMIT = 1 << 15
+
+
+def summarise(
+    variable: int,
+    phase: Phase,
+    values: tuple[Array, Array, Array, Array],
+    origin: Origin | None,
+    model_format: Format | None,
+) -> tuple[Write, Array, Array]:
+    """The summary, a sample of the float32 changes, and which of those were lost.
+
+    `values` are the variable before and after, then its shadow before and after.
+    """
+    # A running minimum may start at inf, and the step is not to blame for that.
+    finite = gaps.is_finite(values[1]) or not gaps.is_finite(values[0])
+    old, new, wide_old, wide_new = (gaps.sample(each, _LIMIT) for each in values)
+    format = gaps.NARROW.get(values[1].dtype.name)
+    if not format and model_format and not np.array_equal(new, wide_new):
+        format = model_format if np.array_equal(model_format.round(new), new) else None
+    intended = wide_new - wide_old
+    stuck = (new == old) & (intended != 0)
+    if not (format and finite and old.size):
+        return Write(variable, phase, values[1].size, format, finite, origin), intended, stuck
+    sizes = np.abs(intended)
+    mass = sizes.sum() or 1.0
+    normal = np.abs(old) >= format.smallest_normal
+    rates = -intended[normal] / old[normal]
+    shrinking = rates > 2e-4
+    write = Write(
+        variable,
+        phase,
+        values[1].size,
+        format,
+        finite,
+        origin,
+        value=float(np.abs(old).mean()),
+        intended=float(sizes.mean()),
+        intended_norm=gaps.norm(intended),
+        actual_norm=gaps.norm(new - old),
+        lost=float(sizes[stuck].sum() / mass),
+        too_fine=float(sizes[sizes < format.spacing(old) / 2].sum() / mass),
+        lost_decay=float(stuck[normal][shrinking].mean()) if shrinking.sum() > 3 else 0.0,
+        is_decay=bool(rates.size > 1 and rates.min() > 0.9 * rates.max() > 0),
+        total=float(wide_new.sum()),
+        previous_total=float(wide_old.sum()),
+    )
+    return write, intended, stuck

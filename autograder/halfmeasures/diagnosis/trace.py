@@ -1,0 +1,45 @@
+"""What the picture shows: each layer's dtypes and ranges, and the loss scale over time."""
+
+from dataclasses import dataclass, field
+
+from halfmeasures.numerics import Format, RangeSummary
+
+COLUMNS = ("activations", "gradients", "updates", "optimizer state")
+
+
+@dataclass
+class Row:
+    """One layer, or the loss. Ranges hold the values that float32 gives."""
+
+    name: str
+    input_dtypes: tuple[str, ...] = ()
+    weight_dtypes: tuple[str, ...] = ()
+    output_dtypes: tuple[str, ...] = ()
+    raised: bool = False
+    narrow: dict[str, RangeSummary] = field(default_factory=dict)
+    """For each of `COLUMNS`, the values that the model keeps in 16 bits."""
+    wide: dict[str, RangeSummary] = field(default_factory=dict)
+    """The values that it keeps in float32, to which the format's limits do not apply."""
+    updates: int = 0
+    lost_updates: int = 0
+    """How many of `updates` left their weight where it was."""
+
+    def add(self, column: str, summary: RangeSummary, *, narrow: bool) -> None:
+        ranges = self.narrow if narrow else self.wide
+        ranges[column] = ranges[column] + summary if column in ranges else summary
+
+    @property
+    def dtypes(self) -> tuple[str, str, str]:
+        """The input, weight and output dtypes as text."""
+        output = "raised" if self.raised else "+".join(self.output_dtypes)
+        return "+".join(self.input_dtypes), "+".join(self.weight_dtypes), output
+
+
+@dataclass
+class Trace:
+    """The rows in the order in which the layers first ran."""
+
+    format: Format
+    rows: list[Row]
+    losses: list[float] = field(default_factory=list)
+    scales: list[float] = field(default_factory=list)
