@@ -57,6 +57,8 @@ class Origin:
     """A model cast its input, so the place is that of the first layer to use the result."""
     exact: bool = False
     """Whole numbers changed, so any later difference in an index is a wrong index."""
+    blur: float = 0.0
+    """For a merge, the rounding error against the spread of the whole tensor."""
     escaped: bool = False
     """A layer's output, or an index, was far off because of it."""
     order: int = field(default_factory=itertools.count().__next__)
@@ -67,7 +69,7 @@ class Origin:
         if self.site.phase == "backward":
             subject += f", in the gradient of {self.site.forward_op or 'a custom op'},"
         inside = f" in {self.site.sublayer}" if self.site.sublayer else ""
-        return f"In step {step + 1}{inside}, in {self.format.name}, {subject} {self.detail}."
+        return f"In step {step + 1}{inside}, {subject} {self.detail}."
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ class Probe:
     """Why a value that the step reports is inf or NaN."""
     gradients: dict[int, Gradient] = field(default_factory=dict)
     handovers: list[Handover] = field(default_factory=list)
+    received: dict[int, float] = field(default_factory=dict)
+    """The norm of each shadow gradient where the update rule gets it, after all unscaling."""
     writes: list[Write] = field(default_factory=list)
     ops: int = 0
     elements: int = 0
@@ -172,6 +176,8 @@ class Evidence:
     weights: dict[int, Weight] = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
     scales: list[float] = field(default_factory=list)
+    rescaled: tuple[Probe, Probe] | None = None
+    """The first step in float32, at its own loss scale and at a scale of 1."""
     memory: dict[int, float] = field(default_factory=dict)
     """For a running statistic, the share of its old value that one step keeps."""
 

@@ -89,34 +89,42 @@ def _merge(result: Result, earlier: Origin | None) -> tuple[Origin | None, bool]
     if earlier and (blurred or earlier.exact or earlier.op in ("Cast", "constant")):
         return earlier, blurred
     if moved := gaps.moved_integers(result.narrow, result.wide):
-        origin = result.origin("merge", f"rounds the whole number {moved[0]:.0f} to {moved[1]:.0f}")
-        origin.exact = True
+        origin = result.origin(
+            "merge",
+            f"turns {moved[0]:.0f} into {moved[1]:.0f}, its nearest in {result.format.name}",
+        )
+        origin.exact, origin.blur = True, gaps.blur(result.narrow, result.wide)
         return origin, blurred
     if not blurred:
         return None, False
     size = float(np.abs(gaps.sample(result.wide)).max())
     detail = (
-        f"rounds values of up to {size:.6g} to steps of {result.format.spacing(size):.3g}, "
+        f"rounds values of up to {size:.6g} to {result.format.name}'s steps of "
+        f"{result.format.spacing(size):.3g}, "
         f"an error {blur:.2g} times the spread between them"
     )
-    return result.origin("merge", detail, size), True
+    origin = result.origin("merge", detail, size)
+    origin.blur = gaps.blur(result.narrow, result.wide)
+    return origin, True
 
 
 def _breakage(result: Result, inherited: Origin | None, merge: Origin | None) -> Origin:
     """Why an op made inf or NaN out of finite inputs."""
     where = gaps.broken(result.narrow, result.wide)
-    size, count = float(np.abs(result.wide[where]).max()), f"{where.sum():,} of {where.size:,}"
+    size = float(np.abs(result.wide[where]).max())
+    count = f" ({where.sum():,} of {where.size:,} values)" if where.size > 1 else ""
     is_pole = result.redo is not None and not np.isfinite(result.redo()[where]).all()
     if inherited and (inherited.kind != "flush" or result.site.phase != "backward"):
         return inherited
     if not is_pole:
-        detail = f"reaches {size:.3g} in float32, past {result.format.max:.5g} ({count} values)"
+        limit = f"{result.format.name}'s largest value, {result.format.max:.5g}"
+        detail = f"reaches {size:.3g} in float32, past {limit}{count}"
         return result.origin("overflow", detail, size)
     if merge and any(each.blurred and each.error > HEALED for each in result.inputs):
         return merge
     detail = (
-        f"gives inf or NaN for {count} values, because rounding put its input exactly on a point "
-        f"where it is undefined; float32 stays off that point and gives at most {size:.3g}"
+        f"gives inf or NaN{count}: in {result.format.name} its input rounds to a value, such as "
+        f"0, at which it is undefined. In float32 it does not, and the result is at most {size:.3g}"
     )
     return result.origin("pole", detail, size)
 
@@ -131,11 +139,14 @@ def _parting(result: Result, error: float, merge: Origin | None) -> Origin | Non
         if gaps.norm(ours) > 2 * gaps.norm(theirs):
             return None
         floor = result.format.smallest_subnormal
-        detail = f"is at most {size:.3g} in float32, and the smallest value above 0 is {floor:.1g}"
+        detail = (
+            f"is at most {size:.3g} in float32, and {result.format.name} has nothing between 0 "
+            f"and {floor:.1g}"
+        )
         return result.origin("flush", detail, size)
     if result.site.phase in ("backward", "between"):
         return None
-    off = f"is off by {error:.0%} from float32"
+    off = f"is {error:,.0%} away from float32 in {result.format.name}"
     if is_narrow and result.redo and gaps.error(result.narrow, result.redo()) > PARTED / 2:
         return result.origin("drift", f"{off}, as its own roundings add up", size)
     if result.site.place in (LOSS, STEP):

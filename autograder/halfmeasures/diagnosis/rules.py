@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from halfmeasures.diagnosis import scaling_rules, update_rules
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.evidence import Evidence, Gradient, Origin, Place, Probe
+from halfmeasures.diagnosis.evidence import LOSS, STEP, Evidence, Gradient, Origin, Place, Probe
 
 _FORWARD_CAUSES = {
     "overflow": "forward-overflow",
@@ -28,6 +28,7 @@ COLLAPSED = 2.0**-8
 def findings(evidence: Evidence) -> list[Finding]:
     """One finding for each cause and place, the root cause first."""
     found = [*_forward(evidence), *scaling_rules.misuse(evidence)]
+    found += scaling_rules.depends_on_scale(evidence)
     if not found:
         found += _backward_overflow(evidence)
     if not found:
@@ -62,9 +63,9 @@ def _harm(evidence: Evidence, probe: Probe) -> Iterator[tuple[Origin, float, str
     if probe.log_origin:
         reported = "loss" if not math.isfinite(probe.loss or 0) else "metric"
         yield probe.log_origin, math.inf, f"The reported {reported} is inf or NaN."
-    for place, error, origin, _ in _by_layer(evidence, probe):
+    for place, error, origin, _ in sorted(_by_layer(evidence, probe), key=lambda each: -each[1]):
         if origin:
-            state = "inf or NaN" if error == math.inf else f"off by {error:.0%}"
+            state = "inf or NaN" if error == math.inf else f"off by {error:,.0%}"
             yield origin, error, f"The gradient of {place.name} is {state}."
     for write in probe.writes:
         if write.origin and not write.finite and (weight := evidence.weights.get(write.variable)):
@@ -82,18 +83,32 @@ def _forward(evidence: Evidence) -> Iterator[Finding]:
             wrong_index = origin.exact and origin.escaped and error > 0.1
             if error == math.inf or wrong_index or (origin.kind == "overflow" and error > 0.2):
                 sure.append((origin, probe, effect))
+            elif _starves_gradients(origin):
+                continue
             elif error > 0.3 and (origin.escaped or origin.kind != "cancel"):
                 seen = repeated[origin.site.place, origin.kind]
                 seen.setdefault(probe.step, (origin, probe, effect))
     # Finite errors count only if they are the rule from the start: gradients are noisy, and
-    # noisier as the fit improves.
-    early = {probe.step for probe in evidence.early}
+    # noisier as the fit improves. Later on, only values that have all but merged count.
+    early = {probe.step for probe in evidence.early if probe.finite_gradients}
+    late = {probe.step for probe in evidence.late if probe.finite_gradients}
     for seen in repeated.values():
-        if len(seen.keys() & early) * 2 >= len(early):
+        merged = {step for step, (origin, _, _) in seen.items() if origin.blur > 0.5}
+        if len(seen.keys() & early) * 2 >= max(len(early), 1) or (late and late <= merged):
             sure.append(next(iter(seen.values())))
     for origin, probe, effect in sorted(sure, key=lambda each: each[0].order):
-        text = f"{origin.describe(probe.step)} {effect}"
-        yield Finding.of(_FORWARD_CAUSES[origin.kind], origin.site.place.name, text)
+        yield forward_finding(origin, probe.step, effect)
+
+
+def forward_finding(origin: Origin, step: int, effect: str) -> Finding:
+    text = f"{origin.describe(step)} {effect}"
+    return Finding.of(_FORWARD_CAUSES[origin.kind], origin.site.place.name, text)
+
+
+def _starves_gradients(origin: Origin) -> bool:
+    """A flush after the forward pass, or in the loss, where it acts as a loss weight of 0."""
+    in_loss = origin.site.place in (LOSS, STEP)
+    return origin.kind == "flush" and (origin.site.phase != "forward" or in_loss)
 
 
 def _backward_overflow(evidence: Evidence) -> Iterator[Finding]:
@@ -129,7 +144,7 @@ def _gradient_underflow(evidence: Evidence) -> Iterator[Finding]:
         lost = [
             (place, gradients)
             for place, error, origin, gradients in _by_layer(evidence, probe)
-            if error > 0.4 and origin and origin.kind == "flush" and origin.site.phase != "forward"
+            if error > 0.4 and origin and _starves_gradients(origin)
         ]
         share = sum(each.count for _, gradients in lost for each in gradients) / sum(
             each.count for each in probe.gradients.values()
@@ -140,7 +155,11 @@ def _gradient_underflow(evidence: Evidence) -> Iterator[Finding]:
         probe, lost, share = struck[0]
         place, gradients = lost[0]
         largest = max(gradients, key=lambda each: each.count)
-        scale = f"The loss scale is {probe.scale:,g}." if probe.scale else "No optimizer scales."
+        scale = (
+            f"The loss scale is {probe.scale:,g}."
+            if probe.scale
+            else "The optimizer has no loss scale."
+        )
         text = (
             f"In step {probe.step + 1}, the gradients of {share:.0%} of the weights are too small "
             f"for {evidence.format.name}. In {place.name} they are typically "

@@ -14,12 +14,15 @@ def _usable(probe: Probe) -> list[Handover]:
 def _finding(handover: Handover, factor: float) -> Finding:
     ratio = handover.norm * factor / handover.tape_norm
     between = handover.norm * handover.divisor / handover.tape_norm
-    steps = [f"The loss is multiplied by {factor:,.6g}" if factor > 1 else "The loss is not scaled"]
+    steps = [
+        f"The loss is multiplied by {factor:,.10g}" if factor > 1 else "The loss is not scaled"
+    ]
     if not math.isclose(between, 1, rel_tol=0.01):
         steps.append(f"train_step then changes the gradients' size by a factor of {between:.3g}")
-    steps.append(f"and the optimizer divides them by {handover.divisor:,.6g}")
+    divides = f"divides the gradients by {handover.divisor:,.10g}"
+    steps.append(f"and the optimizer {divides if handover.divisor != 1 else 'does not unscale'}")
     size = f"{ratio:,.0f} times too large" if ratio > 1 else f"{1 / ratio:,.0f} times too small"
-    text = f"{', '.join(steps).replace('them', 'the gradients')}. They end up {size}."
+    text = f"{', '.join(steps)}. The gradients end up {size}."
     return Finding.of("loss-scale-misuse", "optimizer", text)
 
 
@@ -40,6 +43,26 @@ def misuse(evidence: Evidence) -> Iterator[Finding]:
             yield _finding(handover, handover.loss_factor)
         elif under < 1 / 16 and _is_unintended(evidence, handover, under):
             yield _finding(handover, handover.loss_factor)
+
+
+def scale_dependence(first: Probe, second: Probe) -> float:
+    """The largest factor between a gradient in one run of a step and in the other."""
+    pairs = [(first.received[key], second.received.get(key, math.nan)) for key in first.received]
+    pairs = [pair for pair in pairs if math.isfinite(sum(pair))]
+    negligible = 1e-3 * max(map(max, pairs), default=0)
+    factors = [max(p) / max(min(p), 1e-30) for p in pairs if max(p) > negligible]
+    return max(factors, default=1.0)
+
+
+def depends_on_scale(evidence: Evidence) -> Iterator[Finding]:
+    """In float32 a sound step is the same at any scale, whatever else its code does."""
+    if evidence.rescaled and (factor := scale_dependence(*evidence.rescaled)) > 1.5:
+        text = (
+            f"Run in float32 at loss scales of {evidence.rescaled[0].scale:,g} and 1, the same "
+            f"step ends with gradients that differ by a factor of {factor:.3g}, where they should "
+            "be equal. Something is added, clipped or scaled again between scaling and unscaling."
+        )
+        yield Finding.of("loss-scale-misuse", "optimizer", text)
 
 
 def _is_unintended(evidence: Evidence, handover: Handover, ratio: float) -> bool:

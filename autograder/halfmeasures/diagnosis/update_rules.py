@@ -53,7 +53,8 @@ def _state_faults(evidence: Evidence) -> Iterator[str]:
         # A step too small for its weight is lost however well the optimizer computes it.
         avoidable = worst.origin.kind != "flush" or worst.too_fine < 0.5
         if ratio > _TOO_LONG or (ratio < _TOO_SHORT and avoidable and probe in evidence.early):
-            effect = f"The optimizer's step is {ratio:.3g} times as long as in float32."
+            length = f"{ratio:.3g} times as long as in float32" if ratio else "0"
+            effect = f"The optimizer's step comes out {length}."
             yield f"{worst.origin.describe(probe.step)} {effect}"
     for (variable, _), series in _series(evidence.late).items():
         last = series[-1]
@@ -102,7 +103,7 @@ def lost_updates(evidence: Evidence) -> Iterator[Finding]:
     # A model may learn well around a few frozen weights, such as a normalisation's gains.
     total = sum(gradient.count for gradient in evidence.early[0].gradients.values())
     most = sum(series[0].count for _, series, _ in frozen) > total / 2
-    if evidence.loss_left > (0.1 if most else 0.4):
+    if evidence.loss_left > (0.05 if most else 0.15):
         lost += frozen
     order = list(dict.fromkeys(weight.place for weight in evidence.weights.values()))
     lost.sort(key=lambda each: (_lost_share(each[1]) < 0.95, order.index(each[0].place)))

@@ -54,7 +54,7 @@ def _as_arrays(data: Any) -> Any:
 
 
 def _tensors(batch: Any) -> Any:
-    """As in `fit`, float64 becomes Keras's default float."""
+    """As in `fit`, arrays of floats become float32."""
 
     def convert(leaf: Any) -> Any:
         if leaf is None or isinstance(leaf, tf.SparseTensor | tf.RaggedTensor):
@@ -63,8 +63,8 @@ def _tensors(batch: Any) -> Any:
             tensor = tf.convert_to_tensor(leaf)
         except ValueError as error:
             raise HalfMeasuresError(f"The data is not numbers or text: {error}") from None
-        is_double = tensor.dtype == tf.float64 and not tf.is_tensor(leaf)
-        return tf.cast(tensor, keras.config.floatx()) if is_double else tensor
+        widest = "float64" if keras.config.floatx() == "float64" else "float32"
+        return tf.cast(tensor, widest) if tensor.dtype.is_floating else tensor
 
     return tf.nest.map_structure(convert, batch)
 

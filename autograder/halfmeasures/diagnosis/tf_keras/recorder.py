@@ -94,12 +94,13 @@ class Recorder:
         scales = [float(scale_of(optimizer)) for optimizer in self.optimizers]
         probe.scale = max((scale for scale in scales if scale != 1), default=None)
         self.shadows.ops = self.shadows.elements = 0
+        self.shadows.refused = None
         self._from_tape.clear()
         try:
             with self.hooks(), self._shadowing():
                 self.model.reset_metrics()
                 probe.writes.clear()
-                logs = self.model.train_step(batch)
+                logs = self.train_step(batch)
         finally:
             if not self.shadows.lead:
                 self.shadows.variables.clear()
@@ -110,6 +111,16 @@ class Recorder:
         self._read_logs(logs)
         probe.ops, probe.elements = self.shadows.ops, self.shadows.elements
         return probe
+
+    def train_step(self, batch: Any) -> Any:
+        """The model's step. Like `fit`, first cast the data if Keras's default float is narrow."""
+        if (floatx := keras.config.floatx()) in gaps.NARROW:
+            with self._at(Site(self.table.place(self.model), "forward")):
+                batch = tf.nest.map_structure(
+                    lambda t: tf.cast(t, floatx) if tf.is_tensor(t) and t.dtype.is_floating else t,
+                    batch,
+                )
+        return self.model.train_step(batch)
 
     @contextmanager
     def _shadowing(self) -> Iterator[None]:
@@ -236,9 +247,16 @@ class Recorder:
         return Gradient(wide.size, size, gaps.norm(ours - wide), flushed, origin)
 
     def _apply(self, call: Any, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
-        if self.site.place is not OPTIMIZER and tf.executing_eagerly():
+        if tf.executing_eagerly():
             variables = trainable_variables or self.model.trainable_weights
-            self._hand_over(optimizer, grads, variables)
+            if self.site.place is not OPTIMIZER:
+                self._hand_over(optimizer, grads, variables)
+            if self.shadows.lead and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+                self._probe.received |= {
+                    shadow.key(variable): gaps.norm(array(wide_of(tensor))) / scale_of(optimizer)
+                    for gradient, variable in zip(grads, variables, strict=False)
+                    for tensor in _eager(gradient)
+                }
         with self._at(Site(OPTIMIZER, "optimizer")):
             return call(grads, trainable_variables)
 

@@ -9,6 +9,7 @@ import keras
 
 from halfmeasures.diagnosis.advice import Finding
 from halfmeasures.diagnosis.evidence import LOSS, OPTIMIZER, STEP
+from halfmeasures.diagnosis.rules import forward_finding
 from halfmeasures.diagnosis.tf_keras import state
 from halfmeasures.diagnosis.tf_keras.recorder import Recorder
 from halfmeasures.errors import HalfMeasuresError
@@ -51,22 +52,30 @@ def _runs_in_float32(recorder: Recorder, batch: Any) -> bool:
     return True
 
 
-def explain(recorder: Recorder, error: Exception, batch: Any, *, traced: bool = False) -> Finding:
+def explain(
+    recorder: Recorder, error: Exception, step: int, batch: Any, *, traced: bool = False
+) -> Finding:
     """The finding for an error that is about dtypes. Any other error is the user's to read."""
     site = recorder.raised_at or recorder.site
     place = OPTIMIZER if site.place is STEP and site.phase == "between" else site.place
-    text = message(error)
+    text, origin = message(error), recorder.shadows.refused
     named = _DTYPE.findall(re.sub(r"shape=\([^)]*\), dtype=\w+", "", text))
     clash = len({_ALIASES.get(name, name) for name in named}) > 1
     narrow = any(name in text for name in ("float16", "half"))
+    if origin and origin.site.phase == "forward" and not clash:
+        # Such as an id that was rounded past the end of its table.
+        recorder.table.row(place).raised = True
+        effect = f"Then {place.name} raises {type(error).__name__}: {text}"
+        return forward_finding(origin, step, effect)
     cured = not traced and _runs_in_float32(recorder, batch)
     if not (clash or (narrow and (cured or traced))):
-        inside = "the loss" if place in (LOSS, STEP) else repr(place.name)
-        verdict = "" if cured else " It is not about precision: check the shapes of x and y."
-        raise HalfMeasuresError(
-            f"The training step cannot run. In {inside}, {type(error).__name__}: {text}\n"
-            f"{verdict.strip()}".strip()
-        ) from error
+        inside = {LOSS: "the loss", STEP: "train_step"}.get(place, repr(place.name))
+        lines = [f"The training step cannot run. In {inside}, {type(error).__name__}: {text}"]
+        if traced:
+            lines.append("It runs eagerly, but not when it is traced as fit traces it.")
+        elif not cured:
+            lines.append("It raises in float32 too. Do the shapes of x and y suit the model?")
+        raise HalfMeasuresError("\n".join(lines)) from error
     recorder.table.row(place).raised = True
     inside = f" in {site.sublayer}" if site.sublayer else ""
     when = ", once it is traced as fit traces it" if traced else ""

@@ -5,7 +5,7 @@ import logging
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
@@ -24,6 +24,7 @@ from halfmeasures.errors import HalfMeasuresError
 # The default length follows from the ops and values in a step, never from a clock, so that the
 # same model gets the same report on any machine.
 _MOST_STEPS, _FEWEST_STEPS = 300, 8
+_MOST_PROBES = 20
 _VALUES_PER_OP = 20_000
 _PROBE_BUDGET, _RUN_BUDGET = 40e6, 100e6
 _PATIENCE = 40
@@ -74,7 +75,7 @@ class _Session:
         except _Refused as refused:
             return self._report([refused.finding])
         found, last = rules.findings(self.evidence), self.evidence.probes[-1]
-        if any(finding.cause == "loss-scale-misuse" for finding in found[:1]):
+        if any(finding.cause == "loss-scale-misuse" for finding in found):
             return self._report(found)
         if reason := self._float32_failure(found):
             found = list(scaling_rules.never_unscaled(self.evidence))
@@ -96,6 +97,8 @@ class _Session:
         probes = min(max(int(_PROBE_BUDGET / cost), 3), 8, self.steps or 8)
         while self.done < probes and not self._is_over():
             self._step(evidence.early, next(self.data))
+        self._wait_for_scaler()
+        self._rescale()
         found = rules.findings(evidence)
         if self._is_over() or any(finding.cause != "lost-update" for finding in found):
             self._measure_memory()
@@ -109,6 +112,59 @@ class _Session:
                 self._step(evidence.late, next(self.data))
         self._measure_memory()
 
+    def _wait_for_scaler(self) -> None:
+        """Skipped steps say little, so watch on until two have gone through."""
+        early = self.evidence.early
+        while (
+            sum(not probe.skipped for probe in early) < 2
+            and self.done < min(self.steps or _MOST_PROBES, _MOST_PROBES)
+            and not (self._is_over() or rules.findings(self.evidence))
+        ):
+            self._step(early, next(self.data))
+
+    @contextmanager
+    def _aside(self, *, float32: bool = False) -> Iterator[None]:
+        """Steps in the block are experiments: they are not drawn, and leave no trace."""
+        now, shadows = state.read(self.saved), self.recorder.shadows
+        self.recorder.drawing, shadows.lead = False, float32
+        yield
+        self.recorder.drawing, shadows.lead = True, False
+        shadows.variables.clear()
+        state.assign(self.saved, now)
+
+    def _scalers(self) -> list[Any]:
+        kind = keras.optimizers.LossScaleOptimizer
+        return [each for each in self.recorder.optimizers if isinstance(each, kind) and each.built]
+
+    def _rescale(self) -> None:
+        """Repeat the first step at another loss scale, if code of the user's own could care."""
+        first = self.evidence.early[0]
+        is_stock = (
+            type(self.model).train_step is keras.Model.train_step
+            and all(type(each) is keras.optimizers.LossScaleOptimizer for each in self._scalers())
+            and all(each.loss_factor <= each.divisor for each in first.handovers)
+        )
+        if is_stock or not self._scalers():
+            return
+
+        def run(scale: float | None) -> Probe:
+            with self._aside(float32=True):
+                state.assign(self.saved)
+                for scaler in self._scalers() if scale else ():
+                    scaler.dynamic_scale.assign(scale)
+                return self._probe(0, self.first_batch)
+
+        usual, unscaled = run(None), run(1.0)
+        factors = [[each.loss_factor for each in probe.handovers] for probe in (usual, unscaled)]
+        # A loss that does not follow the scale has a fixed one, and a step that differs from
+        # itself has randomness that we cannot repeat. Neither can be judged in this way.
+        if (
+            factors[0] != factors[1]
+            and scaling_rules.scale_dependence(usual, unscaled) > 1.01
+            and scaling_rules.scale_dependence(usual, run(None)) < 1.001
+        ):
+            self.evidence.rescaled = (usual, unscaled)
+
     def _is_over(self) -> bool:
         last = self.evidence.probes[-1]
         return last.ruined or not last.wide_finite
@@ -117,7 +173,7 @@ class _Session:
         try:
             return self.recorder.probe(step, batch)
         except Exception as error:
-            raise _Refused(refusals.explain(self.recorder, error, batch)) from None
+            raise _Refused(refusals.explain(self.recorder, error, step, batch)) from None
 
     def _step(self, probes: list[Probe], batch: Any) -> Probe:
         self.before_last = state.read(self.saved)
@@ -135,11 +191,7 @@ class _Session:
 
     def _plain_step(self) -> Callable[[Any], Any]:
         """A step as `fit` runs it. It also returns the state before, to go back to."""
-        scalers = [
-            optimizer
-            for optimizer in self.recorder.optimizers
-            if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) and optimizer.built
-        ]
+        scalers = self._scalers()
 
         def lowest_scale() -> Any:
             return tf.reduce_min([tf.identity(scale_of(each)) for each in scalers] or [1.0])
@@ -147,7 +199,7 @@ class _Session:
         def step(batch: Any) -> Any:
             before, scale = state.read(self.saved), lowest_scale()
             self.model.reset_metrics()
-            loss = reported_loss(self.model.train_step(batch))
+            loss = reported_loss(self.recorder.train_step(batch))
             loss = 0.0 if loss is None else tf.reduce_mean(tf.cast(loss, "float32"))
             floats = [tf.cast(v, "float32") for v in state.read(self.saved) if v.dtype.is_floating]
             flat = tf.concat([tf.reshape(each, [-1]) for each in [loss, *floats]], 0)
@@ -174,7 +226,11 @@ class _Session:
                 with self.recorder.hooks():
                     before, numbers = step(batch)
             except Exception as error:
-                finding = refusals.explain(self.recorder, error, batch, traced=True)
+                site = self.recorder.raised_at or self.recorder.site
+
+                self._probe(self.done, batch)  # If this raises as well, it tells more.
+                self.recorder.raised_at = site
+                finding = refusals.explain(self.recorder, error, self.done, batch, traced=True)
                 raise _Refused(finding) from None
             loss, broken, scale, next_scale = map(float, numbers.numpy())
             if broken > usual:
@@ -198,12 +254,12 @@ class _Session:
         statistics = update_rules.running_statistics(self.evidence)
         if not statistics or self._is_over():
             return
-        self.recorder.drawing, now, writes = False, state.read(self.saved), []
+        writes = []
         for factor in (1.0, 2.0):
-            for variable in statistics:
-                self.recorder.shadows.suppose(variable, factor)
-            writes.append({w.variable: w for w in self._probe(0, self.first_batch).writes})
-            state.assign(self.saved, now)
+            with self._aside():
+                for variable in statistics:
+                    self.recorder.shadows.suppose(variable, factor)
+                writes.append({w.variable: w for w in self._probe(0, self.first_batch).writes})
         for variable in statistics & writes[0].keys() & writes[1].keys():
             low, high = writes[0][variable], writes[1][variable]
             if moved := high.previous_total - low.previous_total:
@@ -217,8 +273,8 @@ class _Session:
             return f"In step {last.step + 1}, the float32 loss or gradients are inf or NaN too."
         if start is None or any(finding.cause == "optimizer-state" for finding in found[:1]):
             return ""
-        ceiling = 30 * max(abs(start), 1e-3)
-        if last.wide_finite and abs(last.wide_loss or 0) < ceiling:
+        ceiling = start + (30 if found else 1000) * max(abs(start), 0.1)
+        if last.wide_finite and (last.wide_loss or 0) < ceiling:
             return ""
         # The loss has exploded, or this batch is an outlier. Let float32 train on its own: from
         # the start if that is near, or else from the last step.
@@ -228,6 +284,6 @@ class _Session:
             probe = self._probe(index, batch)
             if not probe.wide_finite:
                 return "Trained in float32, its loss or gradients become inf or NaN too."
-        if abs(probe.wide_loss or 0) < ceiling:
+        if (probe.wide_loss or 0) < ceiling:
             return ""
         return f"Trained in float32, its loss grows too, from {start:.3g} to {probe.wide_loss:.3g}."

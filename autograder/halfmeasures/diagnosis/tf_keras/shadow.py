@@ -20,7 +20,7 @@ from tensorflow.python.eager import backprop, context, core, execute
 from tensorflow.python.framework import constant_op, op_def_registry
 
 from halfmeasures.diagnosis import gaps
-from halfmeasures.diagnosis.evidence import Site
+from halfmeasures.diagnosis.evidence import Origin, Site
 from halfmeasures.diagnosis.gaps import Array
 from halfmeasures.diagnosis.origins import History, Result, judge
 from halfmeasures.numerics import BFLOAT16, FLOAT16, Format
@@ -31,6 +31,7 @@ _SIGNS = {"AssignAddVariableOp": 1, "AssignSubVariableOp": -1}
 _SCATTER_SIGNS = {"ResourceScatterAdd": 1, "ResourceScatterSub": -1}
 _WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
 _to_tensor = constant_op.convert_to_eager_tensor
+_record_operation = pywrap_tfe.TFE_Py_TapeSetRecordOperation
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,8 @@ class Shadows:
         self.variables: dict[int, Shadow] = {}
         self.originals: dict[int, tuple[Any, Any]] = {}
         """The handle and first value of every variable written."""
-        self.refused: tuple[BaseException, str, list[str]] | None = None
+        self.refused: Origin | None = None
+        """Why the input of an op that raised had parted from its shadow, if it had."""
         self.ops = self.elements = 0
         self._sites: list[Site] = []
 
@@ -157,6 +159,7 @@ class Shadows:
             stack.enter_context(here(pywrap_tfe, "TFE_Py_FastPathExecute", slow_path))
             stack.enter_context(here(execute, "execute", self._execute))
             stack.enter_context(here(execute, "record_gradient", self._record))
+            stack.enter_context(here(pywrap_tfe, "TFE_Py_TapeSetRecordOperation", self._record_own))
             stack.enter_context(here(constant_op, "convert_to_eager_tensor", self._constant))
             stack.callback(pywrap_tfe.TFE_Py_RegisterGradientFunction, backprop._gradient_function)
             pywrap_tfe.TFE_Py_RegisterGradientFunction(self._gradient)
@@ -166,6 +169,15 @@ class Shadows:
         # The tape hands the name scope back with each op, so it can carry the op's site.
         self._sites.append(self.watcher.site)
         pywrap_tfe.TFE_Py_RecordGradient(op, inputs, attrs, outputs, f"site{len(self._sites) - 1}")
+
+    def _record_own(self, op: str, outputs: Any, inputs: Any, backward: Any, forward: Any) -> Any:
+        """The same for an op that brings its own gradient, as with `tf.custom_gradient`."""
+        site = replace(self.watcher.site, phase="backward", forward_op=op)
+
+        def placed(*gradients: Any) -> Any:
+            return self.watcher.differentiating(site, lambda: backward(*gradients))
+
+        return _record_operation(op, outputs, inputs, placed, forward)
 
     def _gradient(self, op: str, *args: Any) -> Any:
         *_, skipped, scope = args
@@ -199,9 +211,9 @@ class Shadows:
             if op.startswith(_WRITES):
                 return self._write(op, inputs, attrs)
             outputs = _run(op, inputs, attrs or (), count)
-        except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as error:
-            dtypes = list(dict.fromkeys(t.dtype.name for t in inputs if t.dtype.is_floating))
-            self.refused = (error, op, dtypes)
+        except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
+            origins = [each.history.origin for each in map(shadow_of, inputs) if each]
+            self.refused = next(filter(None, origins), None)
             if not self.promote:
                 raise
             return _run(op, [wide_of(each) for each in inputs], _wide_attrs(op, attrs), count)
@@ -319,7 +331,7 @@ class Shadows:
         return outputs
 
     def suppose(self, variable: int, factor: float) -> None:
-        """Start a variable's shadow at a multiple of its value."""
+        """Start a variable's shadow at another value, to see how much of that a step keeps."""
         handle, first = self.originals[variable]
         value = _run("ReadVariableOp", [handle], ("dtype", first._datatype_enum()))[0]
         self.variables[variable] = Shadow(_tensor((array(widen(value)) + 1) * factor), History())
