@@ -80,7 +80,9 @@ def main() -> int:
             baselines.append(statistics.mean(imports))
             print(row(proofs, baselines[-1]), flush=True)
             problems += [f"{p.lesson}, seed {p.seed}: {x}" for p in proofs for x in p.problems]
-    print(f"\nimport tensorflow: {min(baselines):.1f} to {max(baselines):.1f} s", *problems, sep="\n")
+    print(
+        f"\nimport tensorflow: {min(baselines):.1f} to {max(baselines):.1f} s", *problems, sep="\n"
+    )
     return int(bool(problems))
 
 

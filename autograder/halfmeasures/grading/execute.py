@@ -78,6 +78,7 @@ class _Client(PapermillNotebookClient):
         self.run, self.finished = run, False
         self.token: str | None = None
         self.room = OUTPUT_LIMIT
+        self.exiting = False
 
     def papermill_execute_cells(self) -> None:
         execution, proctored = self.run.execution, False
@@ -94,7 +95,7 @@ class _Client(PapermillNotebookClient):
             self.timeout = self.run.settings.timeout * (SLOW_CELL_FACTOR if slow else 1)
             self.run.on_cell(index, len(self.nb.cells))
             survived = self._execute(cell, index, prefix)
-            if opening and (error := first_error(cell)):
+            if not proctored and (error := first_error(cell)):
                 execution.setup_error = error
                 break
             if not survived:
@@ -131,8 +132,6 @@ class _Client(PapermillNotebookClient):
             self.nb_man.cell_complete(cell, cell_index=index)
         self.run.lose(cell, f"This cell {cause}")
         return False
-
-    exiting = False
 
     async def _check_raise_for_error(self, cell: NotebookNode, index: int, reply: Any) -> None:
         """An error never stops the run. A reply does tell when the kernel is about to exit."""

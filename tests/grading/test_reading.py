@@ -1,0 +1,84 @@
+import json
+
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from halfmeasures.grading import reading
+from halfmeasures.grading.reading import Refused, read_cells
+from halfmeasures.grading.rebuild import rebuild
+from halfmeasures.grading.recognise import recognise
+from halfmeasures.lessons import all_lessons
+from submissions import LIGHT, as_bytes, submission
+
+CLEAN = as_bytes(submission())
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=20),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner),
+    max_leaves=6,
+)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_any_encoding_and_line_end_reads_the_same(encoding):
+    text = CLEAN.decode().replace("\n", "\r\n").replace('\\n"', '\\r\\n"')
+    assert read_cells(text.encode(encoding)) == read_cells(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (CLEAN[:3000], "truncated"),
+        (b"%PDF-1.7 \xff\xfe", "a PDF"),
+        (b"<!DOCTYPE html>", "a web page"),
+        (b"import numpy", "not JSON"),
+        (b"[1, 2]", "no list of cells"),
+        (b"7", "no list of cells"),
+        (b'{"cells": [3]}', "cell 1"),
+        (b'{\n<<<<<<< HEAD\n"cells": []}', "merge conflict"),
+        (b"[" * 200 + b"]" * 200, "nested deeper"),
+        (b"[" * 200_000, "nested deeper"),
+        (json.dumps({"cells": [{}] * (reading.MAX_CELLS + 1)}).encode(), "limit is 2,000"),
+        (b" " * (reading.MAX_BYTES + 1), "larger than the limit"),
+        (b'{"cells": [{"cell_type": "code", "source": "1"}]}', "not a Half Measures lesson"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_a_lesson_is_refused_with_its_cause(content, cause):
+    with pytest.raises(Refused, match=cause):
+        recognise(read_cells(content))
+
+
+@pytest.mark.parametrize("lesson", all_lessons(), ids=lambda lesson: lesson.id)
+def test_each_lesson_is_recognised_from_its_code_alone(lesson):
+    bare = [
+        {"cell_type": c.cell_type, "source": c.source} for c in submission(lesson.id, False).cells
+    ]
+    assert recognise(read_cells(as_bytes({"cells": bare}))) is lesson
+
+
+@seed(0)
+@settings(max_examples=60, deadline=None, database=None)
+@given(st.data())
+def test_no_shuffle_or_metadata_loses_a_learners_line(data):
+    nb = submission()
+    nb.cells = data.draw(st.permutations(nb.cells))
+    for cell in data.draw(st.lists(st.sampled_from(nb.cells), max_size=4)):
+        cell[data.draw(st.sampled_from(["metadata", "id", "outputs"]))] = data.draw(JSON)
+    submitted = read_cells(as_bytes(nb))
+    rebuilt = rebuild(submitted, recognise(submitted)).notebook
+    assert rebuilt.metadata.halfmeasures.lesson == LIGHT
+    assert rebuilt == rebuild(read_cells(CLEAN), recognise(submitted)).notebook
+
+
+@seed(0)
+@settings(max_examples=200, deadline=None, database=None)
+@given(st.integers(0, len(CLEAN)), st.integers(0, 50), st.binary(max_size=8))
+def test_damaged_bytes_are_read_or_refused(start, length, junk):
+    try:
+        submitted = read_cells(CLEAN[:start] + junk + CLEAN[start + length :])
+    except Refused as refusal:
+        assert str(refusal).startswith("The ")
+    else:
+        assert recognise(submitted).id == LIGHT
