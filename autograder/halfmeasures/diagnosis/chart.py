@@ -3,11 +3,19 @@
 import math
 from typing import Any
 
-from halfmeasures.diagnosis.strips import draw_strips, key, label_rows, losses, percent, shorten
-from halfmeasures.diagnosis.trace import COLUMNS, Row, Trace
+from halfmeasures.diagnosis.strips import (
+    draw_strips,
+    finish,
+    key,
+    label_rows,
+    losses,
+    percent,
+    shorten,
+)
+from halfmeasures.diagnosis.trace import COLUMNS, Row, Trace, dtype_table
 from halfmeasures.plotting import BLUE, DTYPE_COLOURS, GREY, RED, Picture, new_figure
 
-_MOST_ROWS = 160
+_ROOMY, _MOST_ROWS = 20, 160
 _BRIEF = {"bfloat": "bf", "float": "f", "int": "i"}
 
 
@@ -32,6 +40,7 @@ def _grouped(rows: list[Row]) -> list[Row]:
         group = Row(f"{shorten(members[0].name, 13)} … {shorten(members[-1].name, 13)}")
         for name in ("input_dtypes", "weight_dtypes", "output_dtypes"):
             setattr(group, name, tuple(sorted({d for row in members for d in getattr(row, name)})))
+        group.compute_dtype = "+".join(sorted({row.compute_dtype for row in members} - {""}))
         for row in members:
             group.raised |= row.raised
             group.updates += row.updates
@@ -44,14 +53,15 @@ def _grouped(rows: list[Row]) -> list[Row]:
 
 
 def _draw_dtypes(axes: Any, rows: list[Row], font: float) -> None:
-    axes.set(xlim=(-0.5, 2.5), ylim=(len(rows) - 0.5, -0.5))
-    axes.set_xticks(range(3), ["input", "weights", "output"], fontsize=8)
+    heading, *table = dtype_table(rows)
+    axes.set(xlim=(-0.5, len(heading) - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    axes.set_xticks(range(len(heading)), heading, fontsize=8)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
     axes.grid(visible=False)
     label_rows(axes, [shorten(row.name, 30) for row in rows], font=font + 1)
-    for y, row in enumerate(rows):
-        for x, text in enumerate(row.dtypes):
+    for y, cells in enumerate(table):
+        for x, text in enumerate(cells):
             colour = RED if text == "raised" else DTYPE_COLOURS.get(text, GREY)
             for long, short in _BRIEF.items() if "+" in text else ():
                 text = text.replace(long, short)
@@ -65,8 +75,9 @@ def _draw_dtypes(axes: Any, rows: list[Row], font: float) -> None:
 
 def _draw_column(axes: Any, rows: list[Row], column: str, trace: Trace, font: float) -> None:
     summaries = [row.narrow.get(column) or row.wide.get(column) for row in rows]
+    roomy = len(rows) <= _ROOMY
     spared = {y for y, row in enumerate(rows) if column not in row.narrow}
-    draw_strips(axes, summaries, trace.format, font=8, spared=spared)
+    draw_strips(axes, summaries, trace.format, font=8, spared=spared, height=0.42 if roomy else 0.7)
     axes.set_title(column, fontsize=10)
     axes.tick_params(labeltop=len(rows) > 30)
     axes.hlines([y + 0.4 for y in range(len(rows))], *axes.get_xlim(), color="#DDD", linewidth=0.5)
@@ -76,10 +87,12 @@ def _draw_column(axes: Any, rows: list[Row], column: str, trace: Trace, font: fl
         if not text and summary and summary.count == summary.zeros:
             text = "all 0"
         if text:
-            at_left = bool(summary and summary.overflowed and column in row.narrow)
+            # With no room above the bars, stay clear of the end that went wrong.
+            overflowed = bool(summary and summary.overflowed and column in row.narrow)
+            at_left = overflowed != roomy
             axes.text(
                 0.01 if at_left else 0.99,
-                y,
+                y - 0.32 * roomy,
                 text,
                 transform=axes.get_yaxis_transform(),
                 ha="left" if at_left else "right",
@@ -121,12 +134,12 @@ def draw(trace: Trace, title: str) -> Picture:
     columns = [c for c in COLUMNS if any(c in row.narrow or c in row.wide for row in rows)]
     series = {"loss": trace.losses, "loss scale": trace.scales}
     histories = {name: values for name, values in series.items() if values}
-    font, pitch = (8, 0.32) if len(rows) <= 24 else (7, 0.17)
+    font, pitch = (8, 0.4) if len(rows) <= _ROOMY else (7, 0.17)
     heights = [0.5 + pitch * len(rows), *([1.0] if histories else [])]
     width = min(11.5, 4.5 + 3.5 * max(len(columns), 1))
-    figure, blank = new_figure(title, size=(width, sum(heights) + (1.7 if histories else 1.1)))
+    figure, blank = new_figure(title, size=(width, sum(heights) + (1.9 if histories else 1.1)))
     blank.remove()
-    widths = [1.0, *[max(1.0, 3 / len(columns)) for _ in columns]]
+    widths = [1.25, *[max(1.0, 3 / len(columns)) for _ in columns]]
     grid = figure.add_gridspec(
         len(heights), len(widths), height_ratios=heights, width_ratios=widths
     )
@@ -136,15 +149,19 @@ def draw(trace: Trace, title: str) -> Picture:
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.set_xlabel("magnitude", fontsize=8)
         _draw_column(axes, rows, column, trace, font)
-    for index, (name, values) in enumerate(histories.items()):
-        _draw_history(figure.add_subplot(grid[1, min(index + 1, len(columns))]), name, values)
+    if histories:
+        underneath = grid[1, min(1, len(columns)) :].subgridspec(1, 2)
+        for index, (name, values) in enumerate(histories.items()):
+            _draw_history(figure.add_subplot(underneath[index]), name, values)
     caption = (
         f"{key(trace.format)}\nBars count the values that float32 gives, inside each layer too. "
         "Pale bars are stored in float32."
     )
     if any(row.lost_updates for row in rows):
         caption += " Lost: the weight did not move."
+    if trace.scales:
+        caption += " Gradients include the loss scale."
     figure.supxlabel(caption, fontsize=8, color=GREY)
     told = [f"{row.name} raised" for row in rows if row.raised]
     told += [f"{r.name} {c}: {', '.join(n)}" for r in rows for c in columns if (n := notes(r, c))]
-    return Picture(figure, f"{title}. {'; '.join(told[:12]) or 'No value is out of range'}.")
+    return finish(figure, f"{title}. {'; '.join(told[:12]) or 'No value is out of range'}.")

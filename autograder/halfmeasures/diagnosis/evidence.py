@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from halfmeasures.numerics import Format
@@ -119,6 +119,8 @@ class Write:
     """The share that the format would lose even from exact arithmetic."""
     lost_decay: float = 0.0
     """Of the values that should have shrunk noticeably, the share that did not move."""
+    flushed: float = 0.0
+    """The share of the new values that are 0, but not in float32."""
     is_decay: bool = False
     """Every value should have shrunk by the same factor."""
     total: float = 0.0
@@ -184,6 +186,11 @@ class Evidence:
     @property
     def probes(self) -> list[Probe]:
         return self.early + self.late
+
+    def until(self, step: int) -> "Evidence":
+        """The same evidence, without the probes of later steps."""
+        early, late = ([p for p in each if p.step <= step] for each in (self.early, self.late))
+        return replace(self, early=early, late=late)
 
     @property
     def loss_left(self) -> float:

@@ -85,7 +85,7 @@ class _Pass:
         for array in _arrays(inputs):
             array.wait_to_read()  # An error pending here is the enclosing block's.
         self.running.append(block)
-        if block.params or not block._children:
+        if block.params.keys() or not block._children:
             row = self.rows.setdefault(id(block), Row(block.name))
             row.input_dtypes = _dtypes(_arrays(inputs))
             row.weight_dtypes = _dtypes(block.params.values())
@@ -127,7 +127,7 @@ def trace_gluon(net: Any, x: Any) -> Report:
         ours = _Pass(net, inputs)
         widened = [each.astype("float32") if each.dtype == np.float16 else each for each in inputs]
         # A pass that raised may leave weights to be made, in float16, by the next one.
-        for _ in range(len(net.collect_params()) + 1):
+        for _ in range(len(net.collect_params().keys()) + 1):
             waiting = sum(p._data is None for p in net.collect_params().values())
             with _in_float32(net):
                 wide = _Pass(net, widened)
@@ -159,7 +159,8 @@ def trace_gluon(net: Any, x: Any) -> Report:
 def _refusal(failed: _Pass, error: Exception) -> Finding:
     where, text = next(row for row in failed.rows.values() if row.raised), _message(error)
     if len(set(re.findall(r"float\d\d", text))) < 2:
-        hint = " MXNet has no float16 matrix product on a CPU." if "FP16" in text else ""
+        needs_gpu = "FP16 gemm" in text or "CuDNN" in text
+        hint = " MXNet has no float16 matrix product on a CPU." if needs_gpu else ""
         raise HalfMeasuresError(
             f"The forward pass cannot run. In {where.name!r}: {text}{hint}"
         ) from error

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from halfmeasures.diagnosis.advice import Finding
 from halfmeasures.diagnosis.chart import draw, notes
-from halfmeasures.diagnosis.trace import COLUMNS, Trace
+from halfmeasures.diagnosis.trace import COLUMNS, Trace, dtype_table
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.plotting import Picture
 
@@ -70,8 +70,9 @@ class Report:
                 text = getattr(finding, label)
                 lines.append(wrap(text, initial_indent=start, subsequent_indent=" " * len(start)))
         if not self.steps and self.trace.rows:
-            table = [("layer", "input", "weights", "output")]
-            table += [(row.name, *row.dtypes) for row in self.trace.rows]
+            names = ["layer", *(row.name for row in self.trace.rows)]
+            dtypes = dtype_table(self.trace.rows)
+            table = [[name, *cells] for name, cells in zip(names, dtypes, strict=True)]
             widths = [max(map(len, column)) for column in zip(*table, strict=True)]
             lines += ["", *("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)]
         return "\n".join(lines)
@@ -89,6 +90,7 @@ class Report:
             png=base64.b64encode(picture.png).decode(),
             alt=picture.alt,
             columns=COLUMNS,
+            dtypes=dtype_table(self.trace.rows),
             notes=notes,
         )
 

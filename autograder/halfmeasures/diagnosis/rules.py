@@ -27,8 +27,14 @@ COLLAPSED = 2.0**-8
 
 def findings(evidence: Evidence) -> list[Finding]:
     """One finding for each cause and place, the root cause first."""
-    found = [*_forward(evidence), *scaling_rules.misuse(evidence)]
-    found += scaling_rules.depends_on_scale(evidence)
+    # What follows a wrong step is its consequence, so the evidence ends with that step.
+    wrong_steps = [step for step, _ in update_rules.state_faults(evidence)]
+    misuse = [*scaling_rules.misuse(evidence), *scaling_rules.depends_on_scale(evidence)]
+    if misuse and scaling_rules.is_oversized(evidence):
+        wrong_steps.append(0)
+    if wrong_steps:
+        evidence = evidence.until(min(wrong_steps))
+    found = [*_forward(evidence), *misuse]
     if not found:
         found += _backward_overflow(evidence)
     if not found:

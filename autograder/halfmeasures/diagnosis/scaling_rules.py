@@ -39,10 +39,13 @@ def misuse(evidence: Evidence) -> Iterator[Finding]:
             over >= scale / 16 >= 256 and handover.step_factor > 2 * scale
         ):
             yield _finding(handover, handover.step_factor)
-        elif handover.divisor >= 4 and math.isclose(under * handover.divisor, 1, rel_tol=0.02):
+        elif _is_undersized(evidence, handover, under):
             yield _finding(handover, handover.loss_factor)
-        elif under < 1 / 16 and _is_unintended(evidence, handover, under):
-            yield _finding(handover, handover.loss_factor)
+
+
+def is_oversized(evidence: Evidence) -> bool:
+    """Whether the first step's gradients reached an optimizer with the scale still on them."""
+    return any(h.norm / h.tape_norm * h.loss_factor > 16 for h in _usable(evidence.early[0]))
 
 
 def scale_dependence(first: Probe, second: Probe) -> float:
@@ -65,8 +68,12 @@ def depends_on_scale(evidence: Evidence) -> Iterator[Finding]:
         yield Finding.of("loss-scale-misuse", "optimizer", text)
 
 
-def _is_unintended(evidence: Evidence, handover: Handover, ratio: float) -> bool:
+def _is_undersized(evidence: Evidence, handover: Handover, ratio: float) -> bool:
     """Clipping shrinks gradients too, but to a useful size."""
+    if handover.divisor >= 4 and math.isclose(ratio * handover.divisor, 1, rel_tol=0.02):
+        return True
+    if ratio >= 1 / 16:
+        return False
     if max(handover.divisor, handover.step_factor) >= 16:
         return handover.norm < 0.05 or ratio * max(handover.divisor, handover.step_factor) < 2
     stalled = bool(evidence.late) and evidence.loss_left > 0.9

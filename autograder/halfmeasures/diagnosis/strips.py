@@ -1,6 +1,7 @@
 """Draw range summaries as rows of log2 histograms against a format's limits."""
 
 import math
+import warnings
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -57,6 +58,7 @@ def draw_strips(
     *,
     font: float = 9,
     spared: Container[int] = (),
+    height: float = 0.7,
 ) -> None:
     """One histogram a row, top to bottom. Bars that the format cannot hold are red.
 
@@ -76,7 +78,7 @@ def draw_strips(
         counts = np.bincount(shown - EXPONENTS[0], row.histogram, len(EXPONENTS))
         for index in np.flatnonzero(counts):
             left, base = EXPONENTS[index] * _DECADE, y + 0.4
-            top = base - 0.08 - 0.7 * counts[index] / counts.max()
+            top = base - 0.08 - height * counts[index] / counts.max()
             bars.append([(left, base), (left, top), (left + _DECADE, top), (left + _DECADE, base)])
             fits = floor < left + _DECADE / 2 < ceiling
             colours.append(SKY if y in spared else BLUE if fits else RED)
@@ -104,6 +106,16 @@ def key(format: Format) -> str:
         f"{format.name} holds {format.smallest_subnormal:.1g} to {format.max:.5g}. "
         f"Red: out of range. Grey: subnormal (below {format.smallest_normal:.1g}), fewer digits."
     )
+
+
+def finish(figure: Any, alt: str) -> Picture:
+    """Render a figure that holds the user's own words."""
+    for text in figure.texts:
+        if "$" in text.get_text():
+            text.set_wrap(False)  # Wrapping would measure it as mathematics, and may raise.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return Picture(figure, alt)
 
 
 def range_picture(
@@ -134,4 +146,4 @@ def range_picture(
         axes.text(1.02, y, note, transform=beside, va="center", fontsize=9, color=colour)
     axes.set_xlabel(f"magnitude\n{key(format)}", fontsize=9, parse_math=False)
     told = "; ".join(f"{name}: {note}" for name, note in zip(arrays, notes, strict=True))
-    return Picture(figure, f"{title}. In {format.name}, {told}.")
+    return finish(figure, f"{title}. In {format.name}, {told}.")

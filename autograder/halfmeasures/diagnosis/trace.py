@@ -15,6 +15,8 @@ class Row:
     input_dtypes: tuple[str, ...] = ()
     weight_dtypes: tuple[str, ...] = ()
     output_dtypes: tuple[str, ...] = ()
+    compute_dtype: str = ""
+    """What a Keras layer casts its inputs and weights to."""
     raised: bool = False
     narrow: dict[str, RangeSummary] = field(default_factory=dict)
     """For each of `COLUMNS`, the values that the model keeps in 16 bits."""
@@ -43,3 +45,13 @@ class Trace:
     rows: list[Row]
     losses: list[float] = field(default_factory=list)
     scales: list[float] = field(default_factory=list)
+
+
+def dtype_table(rows: list[Row]) -> list[list[str]]:
+    """A heading, then each row's dtypes. Only Keras has a compute dtype."""
+    table = [["input", "weights", "output"], *(list(row.dtypes) for row in rows)]
+    if any(row.compute_dtype for row in rows):
+        computes = ["compute", *(row.compute_dtype for row in rows)]
+        for cells, compute in zip(table, computes, strict=True):
+            cells.insert(2, compute)
+    return table

@@ -28,12 +28,13 @@ def _series(probes: list[Probe]) -> dict[tuple[int, int], list[Write]]:
 
 
 def optimizer_state(evidence: Evidence) -> Iterator[Finding]:
-    for text in _state_faults(evidence):
+    for _, text in state_faults(evidence):
         yield Finding.of("optimizer-state", "optimizer", text)
         return
 
 
-def _state_faults(evidence: Evidence) -> Iterator[str]:
+def state_faults(evidence: Evidence) -> Iterator[tuple[int, str]]:
+    """Each step that the optimizer got wrong from sound gradients, and how."""
     for probe in (probe for probe in evidence.probes if probe.finite_gradients):
         writes = [write for write in probe.writes if write.phase == "optimizer"]
         updates = [write for write in writes if write.variable in evidence.weights]
@@ -42,7 +43,7 @@ def _state_faults(evidence: Evidence) -> Iterator[str]:
                 weight = evidence.weights.get(write.variable)
                 target = f"{weight.place.name}'s {weight.name}" if weight else "its own state"
                 effect = f"From finite gradients, the optimizer leaves inf or NaN in {target}."
-                yield f"{write.origin.describe(probe.step)} {effect}"
+                yield probe.step, f"{write.origin.describe(probe.step)} {effect}"
         intended = math.hypot(*(write.intended_norm for write in updates))
         blamed = [write for write in updates if write.origin and write.intended_norm]
         if not blamed:
@@ -55,7 +56,13 @@ def _state_faults(evidence: Evidence) -> Iterator[str]:
         if ratio > _TOO_LONG or (ratio < _TOO_SHORT and avoidable and probe in evidence.early):
             length = f"{ratio:.3g} times as long as in float32" if ratio else "0"
             effect = f"The optimizer's step comes out {length}."
-            yield f"{worst.origin.describe(probe.step)} {effect}"
+            state = [write for write in writes if write not in updates and write.flushed > 0.01]
+            if ratio > 1 and (most := max(state, key=lambda w: w.count * w.flushed, default=None)):
+                effect += (
+                    f" In one of its state arrays, {most.flushed:.0%} of the values have flushed "
+                    "to 0, which leaves only epsilon to divide by."
+                )
+            yield probe.step, f"{worst.origin.describe(probe.step)} {effect}"
     for (variable, _), series in _series(evidence.late).items():
         last = series[-1]
         if variable in evidence.weights or last.phase != "optimizer" or not last.format:
@@ -63,9 +70,12 @@ def _state_faults(evidence: Evidence) -> Iterator[str]:
         is_counter = last.count == 1 and last.intended == 1 and last.lost == 1
         if is_counter or min(write.lost_decay for write in series) > 0.95:
             yield (
-                f"The optimizer's {last.format.name} state has stuck: values near "
-                f"{last.value:.3g} should change by {last.intended:.2g} a step, and their "
-                f"neighbours are {last.format.spacing(last.value):.2g} away."
+                evidence.late[-1].step,
+                (
+                    f"The optimizer's {last.format.name} state has stuck: values near "
+                    f"{last.value:.3g} should change by {last.intended:.2g} a step, and their "
+                    f"neighbours are {last.format.spacing(last.value):.2g} away."
+                ),
             )
 
 

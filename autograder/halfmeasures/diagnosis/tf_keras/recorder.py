@@ -179,7 +179,7 @@ class Recorder:
             with self._at(replace(outer, sublayer=inside)):
                 return call(layer, *args, **kwargs)
         place = self.table.place(layer)
-        row = None if place.is_model else self.table.row(place)
+        row = None if place.is_model else self.table.enter(layer)
         if row and self.noting_dtypes:
             row.input_dtypes = dtypes((args, kwargs))
         with self._at(Site(place, "forward")):

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from halfmeasures.diagnosis import gaps
 from halfmeasures.diagnosis.advice import Finding
 from halfmeasures.diagnosis.evidence import LOSS, OPTIMIZER, STEP
 from halfmeasures.diagnosis.rules import forward_finding
@@ -49,6 +50,10 @@ def _runs_in_float32(recorder: Recorder, batch: Any) -> bool:
             recorder.probe(0, batch)
     except Exception:
         return False
+    for row in recorder.table.rows.values():
+        for column in ("activations", "gradients"):
+            if row.compute_dtype in gaps.NARROW and column in row.wide:
+                row.add(column, row.wide.pop(column), narrow=True)
     return True
 
 

@@ -85,6 +85,11 @@ def op_seed_stream() -> Any:
     return getattr(context.context(), "_rng", None)
 
 
+def _is_weight(tensor: Any) -> bool:
+    """Whether a tensor is only a variable's value, and so no activation."""
+    return getattr(tensor, "_is_weight", False)
+
+
 def _run(op: str, inputs: Sequence[Any], attrs: Sequence[Any], outputs: int = 1) -> Any:
     """Run an op unseen by gradient tapes."""
     return execute.quick_execute(op.encode(), outputs, inputs, tuple(attrs), context.context())
@@ -218,6 +223,7 @@ class Shadows:
                 raise
             return _run(op, [wide_of(each) for each in inputs], _wide_attrs(op, attrs), count)
         if op == "ReadVariableOp":
+            outputs[0]._is_weight = True
             if shadow := self.variables.get(inputs[0]._id):
                 outputs[0]._float32_shadow = shadow
         elif outputs and any(
@@ -259,6 +265,7 @@ class Shadows:
             if self.lead and not dtype.is_floating:
                 outputs[index] = wide
             else:
+                output._is_weight = op in ("Cast", "Identity") and _is_weight(inputs[0])
                 self._attach(op, output, wide, histories, functools.partial(redo, index))
 
     def _adopt(self, tensor: Any) -> Shadow:
@@ -290,10 +297,11 @@ class Shadows:
             self.elements += values.size
             site = self.watcher.site
             history = judge(Result(op, site, format, array(tensor), values, inputs, redo))
-            if tensor.dtype.is_floating:
+            if not tensor.dtype.is_floating:
+                if not history.error:
+                    return
+            elif history.origin or not _is_weight(tensor):
                 self.watcher.saw(tensor.dtype.name, values, history)
-            elif not history.error:
-                return
         tensor._float32_shadow = Shadow(wide, history)
 
     def _write(self, op: str, inputs: Any, attrs: Any) -> Any:

@@ -88,6 +88,9 @@ def preserved(model: Any, saved: Saved) -> Iterator[None]:
     streams = [stream for stream in (random, shadow.op_seed_stream()) if stream]
     positions, numpy_position = [stream.getstate() for stream in streams], np.random.get_state()
     try:
+        if op_seeds := shadow.op_seed_stream():
+            # TensorFlow keeps a counter for each op seed, so we must not use the user's next ones.
+            op_seeds.seed("diagnose")
         yield
     finally:
         assign(saved)

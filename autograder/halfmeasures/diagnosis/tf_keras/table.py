@@ -38,6 +38,8 @@ class Table:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.rows: dict[Place, Row] = {}
+        self.called: dict[Place, int] = {}
+        """The order in which the layers were first called."""
         self.weights: dict[int, Weight] = {}
         self._places: dict[int, tuple[Any, Place]] = {}
         self._samples: dict[tuple[Place | int, str, bool], list[Array]] = defaultdict(list)
@@ -50,6 +52,12 @@ class Table:
 
     def row(self, place: Place) -> Row:
         return self.rows.setdefault(LOSS if place is STEP else place, Row(place.name))
+
+    def enter(self, layer: Any) -> Row:
+        """The row of a layer that is being called."""
+        place = self.place(layer)
+        self.called.setdefault(place, len(self.called))
+        return self.row(place)
 
     def add(
         self, owner: Place | int, column: str, dtype: str, values: Array, *, peak: bool = False
@@ -69,6 +77,9 @@ class Table:
             owned = [w for w in layer.weights if self._claim(w, place)]
             if owned:
                 self.row(place).weight_dtypes = dtypes(owned)
+            if not place.is_model and not isinstance(layer, keras.layers.InputLayer):
+                row = self.row(place)
+                row.compute_dtype = row.compute_dtype or layer.compute_dtype
         for (owner, column, narrow), samples in self._samples.items():
             if isinstance(owner, int):
                 owner = self.weights[owner].place if owner in self.weights else OPTIMIZER
@@ -97,6 +108,7 @@ class Table:
 
     def finished_rows(self) -> list[Row]:
         """Layers in the order of their first call, and the loss last."""
-        rows = [row for place, row in self.rows.items() if place is not LOSS]
+        places = sorted(self.rows, key=lambda place: self.called.get(place, len(self.called)))
+        rows = [self.rows[place] for place in places if place is not LOSS]
         shown = [row for row in rows if row.raised or row.narrow or row.wide or any(row.dtypes)]
         return shown + ([self.rows[LOSS]] if LOSS in self.rows else [])

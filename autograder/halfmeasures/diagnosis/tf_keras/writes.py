@@ -50,6 +50,7 @@ def summarise(
         lost=float(sizes[stuck].sum() / mass),
         too_fine=float(sizes[sizes < format.spacing(old) / 2].sum() / mass),
         lost_decay=float(stuck[normal][shrinking].mean()) if shrinking.sum() > 3 else 0.0,
+        flushed=float(np.mean((new == 0) & (wide_new != 0))),
         is_decay=bool(rates.size > 1 and rates.min() > 0.9 * rates.max() > 0),
         total=float(wide_new.sum()),
         previous_total=float(wide_old.sum()),
