@@ -1,0 +1,1 @@
+"""Many submissions: intake, isolation, workers, the gradebook, pages and exports."""

@@ -1,0 +1,65 @@
+"""Outcomes that need no second run, by a key of everything that can change a score."""
+
+import functools
+import hashlib
+import json
+import sys
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+
+import halfmeasures
+from halfmeasures import resources
+from halfmeasures.classroom import layout
+from halfmeasures.classroom.work import Outcome, Plan
+from halfmeasures.files import write_atomically
+
+FORMAT = 1
+_LIBRARIES = ("numpy", "tensorflow", "keras", "mxnet", "ml_dtypes")
+
+
+@functools.cache
+def course_digest() -> str:
+    """Changes with the package's code, its data, or any lesson's notebooks."""
+    package, root = Path(halfmeasures.__file__).parent, resources.course_root()
+    code = [path for path in package.rglob("*.py") if "_course" not in path.parts]
+    content = [*root.glob("data/*.npz"), *root.glob("notebooks/*/*.ipynb")]
+    digest = hashlib.sha256()
+    for path in (*sorted(code), *sorted(content), *sorted(root.glob("solutions/*/*.ipynb"))):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _version(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+class Cache:
+    """`machine` is what `auto` and the sandbox come to where the work runs."""
+
+    def __init__(self, out: Path, plan: Plan, machine: object) -> None:
+        self.folder = out / layout.STATE / "cache"
+        versions = [sys.version_info[:2], *map(_version, _LIBRARIES)]
+        settings = [vars(plan.settings), asdict(plan.limits), plan.sandbox]
+        self.common = [FORMAT, course_digest(), versions, settings, machine]
+
+    def key(self, digest: str, keys: list[str] | None) -> str:
+        described = json.dumps([self.common, digest, keys], sort_keys=True)
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    def get(self, key: str) -> Outcome | None:
+        try:
+            return Outcome(**json.loads((self.folder / f"{key}.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def put(self, key: str, outcome: Outcome) -> None:
+        """A refusal is not kept: its cause may be the machine's, and may pass."""
+        if not outcome.refusal:
+            write_atomically(self.folder / f"{key}.json", json.dumps(vars(outcome)))
+
+    def drop(self, key: str) -> None:
+        (self.folder / f"{key}.json").unlink(missing_ok=True)

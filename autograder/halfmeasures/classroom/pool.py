@@ -1,0 +1,114 @@
+"""Workers on this machine. One that dies takes only its own job with it, which is tried again."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from halfmeasures.classroom.work import WORKER_LOST, Job, Outcome, Plan, Worker
+
+_TRIES = 2
+
+
+@dataclass
+class _Slot:
+    process: BaseProcess
+    pipe: Connection
+    gpu: str | None
+    job: Job | None = None
+    tries: int = 0
+
+
+class LocalPool:
+    """`gpus` has a card, or None, for each worker."""
+
+    def __init__(self, plan: Plan, gpus: list[str | None]) -> None:
+        self.plan = plan
+        self.folder = Path(tempfile.mkdtemp(prefix="hm-"))
+        # A fork inherits the slow imports, but is safe only before there are threads.
+        can_fork = sys.platform == "linux" and threading.active_count() == 1
+        self.slots = [self._start(gpu, "fork" if can_fork else "spawn") for gpu in gpus]
+
+    def _start(self, gpu: str | None, method: str) -> _Slot:
+        ours, theirs = multiprocessing.Pipe()
+        arguments = (theirs, self.plan, self.folder, gpu, os.getpid())
+        process = multiprocessing.get_context(method).Process(  # type: ignore[attr-defined]
+            target=_serve, args=arguments, daemon=True
+        )
+        process.start()
+        theirs.close()
+        return _Slot(process, ours, gpu)
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
+        """Each job's key and outcome. A job is read only when a worker is free for it."""
+        waiting = iter(jobs)
+        for slot in self.slots:
+            self._give(slot, next(waiting, None))
+        while busy := [slot for slot in self.slots if slot.job]:
+            ready = wait([slot.pipe for slot in busy])
+            for slot in (slot for slot in busy if slot.pipe in ready):
+                job = slot.job
+                assert job
+                try:
+                    outcome = slot.pipe.recv()
+                except (EOFError, OSError):
+                    self._stop(slot)
+                    fresh = self._start(slot.gpu, "spawn")
+                    slot.process, slot.pipe = fresh.process, fresh.pipe
+                    if slot.tries < _TRIES:
+                        self._give(slot, job, slot.tries + 1)
+                        continue
+                    outcome = Outcome(refusal=WORKER_LOST)
+                self._give(slot, next(waiting, None))
+                yield job.key, outcome
+
+    @staticmethod
+    def _give(slot: _Slot, job: Job | None, tries: int = 1) -> None:
+        slot.job, slot.tries = job, tries
+        if job:
+            with suppress(OSError):  # A dead worker shows when its answer is read.
+                slot.pipe.send(job)
+
+    @staticmethod
+    def _stop(slot: _Slot) -> None:
+        slot.process.terminate()
+        slot.process.join(5)
+        slot.process.kill()
+        slot.pipe.close()
+
+    def close(self) -> None:
+        for slot in self.slots:
+            self._stop(slot)
+        Worker.remove(self.folder)
+
+
+def _serve(pipe: Connection, plan: Plan, folder: Path, gpu: str | None, parent: int) -> None:
+    worker = Worker(plan, folder, gpu)
+
+    def leave(*_: object) -> None:
+        worker.abandon()
+        if os.getppid() != parent:
+            Worker.remove(folder)
+        os._exit(0)
+
+    def watch_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on.
+    signal.signal(signal.SIGTERM, leave)
+    threading.Thread(target=watch_parent, daemon=True).start()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.send(worker.grade(pipe.recv()))
+    leave()
