@@ -243,5 +243,5 @@ pictures.formats()
 #
 # ### Further reading
 #
-# - [`numpy.finfo`](https://numpy.org/doc/stable/reference/generated/numpy.finfo.html), which
+# - [`numpy.finfo`](https://numpy.org/doc/1.18/reference/generated/numpy.finfo.html), which
 #   gives any float format's limits.

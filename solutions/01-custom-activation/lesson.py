@@ -4,7 +4,8 @@
 # A model with a custom activation trains well. Its author turns on mixed precision, which is
 # meant to be a one-line change, and gets:
 #
-# > `TypeError: Input 'y' of 'Mul' Op has type float32 that does not match type float16 of argument 'x'`
+# > `TypeError: Input 'y' of 'Mul' Op has type float32 that does not match type float16 of
+# > argument 'x'`
 #
 # The word float32 is nowhere in their code. The popular answer makes the error go away, and
 # leaves a function that breaks the next time anyone changes the dtype.
@@ -474,4 +475,4 @@ lab.check("converges", {"arelu": arelu, "arelu-layer": AReLU, "classifier": buil
 # ### Further reading
 #
 # - [Mixed precision](https://www.tensorflow.org/guide/mixed_precision), the TensorFlow guide.
-# - [Mixed precision in Keras](https://keras.io/api/mixed_precision/), on policies and their dtypes.
+# - [Mixed precision in Keras](https://keras.io/api/mixed_precision/policy): the policy API.

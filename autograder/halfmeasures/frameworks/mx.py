@@ -1,6 +1,7 @@
 """Import MXNet on today's NumPy, and choose its device."""
 
 import functools
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -47,6 +48,9 @@ def _old_numpy_names() -> Iterator[None]:
 @functools.cache
 def load() -> Any:
     """The `mxnet` module. NumPy is left as it was."""
+    # Sums inside an op then use float32, as on Tensor Cores. Without it MXNet logs a reminder.
+    os.environ.setdefault("MXNET_SAFE_ACCUMULATION", "1")
+    os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")  # It logs at each new shape.
     try:
         with warnings.catch_warnings(), native_stderr(), _old_numpy_names():
             warnings.simplefilter("ignore")

@@ -115,10 +115,10 @@ def _require_exercises(lesson: Lesson, content: list[NotebookNode], source: Path
 def learner_notebook(master: NotebookNode) -> NotebookNode:
     """What `nbgrader generate_assignment` makes of a master, without touching a gradebook."""
     config = Config({"ClearSolutions": {"code_stub": {"python": ""}}})
-    notebook, resources = copy.deepcopy(master), {"nbgrader": {}}
+    notebook = copy.deepcopy(master)
     for step in GenerateAssignment.preprocessors.default():
         if step is not preprocessors.SaveCells:
-            notebook, _ = step(config=config).preprocess(notebook, resources)
+            notebook, _ = step(config=config).preprocess(notebook, {"nbgrader": {}})
     return notebook
 
 

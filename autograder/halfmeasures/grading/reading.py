@@ -29,7 +29,7 @@ class Refused(HalfMeasuresError):
 
 @dataclass(frozen=True)
 class Submitted:
-    """One cell of a submission. `ids` are its nbgrader id, its own id and Colab's, where present."""
+    """One cell of a submission. `ids` are nbgrader's id, its own and Colab's, where present."""
 
     source: str
     is_code: bool

@@ -40,7 +40,8 @@ def rebuild(submitted: list[Submitted], lesson: Lesson, *, demonstrations: bool 
     notebook = copy.deepcopy(released(lesson.id))
     master = notebook.cells
     copies, added = _sort(submitted, master)
-    content, notes, untouched = [], [], set()
+    content: list[NotebookNode] = []
+    notes, untouched = [], set()
     for index, cell in enumerate(master):
         if cells.role(cell) == cells.ANSWER:
             name = cells.exercise(cell)

@@ -4,7 +4,7 @@ from halfmeasures.lab.checks import CheckFailed, check, passed
 from halfmeasures.lab.failures import StaleLesson, expect, failure
 from halfmeasures.lab.hints import hint, solution
 from halfmeasures.lab.overview import course_map
-from halfmeasures.lab.session import setup
+from halfmeasures.lab.session import device_kind, setup
 from halfmeasures.training.data import batches, digits, words
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "batches",
     "check",
     "course_map",
+    "device_kind",
     "digits",
     "expect",
     "failure",

@@ -43,7 +43,7 @@ def check(exercise_id: str, answer: Any) -> None:
 
 
 def passed(exercise_id: str) -> bool:
-    """Whether an exercise's latest check passed. It gates a cell that uses or reveals the answer."""
+    """Whether an exercise's latest check passed. It gates a cell that uses the answer."""
     lesson = SESSION.lesson_with(exercise_id)
     if SESSION.passed.get((lesson.id, exercise_id)):
         return True

@@ -1,7 +1,7 @@
 """The grader's side of a kernel. The grader adds these calls to the cells that it runs.
 
 A test cell earns points only with a receipt that carries the token made for that cell in that run.
-This defeats accidents and a redefined checker. It cannot stop code that sets out to forge a receipt.
+This defeats accidents and a redefined checker. It cannot stop code that sets out to forge one.
 """
 
 import importlib

@@ -10,6 +10,7 @@ from halfmeasures.lessons import CONVERGES, Lesson, all_lessons, find_lesson, le
 from halfmeasures.lessons.model import Context
 
 LARGEST_SEED = 2**31 - 1
+_NOT_SET_UP = "Run the set-up cells at the top of the notebook first."
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Session:
         if found := lesson_of(exercise_id):
             return found
         if exercise_id == CONVERGES and not self.lesson:
-            raise HalfMeasuresError("Run the set-up cells at the top of the notebook first.")
+            raise HalfMeasuresError(_NOT_SET_UP)
         lessons = [self.lesson] if self.lesson else all_lessons()
         known = dict.fromkeys(name for lesson in lessons for name in lesson.points)
         raise HalfMeasuresError(f"There is no exercise {exercise_id!r}. Try: {', '.join(known)}.")
@@ -74,3 +75,10 @@ def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool =
     SESSION.lesson, SESSION.device, SESSION.seed = found, device, seed
     SESSION.solutions = solutions
     print(f"{found.id}: ready on {chosen.label}, seed {seed}.")
+
+
+def device_kind() -> str:
+    """`cpu` or `gpu`: what `setup` chose."""
+    if SESSION.lesson is None:
+        raise HalfMeasuresError(_NOT_SET_UP)
+    return SESSION.context(SESSION.lesson).device.kind

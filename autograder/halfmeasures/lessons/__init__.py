@@ -1,4 +1,4 @@
-"""One module or package a lesson, named `lNN_name`, each with a `LESSON`. They are found, not listed."""
+"""One package a lesson, named `lNN_name`, each with a `LESSON`. They are found, not listed."""
 
 import functools
 import importlib

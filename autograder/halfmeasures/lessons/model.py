@@ -40,7 +40,7 @@ class NotYet(Exception):
 
 @dataclass(frozen=True)
 class Exercise:
-    """One answer cell. Its check raises `NotYet`, or returns a line or picture to show on a pass."""
+    """One answer cell. Its check raises `NotYet`, or returns a line or picture for a pass."""
 
     id: str
     points: int

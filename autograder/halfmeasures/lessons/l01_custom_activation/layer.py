@@ -88,7 +88,7 @@ def _require_weights(layer: Any, situation: str) -> list[Any]:
             f"{situation} a weight is stored in {narrow[0].dtype}, and it should be float32.",
             "Just above 2, float16 values are 0.002 apart: a smaller update to beta is lost.",
         )
-    starts = np.concatenate([as_float64(weight).ravel() for weight in weights] or [[]])
+    starts = np.array([value for weight in weights for value in as_float64(weight).flat])
     is_alpha, is_beta = (np.isclose(starts, x, 1e-3) for x in (formula.ALPHA, formula.BETA))
     if not (is_alpha | is_beta).all():
         raise NotYet(

@@ -1,0 +1,95 @@
+"""Lesson 02's training run, and its float32 twin."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from halfmeasures.frameworks import gluon_stand_ins
+from halfmeasures.frameworks import mx as mxnet
+from halfmeasures.frameworks.devices import label_of
+from halfmeasures.lessons.l02_gluon_cast import nets
+from halfmeasures.lessons.model import Context, NotYet
+from halfmeasures.lessons.probing import as_float64
+from halfmeasures.training import data
+from halfmeasures.training.convergence import Run
+
+BATCH_SIZE, STEPS, LEARNING_RATE = 25, 120, 0.05
+
+
+def _lenet(dtype: str, context: Context) -> Any:
+    mx, blocks = mxnet.load(), gluon_stand_ins.blocks(context.device.kind)
+    nn, net = mx.gluon.nn, mx.gluon.nn.HybridSequential()
+    net.add(
+        blocks.Conv2D(20, 5, activation="relu", in_channels=1, prefix="conv1_"),
+        nn.MaxPool2D(prefix="pool1_"),
+        blocks.Conv2D(50, 3, activation="relu", in_channels=20, prefix="conv2_"),
+        nn.MaxPool2D(prefix="pool2_"),
+        blocks.Dense(64, activation="relu", in_units=1250, prefix="dense_"),
+        nn.Dropout(0.2, prefix="dropout_"),
+        blocks.Dense(10, in_units=64, prefix="output_"),
+    )
+    net.initialize(mx.init.Xavier(magnitude=6))
+    net.cast(dtype)
+    return net
+
+
+def _train(net: Any, train: Callable[[list[Any]], float], context: Context) -> Run:
+    """Call `train` on one batch at a time, and watch the hidden blocks as it runs."""
+    nd, digits = mxnet.load().nd, data.digits()
+    tensors: dict[str, tuple[str, str]] = {}
+
+    def watch(block: Any, _inputs: Any, output: Any) -> None:
+        if isinstance(output, nd.NDArray) and tensors.get(block.name, ("float16",))[0] == "float16":
+            tensors[block.name] = (np.dtype(output.dtype).name, label_of(output.context))
+
+    for block in net[:-1]:
+        block.register_forward_hook(watch)
+    net(_images(digits.x_train[:1]).astype(net[0].weight.dtype))
+    batches = data.batches(digits.x_train, digits.y_train, BATCH_SIZE, STEPS, context.seed)
+    losses = [float(train([(_images(x), nd.array(y))])) for x, y in batches]
+    scores = np.concatenate(
+        [as_float64(net(x.astype(net[0].weight.dtype))) for x, _ in _held_out()]
+    )
+    right = (scores.argmax(axis=1) == digits.y_test) & np.isfinite(scores).all(axis=1)
+    emulated = gluon_stand_ins.EMULATION if context.device.kind == "cpu" else ""
+    finite = bool(np.isfinite(nets.weights_of(net)).all())
+    return Run(float(right.mean()), losses, finite, tensors, emulated)
+
+
+def _images(x: Any) -> Any:
+    return mxnet.load().nd.array(x.transpose(0, 3, 1, 2))
+
+
+def _held_out() -> list[tuple[Any, Any]]:
+    digits = data.digits()
+    return nets.in_batches(digits.x_test.transpose(0, 3, 1, 2), digits.y_test, [250] * 4)
+
+
+def train_half(answers: Mapping[str, Any], context: Context) -> Run:
+    net = _lenet("float16", context)
+    trainer = answers["trainer"](net, LEARNING_RATE)
+    run = _train(net, lambda batch: answers["train-epoch"](net, trainer, batch), context)
+    said = float(answers["evaluate"](net, _held_out()))
+    if run.weights_finite and abs(said - run.metric) > 0.005:  # Tied scores may break either way.
+        raise NotYet(
+            "wrong-share",
+            f"The net's accuracy is {run.metric:.3f}; evaluate_accuracy said {said:.3f}.",
+        )
+    return run
+
+
+def train_twin(context: Context) -> Run:
+    mx, net = mxnet.load(), _lenet("float32", context)
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": LEARNING_RATE})
+    cross_entropy = mx.gluon.loss.SoftmaxCrossEntropyLoss()
+
+    def step(batch: list[Any]) -> float:
+        [(images, labels)] = batch
+        with mx.autograd.record():
+            losses = cross_entropy(net(images), labels)
+        losses.backward()
+        trainer.step(len(labels))
+        return float(losses.mean().asscalar())
+
+    return _train(net, step, context)
