@@ -191,6 +191,13 @@ def overflow_after_many_steps(fixed):
 
 
 @failure("forward-overflow")
+def cube_that_breaks_only_the_backward_pass(fixed):
+    x, y = line()
+    gate = Apply(lambda h: h * (1 + tf.tanh(h + tf.pow(h, 3) / 20)) / 600, dtype=wide_if(fixed))
+    return compiled([dense(activation=None), gate, out()]), x * 300, y
+
+
+@failure("forward-overflow")
 def stock_normalisation_of_large_features(fixed):
     x, y = line()
     scaled = layers.Normalization(mean=0, variance=900**2, name="suspect", dtype=wide_if(fixed))

@@ -101,6 +101,15 @@ def heavily_weighted_loss_in_a_train_step():
 
 
 @healthy
+def tight_clipping_at_the_true_scale():
+    def clip(optimizer, gradients, weights):
+        limit = optimizer.scale_loss(0.01)
+        optimizer.apply([tf.clip_by_norm(each, limit) for each in gradients], weights)
+
+    return compiled([out()], kind=stepping(lambda o, loss: o.scale_loss(loss), clip)), *line()
+
+
+@healthy
 def accumulation_and_averaging():
     sgd = optimizers.SGD(0.05, 0.9, use_ema=True, gradient_accumulation_steps=2)
     return compiled([dense(kernel_regularizer="l2"), out()], sgd), *line()

@@ -180,6 +180,8 @@ class Evidence:
     scales: list[float] = field(default_factory=list)
     rescaled: tuple[Probe, Probe] | None = None
     """The first step in float32, at its own loss scale and at a scale of 1."""
+    scale_free: bool = False
+    """The step was seen to give the same gradients at both of those scales."""
     memory: dict[int, float] = field(default_factory=dict)
     """For a running statistic, the share of its old value that one step keeps."""
 

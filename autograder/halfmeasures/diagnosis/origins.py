@@ -58,6 +58,7 @@ def judge(result: Result) -> History:
     inherited = _earliest(result, [each.origin for each in result.inputs])
     merge = _earliest(result, [each.merge for each in result.inputs])
     blurred = False
+    origin: Origin | None
     if result.site.phase == "forward" and 0 < error < PARTED and result.narrow.dtype.kind in "fV":
         merge, blurred = _merge(result, merge)
     if error == math.inf:

@@ -84,7 +84,9 @@ class Report:
 
         source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
         picture = self.picture()
-        return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        page: str = jinja2.Template(
+            source, autoescape=True, undefined=jinja2.StrictUndefined
+        ).render(
             report=self,
             whole_page=whole_page,
             png=base64.b64encode(picture.png).decode(),
@@ -93,6 +95,7 @@ class Report:
             dtypes=dtype_table(self.trace.rows),
             notes=notes,
         )
+        return page
 
     def _repr_html_(self) -> str:
         return self._html(whole_page=False)

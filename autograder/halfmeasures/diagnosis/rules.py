@@ -20,7 +20,7 @@ _FORWARD_CAUSES = {
     "drift": "precision-loss",
     "cancel": "precision-loss",
 }
-_STEEP_NEAR_ZERO = {"Rsqrt", "Sqrt", "Log", "RealDiv", "DivNoNan", "Reciprocal", "Pow"}
+_STEEP_NEAR_ZERO = {"Rsqrt", "Sqrt", "Log", "RealDiv", "DivNoNan", "Reciprocal"}
 COLLAPSED = 2.0**-8
 """A dynamic loss scale this low has been halved for a fault that no scale cures."""
 

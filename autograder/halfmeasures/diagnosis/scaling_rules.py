@@ -74,8 +74,9 @@ def _is_undersized(evidence: Evidence, handover: Handover, ratio: float) -> bool
         return True
     if ratio >= 1 / 16:
         return False
-    if max(handover.divisor, handover.step_factor) >= 16:
-        return handover.norm < 0.05 or ratio * max(handover.divisor, handover.step_factor) < 2
+    scale = max(handover.divisor, handover.step_factor)
+    if scale >= 16 and (ratio * scale < 2 or (handover.norm < 0.05 and not evidence.scale_free)):
+        return True
     stalled = bool(evidence.late) and evidence.loss_left > 0.9
     return stalled and ratio < 1 / 200 and handover.norm < 0.05
 

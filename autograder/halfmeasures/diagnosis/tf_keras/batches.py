@@ -107,7 +107,7 @@ def _from_arrays(data: Any, count: int, batch_size: int) -> Iterator[Any]:
 
 def _one_pass(dataset: Any) -> Iterator[Any]:
     if isinstance(dataset, tf.data.Dataset):
-        return iter(dataset)
+        return (batch for batch in dataset)
     indices = itertools.count() if dataset.num_batches is None else range(dataset.num_batches)
     return (_tensors(dataset[index]) for index in indices)
 

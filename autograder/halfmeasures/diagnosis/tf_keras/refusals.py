@@ -15,7 +15,7 @@ from halfmeasures.diagnosis.tf_keras import state
 from halfmeasures.diagnosis.tf_keras.recorder import Recorder
 from halfmeasures.errors import HalfMeasuresError
 
-_DTYPE = re.compile(r"\b(bfloat16|float16|half|float32|float64|double|float(?= tensor| vs|,))\b")
+_DTYPE = re.compile(r"\b(bfloat16|float16|half|float32|float64|double|float)\b")
 _ALIASES = {"half": "float16", "float": "float32", "double": "float64"}
 
 

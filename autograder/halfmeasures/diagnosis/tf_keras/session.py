@@ -158,11 +158,11 @@ class _Session:
         factors = [[each.loss_factor for each in probe.handovers] for probe in (usual, unscaled)]
         # A loss that does not follow the scale has a fixed one, and a step that differs from
         # itself has randomness that we cannot repeat. Neither can be judged in this way.
-        if (
-            factors[0] != factors[1]
-            and scaling_rules.scale_dependence(usual, unscaled) > 1.01
-            and scaling_rules.scale_dependence(usual, run(None)) < 1.001
-        ):
+        if factors[0] == factors[1]:
+            return
+        if scaling_rules.scale_dependence(usual, unscaled) < 1.01:
+            self.evidence.scale_free = True
+        elif scaling_rules.scale_dependence(usual, run(None)) < 1.001:
             self.evidence.rescaled = (usual, unscaled)
 
     def _is_over(self) -> bool:

@@ -65,9 +65,7 @@ def assign(saved: Saved, values: list[Any] | None = None) -> None:
 def _contents(item: Any) -> list[tuple[type, Any, Any]]:
     """Shallow copies of what an object holds, read past any tracking subclass."""
     held: list[tuple[type, Any, Any]] = [
-        (kind, item, kind.copy(item))  # type: ignore[arg-type]
-        for kind in (list, set)
-        if issubclass(type(item), kind)
+        (kind, item, kind.copy(item)) for kind in (list, set) if issubclass(type(item), kind)
     ]
     if isinstance(item, dict):
         held.append(
