@@ -21,6 +21,8 @@ _BRIEF = {"bfloat": "bf", "float": "f", "int": "i"}
 
 def notes(row: Row, column: str) -> list[str]:
     """What the format does to one layer's values of one kind."""
+    if column == "updates" and row.stretch > 3:
+        return [f"up to {row.stretch:,.0f} × float32's"]
     if column == "updates" and row.lost_updates:
         return [f"{percent(row.lost_updates / row.updates)} lost"]
     if column in row.narrow:
@@ -43,6 +45,7 @@ def _grouped(rows: list[Row]) -> list[Row]:
         group.compute_dtype = "+".join(sorted({row.compute_dtype for row in members} - {""}))
         for row in members:
             group.raised |= row.raised
+            group.stretch = max(group.stretch, row.stretch)
             group.updates += row.updates
             group.lost_updates += row.lost_updates
             for narrow, ranges in ((True, row.narrow), (False, row.wide)):

@@ -25,6 +25,8 @@ class Row:
     updates: int = 0
     lost_updates: int = 0
     """How many of `updates` left their weight where it was."""
+    stretch: float = 0.0
+    """The most by which a step on these weights was longer than in float32, as a factor."""
 
     def add(self, column: str, summary: RangeSummary, *, narrow: bool) -> None:
         ranges = self.narrow if narrow else self.wide

@@ -303,13 +303,15 @@ class Recorder:
             key, phase, (old, new, wide_old, wide), shadow.history.origin, self.shadows.format
         )
         self._probe.writes.append(write)
+        if phase == "optimizer" and not self._probe.finite_gradients:
+            return  # The shadow was cut at the optimizer, so there is nothing sound to draw.
         if phase == "optimizer" and key not in self._trainable:
             # An optimizer updates a weight's state just before the weight.
             self._slots += [(new.dtype.name, wide)] if wide.ndim else []
             return
         self.table.add(key, "updates", new.dtype.name, intended)
         if write.format:
-            self.table.count_updates(key, intended, stuck)
+            self.table.count_updates(write, intended, stuck)
         while self._slots:
             self.table.add(key, "optimizer state", *self._slots.pop())
 

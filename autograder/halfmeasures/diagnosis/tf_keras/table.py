@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from halfmeasures.diagnosis import gaps
-from halfmeasures.diagnosis.evidence import LOSS, OPTIMIZER, STEP, Place, Weight
+from halfmeasures.diagnosis.evidence import LOSS, OPTIMIZER, STEP, Place, Weight, Write
 from halfmeasures.diagnosis.gaps import Array
 from halfmeasures.diagnosis.tf_keras import shadow
 from halfmeasures.diagnosis.trace import Row
@@ -43,7 +43,7 @@ class Table:
         self.weights: dict[int, Weight] = {}
         self._places: dict[int, tuple[Any, Place]] = {}
         self._samples: dict[tuple[Place | int, str, bool], list[Array]] = defaultdict(list)
-        self._updates: list[tuple[int, int, int]] = []
+        self._updates: list[tuple[Write, int, int]] = []
 
     def place(self, layer: Any) -> Place:
         if id(layer) not in self._places:
@@ -68,8 +68,8 @@ class Table:
         if peak and values.size > _SAMPLE:
             samples.append(np.array([np.abs(values).max()]))
 
-    def count_updates(self, variable: int, intended: Array, stuck: Array) -> None:
-        self._updates.append((variable, np.count_nonzero(intended), np.count_nonzero(stuck)))
+    def count_updates(self, write: Write, intended: Array, stuck: Array) -> None:
+        self._updates.append((write, np.count_nonzero(intended), np.count_nonzero(stuck)))
 
     def end_step(self, format: Format) -> None:
         for layer in layers_in(self.model):
@@ -89,9 +89,11 @@ class Table:
                 earlier = row.narrow.get(column) or row.wide.get(column)
                 if earlier is None or earlier.format == format:
                     row.add(column, summary, narrow=narrow)
-        for variable, updates, lost in self._updates:
-            if variable in self.weights:
-                row = self.row(self.weights[variable].place)
+        for write, updates, lost in self._updates:
+            if write.variable in self.weights:
+                row = self.row(self.weights[write.variable].place)
+                if write.origin and write.intended_norm:
+                    row.stretch = max(row.stretch, write.actual_norm / write.intended_norm)
                 row.updates, row.lost_updates = row.updates + updates, row.lost_updates + lost
         self.drop_samples()
 
