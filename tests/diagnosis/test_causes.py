@@ -1,7 +1,7 @@
 """Cause and place for each broken model, and silence for the sound ones.
 
 With HALFMEASURES_THOROUGH=1 every model gets the default number of steps, and each failure is
-also shown to fail under `fit` and to learn in float32. That takes about three times as long.
+also shown to fail under `fit` and to learn in float32. That takes several times as long.
 """
 
 import os

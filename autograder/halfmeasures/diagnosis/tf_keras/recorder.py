@@ -55,9 +55,20 @@ def reported_loss(logs: Any) -> Any:
     named = logs if isinstance(logs, dict) else {"loss": logs}
     for name in sorted(named, key=lambda name: (name != "loss", "loss" not in str(name))):
         value = named[name]
+        if isinstance(value, float | np.floating):
+            return tf.constant(value, "float32")
         if isinstance(value, tf.Tensor) and value.dtype.is_floating:
             return value
     return None
+
+
+def _metric_tensors(_: Any, model: Any) -> dict[str, Any]:
+    """Stands in for `get_metrics_result`, which in Keras 3.13 gives floats, with no shadows."""
+    logs: dict[str, Any] = {}
+    for metric in model.metrics:
+        result = metric.result()
+        logs |= result if isinstance(result, dict) else {metric.name: result}
+    return logs
 
 
 class Recorder:
@@ -128,6 +139,7 @@ class Recorder:
             stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
             tf.config.run_functions_eagerly(True)
             stack.enter_context(self._wrap(tf.GradientTape, "gradient", self._tape_gradient))
+            stack.enter_context(self._wrap(keras.Model, "get_metrics_result", _metric_tensors))
             stack.enter_context(self.shadows.active())
             yield
 
