@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from halfmeasures import __version__
-from halfmeasures.cli import instructor, maintainer
+from halfmeasures.cli import instructor, learner, maintainer
 from halfmeasures.errors import HalfMeasuresError
 
 INTERRUPTED = 130
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (instructor, maintainer):
+    for module in (learner, instructor, maintainer):
         module.register(commands)
     arguments = parser.parse_args(argv)
     try:

@@ -1,7 +1,7 @@
 """`verify` and `build`."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from halfmeasures.cli import common
 
@@ -28,7 +28,7 @@ def _verify(arguments: argparse.Namespace) -> int:
     ids = dict.fromkeys(find_lesson(name).id for name in arguments.lessons)
     lessons = [find_lesson(name) for name in ids] or all_lessons()
     settings = common.run_settings(arguments)
-    from halfmeasures.grading.verify import verify_lesson, write_report
+    from halfmeasures.grading.verify import gpu_speed, verify_lesson, write_report
 
     proofs: list[Proof] = []
     write_report(arguments.out, proofs)  # An earlier report must not outlive an interrupted run.
@@ -43,6 +43,9 @@ def _verify(arguments: argparse.Namespace) -> int:
             proofs.append(verify_lesson(lesson, settings, arguments.out, advance))
     report = write_report(arguments.out, proofs)
     _print_proofs(proofs)
+    if speed := gpu_speed(proofs):
+        write_report(arguments.out, proofs, speed)
+        _print_speed(speed)
     print(f"Report and executed notebooks: {report}")
     return int(any(proof.problems for proof in proofs))
 
@@ -78,6 +81,19 @@ def _print_proofs(proofs: list["Proof"]) -> None:
     for proof in proofs:
         for line in filter(None, [(proof.convergence or {}).get("emulated"), *proof.problems]):
             print(f"{proof.lesson}: {line}")
+
+
+def _print_speed(speed: dict[str, Any]) -> None:
+    if "error" in speed:
+        print(speed["error"])
+        return
+    print(
+        "{layers} dense layers of {width}, at batch size {batch_size}:".format(**speed["workload"])
+    )
+    for dtype in ("float32", "float16"):
+        print(
+            "  {dtype} on {device}: {step_ms} ms a step, {peak_memory_mb} MB".format(**speed[dtype])
+        )
 
 
 def _build(arguments: argparse.Namespace) -> int:

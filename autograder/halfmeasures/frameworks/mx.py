@@ -62,7 +62,10 @@ def load() -> Any:
             raise HalfMeasuresError(MISSING) from None
         raise HalfMeasuresError(f"MXNet needs {error.name}: pip install {error.name}") from None
     except OSError as error:
-        raise HalfMeasuresError(f"MXNet is installed, but cannot load a library: {error}") from None
+        raise HalfMeasuresError(
+            f"MXNet is installed, but cannot load a library: {error}. Its CPU build needs the "
+            "system's libgomp1 and libquadmath0, and its CUDA build needs NVIDIA's driver."
+        ) from None
     return mxnet
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks import cuda
 from halfmeasures.frameworks.quiet import native_stderr
 
 MISSING = (
@@ -23,6 +24,8 @@ def load() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    if cuda.has_driver():
+        cuda.preload()
     try:
         with warnings.catch_warnings(), native_stderr():
             warnings.simplefilter("ignore")

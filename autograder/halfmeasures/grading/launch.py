@@ -17,9 +17,7 @@ PACKAGE = "{package}"  # a wheel's path or a git URL; a wheel uploaded to this f
 
 
 def set_up():
-    import glob
-    import subprocess
-    import sys
+    import glob, os, re, shutil, subprocess, sys, tempfile
     from importlib import invalidate_caches, metadata, util
 
     def install(*what):
@@ -34,7 +32,11 @@ def set_up():
         invalidate_caches()
 
     if not util.find_spec("halfmeasures"):
-        source = max(glob.glob("halfmeasures-*.whl"), default=PACKAGE).strip()
+        # A second upload is named "... (1).whl", which pip would refuse.
+        wheels = sorted(glob.glob("halfmeasures-*.whl"), key=os.path.getmtime)
+        source = re.sub(r" ?\\(\\d+\\)", "", wheels[-1]) if wheels else PACKAGE.strip()
+        if wheels and source != wheels[-1]:
+            source = shutil.copy(wheels[-1], os.path.join(tempfile.mkdtemp(), source))
         if "://" in source and not source.startswith("git+") and not source.endswith(".whl"):
             source = "git+" + source
         # A bare name is refused: on a package index it could be a stranger's.

@@ -83,7 +83,8 @@ def master_notebook(lesson: Lesson, source: Path, repository: str) -> NotebookNo
         *rest,
     ]
     _require_exercises(lesson, content, source)
-    notebook = _finish(content, {"lesson": lesson.id})
+    edition = hashlib.sha256(source.read_text(encoding="utf-8").encode()).hexdigest()[:12]
+    notebook = _finish(content, {"lesson": lesson.id, "edition": edition})
     for cell in notebook.cells:
         role, exercise = cells.role(cell), cells.exercise(cell)
         if role in (cells.SETUP, cells.ANSWER, cells.TEST):

@@ -14,7 +14,8 @@ from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells, scoring
 from halfmeasures.grading.execute import Execution, Settings, execute, first_error
-from halfmeasures.lessons import Lesson
+from halfmeasures.lessons import Lesson, find_lesson
+from halfmeasures.training import speed
 
 REPORT_FORMAT = 1
 OnProgress = Callable[[str, float], None]
@@ -113,8 +114,20 @@ def _blemishes(copy: str, execution: Execution) -> list[str]:
     return found
 
 
-def write_report(out: Path, proofs: list[Proof], **more: Any) -> Path:
+def gpu_speed(proofs: list[Proof]) -> dict[str, Any] | None:
+    """float16's gain, where TensorFlow ran on a GPU. A card too small for it fails no lesson."""
+    if not any(
+        p.device == "gpu" and find_lesson(p.lesson).framework == "tensorflow" for p in proofs
+    ):
+        return None
+    try:
+        return speed.compare("gpu", speed.Workload())
+    except HalfMeasuresError as error:
+        return {"error": str(error)}
+
+
+def write_report(out: Path, proofs: list[Proof], gain: dict[str, Any] | None = None) -> Path:
     lessons = [asdict(proof) | {"verified": not proof.problems} for proof in proofs]
-    report = {"format": REPORT_FORMAT, "lessons": lessons, **more}
+    report = {"format": REPORT_FORMAT, "lessons": lessons, "speed": gain}
     write_atomically(out / "report.json", json.dumps(report, indent=1) + "\n")
     return out / "report.json"

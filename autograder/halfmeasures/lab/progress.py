@@ -40,6 +40,9 @@ class Progress:
     def has_passed(self, lesson: str, exercise: str) -> bool:
         return bool(self.entry(lesson, exercise).get("passed"))
 
+    def forget(self, lesson: str) -> None:
+        self.stored["lessons"].pop(lesson, None)
+
     def hints_taken(self, lesson: str, exercise: str) -> int:
         return int(self.entry(lesson, exercise).get("hints", 0))
 

@@ -34,7 +34,8 @@ def updates(ratios: ArrayLike) -> Picture:
 
 def step_times(seconds: Mapping[str, float], device: str) -> Picture:
     faster = seconds["float16"] < 0.8 * seconds["float32"]
-    title = f"On this {device.upper()}, float16 is {'faster' if faster else 'not much faster, if at all'}"
+    verdict = "faster" if faster else "not much faster, if at all"
+    title = f"On this {device.upper()}, float16 is {verdict}"
     figure, axes = new_figure(title, size=(6.5, 2))
     colours = [DTYPE_COLOURS[name] for name in seconds]
     bars = axes.barh(list(seconds), [1000 * value for value in seconds.values()], color=colours)

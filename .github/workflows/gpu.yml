@@ -1,0 +1,31 @@
+name: Verify on a GPU
+
+on:
+  workflow_dispatch:
+    inputs:
+      runner:
+        description: The label of a Linux runner with an NVIDIA card and its driver
+        default: gpu
+
+permissions:
+  contents: read
+
+jobs:
+  verify:
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 60
+    env:
+      HALFMEASURES_EXTRAS: gpu
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python3.11 run.py env
+      - run: python3.11 scripts/mxnet_gpu_kernel.py
+      - run: python3.11 run.py verify --device gpu --kernel 02=halfmeasures-mxnet-gpu
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: results
+          path: results

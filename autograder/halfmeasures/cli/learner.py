@@ -1,0 +1,106 @@
+"""`start`, `progress`, `reset` and `env`."""
+
+import argparse
+import platform
+from pathlib import Path
+
+from halfmeasures import __version__
+from halfmeasures.cli import common
+from halfmeasures.errors import HalfMeasuresError
+
+_FOLDER_HELP = "the course folder (default: the one last started, or ./course)"
+
+
+def register(commands: common.Commands) -> None:
+    start = commands.add_parser("start", help="copy the lessons to a folder and open JupyterLab")
+    start.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=_FOLDER_HELP)
+    start.add_argument("--no-browser", action="store_true", help="print the address instead")
+    start.add_argument("--no-launch", action="store_true", help="only copy the lessons")
+    start.add_argument("--no-solutions", action="store_true", help="turn lab.solution off")
+    start.add_argument("--port", type=common.positive, help="for JupyterLab (default 8888)")
+    start.set_defaults(run=_start)
+
+    progress = commands.add_parser("progress", help="what is done, and what is next")
+    progress.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=_FOLDER_HELP)
+    progress.set_defaults(run=_progress)
+
+    reset = commands.add_parser("reset", help="a fresh copy of a lesson; the old one is kept")
+    reset.add_argument("lesson", metavar="LESSON", help="its id or number")
+    reset.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=_FOLDER_HELP)
+    reset.set_defaults(run=_reset)
+
+    env = commands.add_parser(
+        "env", help="versions, devices, and what to do about anything missing"
+    )
+    env.set_defaults(run=_env)
+
+
+def _start(arguments: argparse.Namespace) -> int:
+    from halfmeasures.lab import launcher, workspace
+
+    folder = arguments.folder or workspace.find() or workspace.DEFAULT
+    prepared = workspace.prepare(folder)
+    print(f"Your lessons are in {folder.resolve()} ({len(prepared.copied)} newly copied).")
+    for lesson in prepared.outdated:
+        print(
+            f"{lesson} has a new edition. Yours still works; `halfmeasures reset {lesson}` gets it."
+        )
+    if arguments.no_launch:
+        return 0
+    return launcher.open_lab(
+        folder,
+        browser=not arguments.no_browser,
+        port=arguments.port,
+        solutions=not arguments.no_solutions,
+    )
+
+
+def _progress(arguments: argparse.Namespace) -> int:
+    from halfmeasures.lab import overview, progress, workspace
+
+    folder = workspace.find(arguments.folder)
+    rows = overview.standings(progress.read(folder))
+    table = common.table("lesson", "title", "time", "progress")
+    for row in rows:
+        table.add_row(row.lesson.id, row.lesson.title, f"{row.lesson.minutes} min", row.state)
+    common.console().print(table)
+    print(overview.next_step(rows))
+    print(f"Folder: {folder.resolve()}" if folder else "To begin, run: halfmeasures start")
+    return 0
+
+
+def _reset(arguments: argparse.Namespace) -> int:
+    from halfmeasures.lab import workspace
+    from halfmeasures.lessons import find_lesson
+
+    lesson, folder = find_lesson(arguments.lesson), workspace.find(arguments.folder)
+    if folder is None:
+        raise HalfMeasuresError("There is no course folder yet. `halfmeasures start` makes one.")
+    kept = workspace.reset(folder, lesson)
+    print(f"{workspace.notebook_of(folder, lesson)} is a fresh copy.")
+    if kept:
+        print(f"Your old one is {kept}. If the lesson is open, close it without saving.")
+    return 0
+
+
+def _env(arguments: argparse.Namespace) -> int:
+    from halfmeasures.frameworks import cuda, survey
+
+    versions = survey.versions()
+    print(f"halfmeasures {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    for name, version in versions.items():
+        print(f"  {name:<12}{version or 'not installed'}")
+    advice = survey.version_advice(versions)
+    print("Devices")
+    for framework in ("tensorflow", "mxnet"):
+        found = survey.probe(framework)
+        cpu = "CPU (real float16 values; no Tensor Cores, so no speed-up)"
+        print(
+            f"  {framework:<12}{'; '.join([*found.gpus, cpu]) if found.works else 'does not run'}"
+        )
+        advice += found.advice
+    if not cuda.has_driver():
+        advice.append("No NVIDIA driver was found. Only a GPU needs one: the course runs on a CPU.")
+    if advice:
+        print("What to do", *advice, sep="\n  ")
+    return 0

@@ -1,0 +1,35 @@
+"""The NVIDIA driver, and the CUDA libraries that the `gpu` extra installs for TensorFlow."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+SOLVER = "libcusolver.so.11"
+# TensorFlow registers no GPU unless it can open every one of these.
+LIBRARIES = (
+    "libcudart.so.12", "libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11", SOLVER,
+    "libcusparse.so.12", "libcudnn.so.9",
+)  # fmt: skip
+
+
+def _opens(name: str) -> bool:
+    """Open a library from NVIDIA's Python packages, or else from the system."""
+    packaged = (path for entry in sys.path for path in Path(entry).glob(f"nvidia/*/lib/{name}"))
+    try:
+        ctypes.CDLL(str(next(packaged, name)))
+    except OSError:
+        return False
+    return True
+
+
+def has_driver() -> bool:
+    return _opens("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def preload() -> None:
+    """TensorFlow 2.21 leaves cuSOLVER's folder off its search path, and so would see no GPU."""
+    _opens(SOLVER)
+
+
+def unresolved_libraries() -> list[str]:
+    return [name for name in LIBRARIES if not _opens(name)] if sys.platform == "linux" else []

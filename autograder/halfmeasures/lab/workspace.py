@@ -1,0 +1,95 @@
+"""The learner's working folder. Nothing in it is ever overwritten."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from halfmeasures import resources
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.files import unused_path, write_atomically
+from halfmeasures.lab import progress
+from halfmeasures.lessons import Lesson, all_lessons
+
+DEFAULT = Path("course")
+WELCOME = "welcome.ipynb"
+
+
+@dataclass
+class Prepared:
+    """The lessons that were copied, and those whose copy is of an earlier edition."""
+
+    copied: list[str] = field(default_factory=list)
+    outdated: list[str] = field(default_factory=list)
+
+
+def _memo() -> Path:
+    base = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    return Path(base) / "halfmeasures" / "last-folder.json"
+
+
+def _last_started() -> list[Path]:
+    try:
+        return [Path(json.loads(_memo().read_bytes())["folder"])]
+    except (OSError, ValueError, TypeError, KeyError):
+        return []
+
+
+def find(given: Path | None = None) -> Path | None:
+    """The folder given; else the one that we are in, ./course, or the one last started."""
+    if given is not None:
+        if not (given / progress.FILE_NAME).is_file() and not (given / WELCOME).is_file():
+            raise HalfMeasuresError(
+                f"{given} is not a course folder. `halfmeasures start` makes one."
+            )
+        return given
+    others = (f for f in (DEFAULT, *_last_started()) if (f / progress.FILE_NAME).is_file())
+    return progress.folder_above(Path.cwd()) or next(others, None)
+
+
+def notebook_of(folder: Path, lesson: Lesson) -> Path:
+    return folder / lesson.id / f"{lesson.id}.ipynb"
+
+
+def prepare(folder: Path) -> Prepared:
+    """Copy each notebook that the folder lacks."""
+    if folder.exists() and not folder.is_dir():
+        raise HalfMeasuresError(f"{folder} is a file. Name a folder for the lessons.")
+    prepared = Prepared()
+    _copy_if_absent(resources.course_root() / "notebooks" / WELCOME, folder / WELCOME)
+    for lesson in all_lessons():
+        source, copy = resources.starter_notebook(lesson.id), notebook_of(folder, lesson)
+        if _copy_if_absent(source, copy):
+            prepared.copied.append(lesson.id)
+        elif _edition(copy) not in (None, _edition(source)):
+            prepared.outdated.append(lesson.id)
+    progress.update(folder, lambda kept: None)
+    with suppress(OSError):  # Only a convenience: it lets `progress` work from any folder.
+        write_atomically(_memo(), json.dumps({"format": 1, "folder": str(folder.resolve())}))
+    return prepared
+
+
+def reset(folder: Path, lesson: Lesson) -> Path | None:
+    """Put a fresh copy in place and clear the lesson's progress. Return where the old copy went."""
+    copy, kept = notebook_of(folder, lesson), None
+    if copy.exists():
+        kept = unused_path(copy.with_stem(f"{lesson.id}-before-reset"))
+        copy.rename(kept)
+    _copy_if_absent(resources.starter_notebook(lesson.id), copy)
+    progress.update(folder, lambda stored: stored.forget(lesson.id))
+    return kept
+
+
+def _copy_if_absent(source: Path, target: Path) -> bool:
+    if os.path.lexists(target):
+        return False
+    write_atomically(target, source.read_bytes())
+    return True
+
+
+def _edition(notebook: Path) -> str | None:
+    try:
+        return str(json.loads(notebook.read_bytes())["metadata"]["halfmeasures"]["edition"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return None

@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from halfmeasures import resources
+from halfmeasures.cli import main
+from halfmeasures.frameworks import survey
+from halfmeasures.lab import progress
+from halfmeasures.lessons import all_lessons
+
+FIRST = "00-float16"
+
+
+@pytest.fixture
+def course(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["start", "my [bold] course", "--no-launch"]) == 0
+    return tmp_path / "my [bold] course"
+
+
+def test_start_copies_starters_and_never_overwrites(course, capsys):
+    copies = sorted(course.glob("*/*"))
+    assert [path.stem for path in copies] == [lesson.id for lesson in all_lessons()]
+    assert not any("BEGIN SOLUTION" in path.read_text() for path in copies)
+    earlier = json.loads(copies[0].read_text())
+    earlier["metadata"]["halfmeasures"]["edition"] = "earlier"
+    copies[0].write_text(json.dumps(earlier))
+    copies[1].write_text("not even JSON")
+    copies[2].unlink()
+
+    assert main(["start", "--no-launch"]) == 0
+    assert json.loads(copies[0].read_text()) == earlier
+    assert copies[1].read_text() == "not even JSON"
+    assert copies[2].exists()
+    assert capsys.readouterr().out.count("has a new edition") == 1
+
+
+def test_reset_keeps_every_old_copy(course):
+    notebook = course / FIRST / f"{FIRST}.ipynb"
+    progress.update(course, lambda kept: kept.entry(FIRST, "decode").update(passed="then"))
+    for work in ("first try", "second try"):
+        notebook.write_text(work)
+        assert main(["reset", "0"]) == 0
+    assert notebook.read_bytes() == resources.starter_notebook(FIRST).read_bytes()
+    assert {p.read_text() for p in notebook.parent.glob("*reset*")} == {"first try", "second try"}
+    assert not progress.read(course).has_passed(FIRST, "decode")
+
+
+def test_progress_says_what_is_done_and_next(course, capsys):
+    for name in all_lessons()[0].points:
+        progress.update(course, lambda kept, name=name: kept.entry(FIRST, name).update(passed="t"))
+    progress.update(course, lambda kept: kept.entry("02-gluon-cast", "evaluate").update(passed="t"))
+    assert main(["progress"]) == 0
+    shown = capsys.readouterr().out
+    assert shown.count("✓ done") == 1
+    assert "1 of 5 checks" in shown
+    assert "Next: trainer, in 02-gluon-cast." in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["reset", "42"], "There is no lesson '42'"),
+        (["progress", "elsewhere"], "elsewhere is not a course folder"),
+        (["start", __file__], "is a file"),
+        (["verify", "42"], "There is no lesson '42'"),
+        (["verify", "00", "--seed", "-3"], "whole number"),
+        (["verify", "00", "--kernel", "02=nowhere"], "No kernel is called 'nowhere'"),
+    ],
+)
+def test_bad_input_is_one_clear_line(course, arguments, cause, capsys):
+    assert main(arguments) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_help_and_the_lab_import_nothing_heavy():
+    code = (
+        "import sys, contextlib, halfmeasures.cli, halfmeasures.lab\n"
+        "halfmeasures.lessons.all_lessons()\n"
+        "with contextlib.suppress(SystemExit): halfmeasures.cli.main(['--help'])\n"
+        "print(list({'tensorflow', 'keras', 'mxnet', 'nbgrader', 'papermill'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("\n[]\n")
+
+
+def test_env_reports_a_working_framework_and_a_crashing_one(tmp_path, monkeypatch, capsys):
+    (tmp_path / "mxnet.py").write_text("import os\nos.abort()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert main(["env"]) == 0
+    shown = capsys.readouterr().out
+    assert f"tensorflow  {survey.versions()['tensorflow']}" in shown
+    assert shown.count("CPU (real float16") == 1
+    assert "Importing mxnet crashed" in shown
+
+
+def test_env_knows_bad_pairs_and_tensor_cores():
+    advice = survey.version_advice({"numpy": "1.26.4", "tensorflow": "2.22.0", "keras": "3.16.0"})
+    assert [line.split()[1] for line in advice] == ["verify", "TensorFlow", "Keras"]
+    assert survey.version_advice(survey.versions()) == []
+    assert survey.describe_gpu("Tesla T4", (7, 5)).endswith("has Tensor Cores")
+    assert "no Tensor Cores" in survey.describe_gpu("Tesla P100", (6, 0))
+    assert "no Tensor Cores" in survey.describe_gpu("GeForce GTX 1660", (7, 5))

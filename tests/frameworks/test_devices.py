@@ -1,0 +1,90 @@
+"""Placement, with a second logical CPU device standing in for a GPU."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks import devices, mx, tf
+from halfmeasures.lessons import all_lessons
+
+ON_SECOND_CPU = """
+import json, sys
+from halfmeasures.frameworks import devices, tf
+config = tf.load().config
+config.set_logical_device_configuration(
+    config.list_physical_devices("CPU")[0], [config.LogicalDeviceConfiguration()] * 2
+)
+devices.select = lambda framework, request: devices.Device(framework, "cpu", 1)
+
+from halfmeasures.grading import cells
+from halfmeasures.lab import checks
+from known_answers import after_setup, cell_of, notebook, run
+seen, judge = {}, checks.judge
+for lesson in sys.argv[1:]:
+    checks.judge = lambda *args: seen.setdefault(lesson, judge(*args))
+    names, master = after_setup(lesson), notebook(lesson, "solution")
+    for cell in master.cells:
+        if cells.role(cell) == cells.ANSWER:
+            run(cell.source, names)
+    run(cell_of(master, cells.TEST, "converges").source, names)
+print(json.dumps({k: v.details["convergence"]["tensors"] for k, v in seen.items()}))
+"""
+
+
+def test_every_lesson_trains_on_the_device_that_was_chosen():
+    lessons = [lesson.id for lesson in all_lessons() if lesson.training]
+    done = subprocess.run(
+        [sys.executable, "-c", ON_SECOND_CPU, *lessons],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    seen = json.loads(done.stdout.splitlines()[-1])
+    placed = {lesson: {each["device"] for each in seen[lesson].values()} for lesson in lessons}
+    assert placed == {lesson: {"cpu:1"} for lesson in lessons}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "request_", "kind"),
+    [(1, "auto", "gpu"), (1, "gpu", "gpu"), (1, "cpu", "cpu"), (0, "auto", "cpu")],
+)
+def test_the_choice_of_device(gpus, request_, kind, monkeypatch):
+    monkeypatch.setattr(mx, "gpu_count", lambda: gpus)
+    assert devices.select("mxnet", request_).kind == kind
+
+
+def test_gpu_never_falls_back(monkeypatch):
+    monkeypatch.setattr(tf, "gpu_count", lambda: 0)
+    with pytest.raises(HalfMeasuresError, match="TensorFlow sees none"):
+        devices.select("tensorflow", "gpu")
+
+
+def test_both_frameworks_names_for_a_device_are_read():
+    assert devices.label_of("/job:localhost/replica:0/task:0/device:GPU:1") == "gpu:1"
+    assert devices.label_of(mx.load().gpu(2)) == "gpu:2"
+
+
+def test_importing_mxnet_leaves_numpy_as_it_was():
+    mx.load()
+    assert not {"mirr", "pmt", "npv"} & set(vars(np))
+    assert vars(np).get("bool") is not bool
+
+
+def test_a_block_starts_from_defaults_and_restores_the_callers_state():
+    keras, state = tf.load_keras(), random.getstate()
+    with tf.policy("mixed_bfloat16"):
+        with pytest.raises(KeyError), devices.isolated(devices.Device("tensorflow"), 5):
+            assert keras.mixed_precision.global_policy().name == "float32"
+            keras.mixed_precision.set_global_policy("float16")
+            keras.config.set_floatx("float16")
+            raise KeyError
+        assert keras.mixed_precision.global_policy().name == "mixed_bfloat16"
+    assert (keras.config.floatx(), random.getstate()) == ("float32", state)

@@ -1,0 +1,57 @@
+"""A learner's first minutes, in JupyterLab."""
+
+from urllib.error import HTTPError
+from urllib.request import urlopen
+
+import pytest
+from playwright.sync_api import expect
+
+import browser
+from halfmeasures.cli import main
+
+FIX = """# exercise: arelu
+def arelu(x, alpha=0.9, beta=2.0):
+    slopes = tf.cast([1 + tf.sigmoid(beta), tf.clip_by_value(alpha, 0.01, 0.99)], x.dtype)
+    return x * tf.where(x > 0, slopes[0], slopes[1])
+"""
+
+
+@pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium on PATH")
+def test_from_start_to_a_first_pass(tmp_path, capsys):
+    course = tmp_path / "course"
+    with browser.jupyter(course, tmp_path) as (address, token), browser.chromium_page() as page:
+        with pytest.raises(HTTPError, match="403"):
+            urlopen(f"{address}/api/contents")
+        page.goto(address + token)
+        browser.wait_for_kernel(page, "welcome")
+        course_map = browser.run(page, browser.cell(page, "lab.course_map()"))
+        expect(course_map.locator("tr", has_text="01-custom")).to_contain_text("0 of 4 checks")
+        expect(page.get_by_role("menubar")).not_to_contain_text("Nbgrader")
+
+        course_map.get_by_role("link", name="01-custom-activation").click()
+        browser.wait_for_kernel(page, "01-custom-activation")
+        expect(browser.notebook(page)).to_contain_text("The activation that would not multiply")
+        browser.menu(page, "Run", "Run All Cells")
+        failure = browser.cell(page, "# the one line").locator(".jp-OutputArea")
+        expect(failure).to_contain_text("type float32 that does not match type float16")
+        verdict = browser.cell(page, 'lab.check("arelu", arelu)').locator(".jp-OutputArea")
+        expect(verdict).to_contain_text("arelu: not yet")
+        expect(verdict).not_to_contain_text("Traceback")
+
+        browser.cell(page, 'lab.check("arelu", arelu)').locator(".jp-InputPrompt").click()
+        page.keyboard.press("b")
+        page.keyboard.press("Enter")
+        hint = browser.run(page, browser.notebook(page).locator(".jp-mod-active.jp-CodeCell"),
+                           'lab.hint("arelu")')  # fmt: skip
+        expect(hint).to_contain_text("Hint 1 of 3")
+
+        browser.run(page, browser.cell(page, "# exercise: arelu"), FIX)
+        verdict = browser.run(page, browser.cell(page, 'lab.check("arelu", arelu)'))
+        expect(verdict).to_contain_text("✓ arelu: passed")
+
+        page.get_by_role("tab", name="welcome.ipynb").click()
+        browser.wait_for_kernel(page, "welcome")
+        course_map = browser.run(page, browser.cell(page, "lab.course_map()"))
+        expect(course_map.locator("tr", has_text="01-custom")).to_contain_text("1 of 4 checks")
+    assert main(["progress", str(course)]) == 0
+    assert "Next: arelu-layer, in 01-custom-activation." in capsys.readouterr().out
