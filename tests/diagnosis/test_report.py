@@ -16,7 +16,7 @@ ODD_NAME = '<b>"$\\frac{$ & é'
 
 
 def texts(picture):
-    return [text.get_text() for text in picture.figure.findobj(Text)]
+    return [text.get_text() for text in picture.figure.findobj(Text) if text.get_visible()]
 
 
 def report_of(names):
