@@ -11,7 +11,7 @@ from pathlib import Path
 import halfmeasures
 from halfmeasures import resources
 from halfmeasures.classroom import layout
-from halfmeasures.classroom.work import Outcome, Plan
+from halfmeasures.classroom.jobs import Outcome, Plan
 from halfmeasures.files import write_atomically
 
 FORMAT = 1
@@ -30,6 +30,11 @@ def course_digest() -> str:
     return digest.hexdigest()
 
 
+def versions() -> str:
+    """Of Python and the numerical libraries."""
+    return json.dumps([sys.version_info[:2], *map(_version, _LIBRARIES)])
+
+
 def _version(library: str) -> str | None:
     try:
         return metadata.version(library)
@@ -38,13 +43,12 @@ def _version(library: str) -> str | None:
 
 
 class Cache:
-    """`machine` is what `auto` and the sandbox come to where the work runs."""
+    """`traits` describe where the work runs: what `auto` comes to there, and its libraries."""
 
-    def __init__(self, out: Path, plan: Plan, machine: object) -> None:
+    def __init__(self, out: Path, plan: Plan, traits: object) -> None:
         self.folder = out / layout.STATE / "cache"
-        versions = [sys.version_info[:2], *map(_version, _LIBRARIES)]
         settings = [vars(plan.settings), asdict(plan.limits), plan.sandbox]
-        self.common = [FORMAT, course_digest(), versions, settings, machine]
+        self.common = [FORMAT, course_digest(), settings, traits]
 
     def key(self, digest: str, keys: list[str] | None) -> str:
         described = json.dumps([self.common, digest, keys], sort_keys=True)

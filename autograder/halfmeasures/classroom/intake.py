@@ -18,7 +18,6 @@ from halfmeasures.grading.recognise import recognise
 from halfmeasures.lessons import all_lessons
 
 _LITTER = {"__MACOSX", "__pycache__", ".ipynb_checkpoints", ".git", ".DS_Store", "Thumbs.db"}
-_TIMESTAMP = "timestamp.txt"
 
 
 @dataclass
@@ -33,6 +32,7 @@ class HandIn:
     time: datetime | None = (
         None  # Only from nbgrader's timestamp: a file's own date proves nothing.
     )
+    timestamp: str | None = None
     student: str = ""
     name: str = ""
     keys: list[str] | None = None
@@ -77,7 +77,7 @@ def collect(paths: Sequence[Path], out: Path, lessons: Collection[str] = ()) -> 
         seen |= {each.parts for each in found}
         files += [each for each in found if not _is_litter(each)]
 
-    stamps = {each.parts[:-1]: each for each in files if each.parts[-1] == _TIMESTAMP}
+    stamps = {each.parts[:-1]: each for each in files if each.parts[-1] == layout.TIMESTAMP}
     handins, others = [], []
     for source in files:
         stamp = stamps.get(source.parts[:-1]) if len(source.parts) > 3 else None
@@ -133,10 +133,19 @@ def _read(source: Source, sender: Sender, stamp: Source | None, lessons: Collect
         handin.lesson = None
     if stamp and sender.kind == naming.NBGRADER:
         try:
-            handin.time = parse_utc(stamp.read(200).decode("utf-8-sig").strip()).replace(tzinfo=UTC)
+            text = stamp.read(200).decode("utf-8-sig").strip()
+            handin.time, handin.timestamp = _time(text), text
         except (Refused, ValueError, OverflowError):
-            handin.notes.append(f"Its {_TIMESTAMP} cannot be read, so it is taken as on time.")
+            handin.notes.append(
+                f"Its {layout.TIMESTAMP} cannot be read, so it is taken as on time."
+            )
     return handin
+
+
+def _time(text: str) -> datetime:
+    """nbgrader's own parser knows zones by name, but reads the offset -0500 as 500 seconds."""
+    parsed: datetime = parse_utc(re.sub(r" (?=[+-]\d\d:?\d\d$)", "", text))
+    return parsed.replace(tzinfo=UTC)
 
 
 def _guess_lesson(source: Source, content: bytes) -> str | None:

@@ -6,6 +6,7 @@ from halfmeasures.errors import HalfMeasuresError
 
 STATE = ".halfmeasures"  # Marks a results folder, and holds the cache, the records and the lock.
 REPORT, CLASS_PAGE, GRADEBOOK = "report.json", "class.html", "gradebook.db"
+TIMESTAMP = "timestamp.txt"
 _GENERATED = (STATE, "autograded", "feedback", "source", "release")
 
 

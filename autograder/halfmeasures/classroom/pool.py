@@ -14,7 +14,10 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from halfmeasures.classroom.work import WORKER_LOST, Job, Outcome, Plan, Worker
+from halfmeasures.classroom.isolation.limits import remove
+from halfmeasures.classroom.jobs import WORKER_LOST, Job, Outcome, Plan
+from halfmeasures.classroom.work import Worker
+from halfmeasures.grading.kernels import short_temporary_root
 
 _TRIES = 2
 
@@ -33,7 +36,7 @@ class LocalPool:
 
     def __init__(self, plan: Plan, gpus: list[str | None]) -> None:
         self.plan = plan
-        self.folder = Path(tempfile.mkdtemp(prefix="hm-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="hm-", dir=short_temporary_root()))
         # A fork inherits the slow imports, but is safe only before there are threads.
         can_fork = sys.platform == "linux" and threading.active_count() == 1
         self.slots = [self._start(gpu, "fork" if can_fork else "spawn") for gpu in gpus]
@@ -53,6 +56,9 @@ class LocalPool:
         waiting = iter(jobs)
         for slot in self.slots:
             self._give(slot, next(waiting, None))
+        return self._outcomes(waiting)
+
+    def _outcomes(self, waiting: Iterator[Job]) -> Iterator[tuple[str, Outcome]]:
         while busy := [slot for slot in self.slots if slot.job]:
             ready = wait([slot.pipe for slot in busy])
             for slot in (slot for slot in busy if slot.pipe in ready):
@@ -88,16 +94,16 @@ class LocalPool:
     def close(self) -> None:
         for slot in self.slots:
             self._stop(slot)
-        Worker.remove(self.folder)
+        remove(self.folder)
 
 
 def _serve(pipe: Connection, plan: Plan, folder: Path, gpu: str | None, parent: int) -> None:
     worker = Worker(plan, folder, gpu)
 
     def leave(*_: object) -> None:
-        worker.abandon()
+        worker.host.close()
         if os.getppid() != parent:
-            Worker.remove(folder)
+            remove(folder)
         os._exit(0)
 
     def watch_parent() -> None:

@@ -30,12 +30,14 @@ class Result:
     exercises: list[dict[str, Any]] = field(default_factory=list)
     name: str = ""
     notes: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
     superseded_by: str | None = None
     key: str | None = None
     grade: float | None = None
     out_of: float | None = None
     days_late: int = 0
     handed_in: str | None = None
+    timestamp: str | None = None
     came_from: str = ""
     lms_id: str | None = None
     attachment: int = 0

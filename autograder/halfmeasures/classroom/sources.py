@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
@@ -77,9 +77,13 @@ def walk(root: Path, skip: Callable[[Path], bool]) -> Iterator[Source]:
         except OSError as error:
             modified, problem = 0, f"It cannot be read: {error.strerror}."
         parts = tuple(map(printable, Path(os.path.abspath(path)).parts))  # noqa: PTH100
-        opener = functools.partial(path.open, "rb")
+        opener = functools.partial(_open, path)
         source = Source(printable(str(path)), parts, given, opener, modified, 0, problem)
         yield from _opened(source, [MAX_ENTRIES, MAX_UNPACKED])
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _opened(source: Source, room: list[int]) -> Iterator[Source]:
@@ -91,16 +95,12 @@ def _opened(source: Source, room: list[int]) -> Iterator[Source]:
     try:
         inside = _entries(source, room)
     except Refused as refusal:
-        yield _spoiled(source, str(refusal))
+        yield replace(source, problem=str(refusal))
         return
     if not inside:
-        yield _spoiled(source, "The zip is empty.")
+        yield replace(source, problem="The zip is empty.")
     for entry in inside:
         yield from _opened(entry, room)
-
-
-def _spoiled(source: Source, problem: str) -> Source:
-    return Source(**vars(source) | {"problem": problem})
 
 
 def _entries(source: Source, room: list[int]) -> list[Source]:

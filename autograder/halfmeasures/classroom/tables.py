@@ -110,10 +110,11 @@ def _clean(cell: str) -> str:
 
 
 def as_csv(rows: Iterable[Sequence[str | float | None]]) -> bytes:
-    """UTF-8 with a BOM, which Excel needs. Text that would be a formula gets an apostrophe."""
+    """UTF-8, with a BOM where Excel needs one. Text that would be a formula gets an apostrophe."""
     stream = io.StringIO()
     csv.writer(stream).writerows([_cell(value) for value in row] for row in rows)
-    return stream.getvalue().encode("utf-8-sig")
+    text = stream.getvalue()
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
 def _cell(value: str | float | None) -> str:

@@ -1,90 +1,90 @@
-"""A worker's job: one notebook's bytes in, its outcome out. Neither needs a shared disk."""
+"""A worker's job: one notebook's bytes in, its outcome out."""
 
+import copy
 import json
-import shutil
-import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+from nbformat.v4 import new_code_cell
+
+from halfmeasures.classroom.defuse import defuse
+from halfmeasures.classroom.isolation.host import ConfinedHost
+from halfmeasures.classroom.jobs import Job, Outcome, Plan
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.grading.execute import Settings
-from halfmeasures.grading.grade import Graded, grade_notebook
+from halfmeasures.files import write_atomically
+from halfmeasures.grading import cells
+from halfmeasures.grading.execute import execute, first_error
+from halfmeasures.grading.grade import grade_notebook
+from halfmeasures.grading.recognise import released
 from halfmeasures.grading.scoring import ExerciseScore
+from halfmeasures.lessons import find_lesson
 
 KEYS_VARIABLE = "HALFMEASURES_KEYS"
-WORKER_LOST = "The worker that ran it died, and so did the next. Run the command again."
 _MAX_MESSAGE = 4000
 
-
-@dataclass(frozen=True)
-class Limits:
-    memory_mb: int = 4096
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What all the jobs of a run have in common. No kernel may see the paths in `hidden`."""
-
-    settings: Settings = field(default_factory=Settings)
-    limits: Limits = field(default_factory=Limits)
-    sandbox: bool = True
-    hidden: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Job:
-    key: str
-    lesson: str
-    content: bytes
-    keys: list[str] | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A scored run, with the executed notebook as JSON, or else a `refusal`."""
-
-    refusal: str | None = None
-    device: str | None = None
-    exercises: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    notebook: str = ""
+_TRAIN_TWIN = """\
+import json, pathlib
+from halfmeasures.lab.session import SESSION
+from halfmeasures.lessons import judge
+from halfmeasures.training import twins
+lesson, folder = SESSION.lesson, pathlib.Path("twin")
+context = SESSION.context(lesson)
+twin = judge.train_twin(lesson.training, context)
+twins.store(folder, lesson.id, context.seed, context.device.label, twin)
+display({"application/json": {f.name: f.read_text() for f in folder.iterdir()}}, raw=True)"""
 
 
 class Worker:
+    """Runs one job at a time. The workers of one machine share `folder`, and so their twins."""
+
     def __init__(self, plan: Plan, folder: Path, gpu: str | None) -> None:
-        self.plan = plan
+        self.plan, self.folder, self.lesson = plan, folder, ""
+        self.host = ConfinedHost(plan, folder, gpu, self._give_twin)
 
     def grade(self, job: Job) -> Outcome:
         """Never raises: a failure of ours or of the machine is a refusal, and not a 0."""
         keys = {} if job.keys is None else {KEYS_VARIABLE: json.dumps(job.keys)}
-        settings = replace(
-            self.plan.settings, environment={**self.plan.settings.environment, **keys}
-        )
+        settings = replace(self.plan.settings, environment=keys)
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                return _outcome(grade_notebook(job.content, settings, Path(folder)))
+            self.lesson, self.host.framework = job.lesson, find_lesson(job.lesson).framework
+            graded = grade_notebook(job.content, settings, self.folder, host=self.host)
+            exercises = [_exercise(each) for each in graded.exercises]
+            defuse(graded.notebook)
+            notebook = json.dumps(graded.notebook)
+            return Outcome(None, _text(graded.device, 20), exercises, graded.notes, notebook)
         except HalfMeasuresError as error:
-            return Outcome(refusal=str(error))
+            return Outcome(refusal=_text(error, _MAX_MESSAGE))
         except Exception as error:
-            return Outcome(refusal=f"The grader failed, not the notebook: {error!r}")
+            return Outcome(refusal=_text(f"The grader failed: {error!r}", _MAX_MESSAGE))
 
-    def abandon(self) -> None:
-        pass
+    def _give_twin(self, given: Path) -> None:
+        kept = self.folder / f"twin-{self.lesson}.json"
+        with FileLock(kept.with_suffix(".lock")):
+            if not kept.exists():
+                write_atomically(kept, json.dumps(self._train_twin()))
+        for name, content in json.loads(kept.read_bytes()).items():
+            write_atomically(given / name, content)
 
-    @staticmethod
-    def remove(folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _outcome(graded: Graded) -> Outcome:
-    exercises = [_exercise(each) for each in graded.exercises]
-    return Outcome(None, graded.device, exercises, graded.notes, json.dumps(graded.notebook))
+    def _train_twin(self) -> dict[str, str]:
+        """The twin's files, from a kernel in which no learner's code has run."""
+        notebook = copy.deepcopy(released(self.lesson))
+        opened = [cells.role(cell) for cell in notebook.cells].index(cells.SETUP) + 1
+        trainer = new_code_cell(_TRAIN_TWIN, metadata={cells.KEY: {"role": cells.SETUP}})
+        notebook.cells[opened:] = [trainer]
+        execution = execute(notebook, self.plan.settings, self.folder, host=self.host)
+        last = execution.notebook.cells[-1]
+        if error := execution.setup_error or first_error(last):
+            raise HalfMeasuresError(f"The float32 twin of {self.lesson} did not train: {error}")
+        return dict(next(o.data for o in reversed(last.outputs) if "data" in o)["application/json"])
 
 
 def _text(value: object, limit: int) -> str | None:
     """What a kernel said, cut to size and fit to be saved."""
-    return None if value is None else str(value)[:limit].encode(errors="replace").decode()
+    if value is None:
+        return None
+    return str(value)[:limit].replace("\0", "").encode(errors="replace").decode()
 
 
 def _exercise(score: ExerciseScore) -> dict[str, Any]:

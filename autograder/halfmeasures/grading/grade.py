@@ -6,8 +6,9 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from halfmeasures.grading import scoring
+from halfmeasures.grading import hidden, scoring
 from halfmeasures.grading.execute import Settings, execute
+from halfmeasures.grading.kernels import Host
 from halfmeasures.grading.reading import Refused, read_cells
 from halfmeasures.grading.rebuild import rebuild
 from halfmeasures.grading.recognise import recognise
@@ -34,12 +35,14 @@ def grade_notebook(
     settings: Settings,
     folder: Path,
     on_cell: Callable[[int, int], None] = lambda done, total: None,
+    host: Host | None = None,
 ) -> Graded:
     """Run a submission in `folder` and score it. Raises `Refused` where no score would be fair."""
     submitted = read_cells(content)
     lesson = recognise(submitted)
     rebuilt = rebuild(submitted, lesson)
-    execution = execute(rebuilt.notebook, settings, folder, on_cell)
+    hidden.restore(rebuilt.notebook, lesson.id)
+    execution = execute(rebuilt.notebook, settings, folder, on_cell, host)
     if execution.setup_error:
         raise Refused(f"{lesson.id} could not be set up here: {execution.setup_error}")
     scores = scoring.score(execution)

@@ -1,10 +1,10 @@
-"""Start the kernel that runs a notebook."""
+"""Start the kernel that runs a notebook, and end it with all that it started."""
 
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -12,6 +12,8 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKerne
 from jupyter_client.manager import AsyncKernelManager
 
 from halfmeasures.errors import HalfMeasuresError
+
+_LONGEST_SOCKET_FOLDER = 50  # A Unix socket's whole path has about 100 bytes.
 
 
 def kernel_spec(name: str | None) -> KernelSpec:
@@ -27,26 +29,71 @@ def kernel_spec(name: str | None) -> KernelSpec:
         raise HalfMeasuresError(f"No kernel is called {name!r}. Jupyter knows: {known}.") from None
 
 
-@contextmanager
-def kernel_manager(name: str | None) -> Iterator[AsyncKernelManager]:
-    """A manager for one kernel. Unix sockets keep parallel kernels from racing for ports."""
-    with tempfile.TemporaryDirectory(prefix="hm-") as folder:
-        manager = AsyncKernelManager(connection_file=str(Path(folder) / "kernel.json"))
-        manager._kernel_spec = kernel_spec(name)
+def short_temporary_root() -> str:
+    """A place for temporary folders whose path leaves room for a socket's name."""
+    usual = tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) <= _LONGEST_SOCKET_FOLDER else "/tmp"
+
+
+class Kernel:
+    """One kernel, yet to be started. Unix sockets keep parallel kernels from racing for ports."""
+
+    def __init__(
+        self, spec: KernelSpec, sockets: Path, folder: Path, environment: Mapping[str, str]
+    ) -> None:
+        self.folder, self.environment = folder, dict(environment)
+        self._known: dict[int, psutil.Process] = {}
+        self.manager = AsyncKernelManager(connection_file=str(sockets / "kernel.json"))
+        self.manager._kernel_spec = spec
         if os.name == "posix":
-            manager.transport, manager.ip = "ipc", str(Path(folder) / "socket")
-        yield manager
+            self.manager.transport, self.manager.ip = "ipc", str(sockets / "s")
+
+    @property
+    def pid(self) -> int | None:
+        return getattr(self.manager.provisioner, "pid", None)
+
+    def roots(self) -> list[int]:
+        """The processes from which all of this kernel's descend."""
+        return [self.pid] if self.pid else []
+
+    def processes(self) -> list[psutil.Process]:
+        found = []
+        for pid in self.roots():
+            with suppress(psutil.Error):
+                root = self._known.setdefault(pid, psutil.Process(pid))
+                if root.is_running():  # And not another process that has taken its id.
+                    found += [root, *root.children(recursive=True)]
+        return found
+
+    def excess(self, processes: list[psutil.Process]) -> str | None:
+        """The limit that the kernel is past, if it has any beside time."""
+        return None
+
+    def kill(self) -> None:
+        for process in reversed(self.processes()):
+            with suppress(psutil.Error):
+                process.kill()
+
+    def peak_memory_mb(self) -> float:
+        """The most memory that the kernel has held. Without /proc, what it holds now."""
+        try:
+            if sys.platform == "linux":
+                status = Path(f"/proc/{self.pid}/status").read_text()
+                return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+            return psutil.Process(self.pid).memory_info().rss / 2**20
+        except (OSError, IndexError, psutil.Error):
+            return 0
 
 
-def peak_memory_mb(manager: AsyncKernelManager) -> float:
-    """The most memory that the kernel has held. Without /proc, what it holds now."""
-    pid = getattr(manager.provisioner, "pid", None)
-    if pid is None:
-        return 0
-    try:
-        if sys.platform == "linux":
-            status = Path(f"/proc/{pid}/status").read_text()
-            return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-        return psutil.Process(pid).memory_info().rss / 2**20
-    except (OSError, IndexError, psutil.Error):
-        return 0
+class Host:
+    """Where kernels run. This one trusts the code: it gets our own rights and environment."""
+
+    @contextmanager
+    def kernel(
+        self, name: str | None, folder: Path, environment: Mapping[str, str]
+    ) -> Iterator[Kernel]:
+        with tempfile.TemporaryDirectory(prefix="hm-", dir=short_temporary_root()) as sockets:
+            yield Kernel(kernel_spec(name), Path(sockets), folder, {**os.environ, **environment})
+
+    def before_training(self) -> None:
+        """Called when every exercise has passed, and `converges` is about to run."""

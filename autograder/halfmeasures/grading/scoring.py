@@ -12,8 +12,8 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_output
 from nbgrader.utils import determine_grade
 
-from halfmeasures.grading import cells
-from halfmeasures.grading.execute import Execution, first_error
+from halfmeasures.grading import cells, hidden
+from halfmeasures.grading.evidence import Execution, first_error
 from halfmeasures.lessons import CONVERGES
 
 
@@ -38,16 +38,16 @@ def score(execution: Execution) -> list[ExerciseScore]:
         name = cells.exercise(cell)
         receipt = execution.receipts.get(name, {})
         turn, message = None, str(receipt.get("message", ""))
-        if receipt.get("passed") is True:
+        if _failed_a_hidden_test(execution, cell, receipt):
+            turn, message = "hidden-test", hidden.FAILED
+            cell.outputs = [_error(message)]  # The traceback would quote the test.
+        elif receipt.get("passed") is True:
             cell.outputs = [output for output in cell.outputs if _is_harmless(output)]
         else:
             turn, message = _why_not(execution, cell, answers.get(name))
             cell.outputs = [o for o in cell.outputs if o.output_type != "execute_result"]
             if not first_error(cell):
-                error = new_output(
-                    "error", ename="CheckFailed", evalue=message, traceback=[message]
-                )
-                cell.outputs.append(error)
+                cell.outputs.append(_error(message))
         earned, possible = determine_grade(cell)
         details = receipt.get("details")
         details = details if isinstance(details, dict) else {}
@@ -59,6 +59,18 @@ def device_used(execution: Execution) -> str | None:
     """`cpu` or `gpu`: where the checks placed their tensors. None if no check ran."""
     devices = {str(receipt.get("device")) for receipt in execution.receipts.values()}
     return "+".join(sorted({device.partition(":")[0] for device in devices})) or None
+
+
+def _error(message: str) -> NotebookNode:
+    return new_output("error", ename="CheckFailed", evalue=message, traceback=[message])
+
+
+def _failed_a_hidden_test(
+    execution: Execution, test: NotebookNode, receipt: dict[str, Any]
+) -> bool:
+    raised = test.id in execution.raised and test.id not in execution.lost
+    visible_failed: bool = receipt.get("passed") is False
+    return raised and hidden.has_hidden_tests(test) and not visible_failed
 
 
 def _is_harmless(output: NotebookNode) -> bool:

@@ -1,0 +1,122 @@
+"""The same jobs on Dask distributed. Notebooks and outcomes travel as values, never by disk."""
+
+import atexit
+import itertools
+import logging
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from halfmeasures.classroom import cache, machine
+from halfmeasures.classroom.isolation import limits, sandbox
+from halfmeasures.classroom.jobs import WORKER_LOST, Job, Outcome, Plan
+from halfmeasures.classroom.work import Worker
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.grading.kernels import short_temporary_root
+
+WAIT_SECONDS = 120
+
+_THREAD = threading.local()
+_FOLDERS: dict[str, Path] = {}
+_FOLDERS_LOCK = threading.Lock()
+
+
+def describe() -> dict[str, Any]:
+    """Runs on each worker before any job does."""
+    return {
+        "course": cache.course_digest(),
+        "no_sandbox": sandbox.why_unusable(),
+        "gpu": bool(machine.gpus()),
+        "versions": cache.versions(),
+    }
+
+
+def run_job(run: str, course: str, plan: Plan, job: Job) -> Outcome:
+    """Runs on a worker. Each of its threads keeps a fork server for as long as the run lasts."""
+    if cache.course_digest() != course:
+        return Outcome(refusal="A worker that joined late has another version of Half Measures.")
+    if getattr(_THREAD, "run", None) != run:
+        if hasattr(_THREAD, "worker"):
+            _THREAD.worker.host.close()
+        with _FOLDERS_LOCK:
+            if run not in _FOLDERS:
+                _FOLDERS[run] = Path(tempfile.mkdtemp(prefix="hm-", dir=short_temporary_root()))
+                atexit.register(limits.remove, _FOLDERS[run])
+        cards = machine.gpus() if plan.settings.device != "cpu" else []
+        _THREAD.run, _THREAD.worker = run, Worker(plan, _FOLDERS[run], next(iter(cards), None))
+    outcome: Outcome = _THREAD.worker.grade(job)
+    return outcome
+
+
+class Cluster:
+    """A connection to a scheduler. `workers` has what `describe` found on each of its workers."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ModuleNotFoundError:
+            raise HalfMeasuresError(
+                '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
+            ) from None
+        logging.getLogger("distributed").setLevel(logging.ERROR)
+        try:
+            self.client = distributed.Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise HalfMeasuresError(f"No Dask scheduler answers at {address}: {error}") from None
+        try:
+            self.workers = self._meet_workers()
+        except BaseException:
+            self.close()
+            raise
+
+    def _await_a_worker(self) -> None:
+        try:
+            self.client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        except TimeoutError:
+            raise HalfMeasuresError(f"The scheduler had no worker for {WAIT_SECONDS} s.") from None
+
+    def _meet_workers(self) -> dict[str, dict[str, Any]]:
+        self._await_a_worker()
+        workers: dict[str, Any] = self.client.run(describe, on_error="return")
+        for address, found in workers.items():
+            if not isinstance(found, dict):
+                raise HalfMeasuresError(f"The worker {address} cannot run Half Measures: {found}")
+            if found["course"] != cache.course_digest():
+                raise HalfMeasuresError(
+                    f"The worker {address} has another version of Half Measures or its lessons. "
+                    "Install this one there, and restart the worker."
+                )
+        return workers
+
+    def run(self, plan: Plan, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
+        """Dask gives a dead worker's job to another. Few are sent ahead, so memory stays flat."""
+        import distributed
+
+        run, waiting = uuid.uuid4().hex, iter(jobs)
+        sent: dict[Any, str] = {}
+        while True:
+            room = 2 * max(1, sum(self.client.nthreads().values())) - len(sent)
+            for job in itertools.islice(waiting, max(0, room)):
+                arguments = (run, cache.course_digest(), plan, job)
+                sent[self.client.submit(run_job, *arguments, pure=False)] = job.key
+            if not sent:
+                return
+            try:
+                done = distributed.wait(list(sent), timeout=10, return_when="FIRST_COMPLETED").done
+            except TimeoutError:
+                self._await_a_worker()
+                continue
+            for future in done:
+                try:
+                    outcome = future.result(timeout=WAIT_SECONDS)
+                except distributed.KilledWorker:
+                    outcome = Outcome(refusal=WORKER_LOST)
+                except Exception as error:
+                    outcome = Outcome(refusal=f"The cluster failed: {error!r}")
+                yield sent.pop(future), outcome
+
+    def close(self) -> None:
+        self.client.close()

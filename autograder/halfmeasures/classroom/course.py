@@ -1,0 +1,175 @@
+"""The course file: points, due dates, the late penalty, the roster and the gradebook."""
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from halfmeasures.classroom import layout
+from halfmeasures.classroom.isolation.limits import Limits
+from halfmeasures.classroom.results import Result
+from halfmeasures.classroom.tables import read_text
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.files import write_atomically
+from halfmeasures.lessons import find_lesson
+
+FORMAT = 1
+FILE_NAME = "course.toml"
+
+_KINDS = {
+    str: "text in quotation marks",
+    bool: "true or false",
+    float: "a number, 0 or more",
+    int: "a whole number, 0 or more",
+    dict: "a table",
+    datetime: "a time with its offset and no quotation marks, such as 2027-03-01T23:59:00-05:00",
+}
+_TOP = {
+    "format": int, "title": str, "roster": str, "gradebook": str, "solutions": bool,
+    "late": dict, "lessons": dict, "limits": dict,
+}  # fmt: skip
+_LATE = {"percent_per_day": float, "max_percent": float, "grace_minutes": float}
+_LESSON = {"points": float, "due": datetime, "canvas_column": str, "days_late": dict}
+
+
+@dataclass(frozen=True)
+class Late:
+    percent_per_day: float = 0
+    max_percent: float = 100
+    grace_minutes: float = 0
+
+
+@dataclass(frozen=True)
+class Terms:
+    """One lesson's terms. `days_late` has the instructor's own word on some students."""
+
+    points: float | None = None
+    due: datetime | None = None
+    canvas_column: str | None = None
+    days_late: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Course:
+    path: Path | None = None
+    title: str = "Half Measures"
+    roster: Path | None = None
+    gradebook: str | None = None
+    solutions: bool = False
+    late: Late = field(default_factory=Late)
+    lessons: Mapping[str, Terms] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+
+    def terms(self, lesson: str) -> Terms:
+        return self.lessons.get(lesson, Terms())
+
+    def points(self, lesson: str) -> float:
+        points = self.terms(lesson).points
+        return find_lesson(lesson).max_score if points is None else points
+
+    def gradebook_url(self, out: Path) -> str:
+        return self.gradebook or f"sqlite:///{out.resolve() / layout.GRADEBOOK}"
+
+    def days_late(self, result: Result, due: datetime | None) -> int:
+        """Days begun since `due`. Canvas says only that a file was late, which counts as one."""
+        stated = self.terms(result.lesson or "").days_late
+        if result.student in stated:
+            return stated[result.student]
+        if not (result.handed_in and due):
+            return int(result.marked_late)
+        over = datetime.fromisoformat(result.handed_in) - due
+        if over <= timedelta(minutes=self.late.grace_minutes):
+            return 0
+        return math.ceil(over / timedelta(days=1))
+
+    def penalty(self, days_late: int) -> float:
+        """As a share of the lesson's points."""
+        return min(days_late * self.late.percent_per_day, self.late.max_percent) / 100
+
+
+def read_course(path: Path) -> Course:
+    text = read_text(path)
+    try:
+        return _course(path, tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        curly = " Use straight quotation marks." if set(text) & set("“”‘’") else ""
+        raise HalfMeasuresError(f"{path} is not valid TOML: {error}.{curly}") from None
+    except HalfMeasuresError as error:
+        raise HalfMeasuresError(f"{path}: {error}") from None
+
+
+def _course(path: Path, stored: dict[str, Any]) -> Course:
+    if (version := stored.get("format")) != FORMAT:
+        if isinstance(version, int) and version > FORMAT:
+            raise HalfMeasuresError(f"format {version} needs a newer Half Measures.")
+        raise HalfMeasuresError(f"its first line must be: format = {FORMAT}")
+    top = _checked(stored, _TOP, "")
+    late = Late(**_checked(top.get("late", {}), _LATE, "late."))
+    if max(late.percent_per_day, late.max_percent) > 100 or late.grace_minutes > 1e6:
+        raise HalfMeasuresError("in [late], a percentage is above 100 or the grace is years long.")
+    kinds = dict.fromkeys((each.name for each in fields(Limits)), int)
+    limits = _checked(top.get("limits", {}), kinds, "limits.")
+    for name, value in limits.items():
+        if value < (least := getattr(Limits, name) // 4):
+            raise HalfMeasuresError(f"limits.{name} below {least} could fail a right answer.")
+    lessons = {}
+    for name, table in _all_of(top.get("lessons", {}), dict, "lessons.").items():
+        terms = Terms(**_checked(table, _LESSON, f"lessons.{name}."))
+        _all_of(terms.days_late, int, f"lessons.{name}.days_late.")
+        if (lesson := find_lesson(name).id) in lessons:
+            raise HalfMeasuresError(f"it has two tables for {lesson}.")
+        lessons[lesson] = terms
+    roster = path.parent / Path(top["roster"]).expanduser() if "roster" in top else None
+    gradebook = _anchored(top["gradebook"], path.parent) if "gradebook" in top else None
+    title, solutions = top.get("title", Course.title), top.get("solutions", False)
+    return Course(path, title, roster, gradebook, solutions, late, lessons, Limits(**limits))
+
+
+def _all_of(table: Mapping[str, Any], kind: type, where: str) -> dict[str, Any]:
+    return _checked(table, dict.fromkeys(table, kind), where)
+
+
+def _checked(table: Mapping[str, Any], kinds: Mapping[str, type], where: str) -> dict[str, Any]:
+    for key, value in table.items():
+        if key not in kinds:
+            raise HalfMeasuresError(f"there is no setting {where}{key}. Try: {', '.join(kinds)}.")
+        kind = kinds[key]
+        fits = type(value) is kind or (kind is float and type(value) is int)
+        if fits and kind in (int, float):
+            fits = 0 <= value < 1e9
+        if not fits or (kind is datetime and value.tzinfo is None):
+            raise HalfMeasuresError(f"{where}{key} must be {_KINDS[kind]}.")
+    return dict(table)
+
+
+def _anchored(url: str, folder: Path) -> str:
+    """A SQLite file's path is taken from the course file's folder, like the roster's."""
+    if "://" in url and not url.startswith("sqlite:///"):
+        return url
+    return f"sqlite:///{(folder / url.removeprefix('sqlite:///')).resolve()}"
+
+
+def find_course(given: Path | None, out: Path | None = None) -> Course:
+    """The file given, or the one that `out` was graded with, or ./course.toml, or the defaults."""
+    if given:
+        return read_course(given)
+    here = Path(FILE_NAME)
+    if out and (note := out / layout.STATE / "course.json").exists():
+        used = (out / json.loads(note.read_bytes())["course"]).resolve()
+        if used.exists():
+            return read_course(used)
+        if not here.exists():
+            raise HalfMeasuresError(f"{out} was graded with {used}, which is gone. Give --course.")
+    return read_course(here) if here.exists() else Course()
+
+
+def remember(course: Course, out: Path) -> None:
+    if course.path:
+        path = os.path.relpath(course.path.resolve(), out.resolve())
+        note = json.dumps({"format": FORMAT, "course": path})
+        write_atomically(out / layout.STATE / "course.json", note)

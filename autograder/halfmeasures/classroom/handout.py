@@ -1,0 +1,79 @@
+"""The zip that students get: the lessons' notebooks, the package and how to begin."""
+
+import copy
+import re
+from collections.abc import Sequence
+
+import nbformat
+
+from halfmeasures import resources
+from halfmeasures.classroom import wheel
+from halfmeasures.classroom.course import Course
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.grading import cells
+from halfmeasures.grading.recognise import released
+from halfmeasures.lessons import Lesson, all_lessons
+
+_SETUP = re.compile(r"^(lab\.setup\(.*)\)$", re.M)
+_INSTRUCTIONS = """\
+{title}
+
+{lessons}
+
+On your own computer, with Python 3.11, in this folder:
+
+    python3.11 -m venv .venv
+    .venv/bin/pip install "./{wheel}[course]"
+    .venv/bin/jupyter lab
+
+On Windows, start with `py -3.11 -m venv .venv`, and write .venv\\Scripts\\ for .venv/bin/.
+
+On Colab: upload a notebook, upload {wheel} in the Files panel,
+and run the first cell.
+
+Hand in the .ipynb file, one for each lesson. It is run afresh, so its outputs do not matter.
+"""
+
+
+def learner_copy(lesson: str, solutions: bool) -> str:
+    """The released notebook, with `lab.solution` turned off unless the course allows it."""
+    notebook = copy.deepcopy(released(lesson))
+    if not solutions:
+        opening = next(cell for cell in notebook.cells if cells.role(cell) == cells.SETUP)
+        opening.source, found = _SETUP.subn(r"\1, solutions=False)", opening.source)
+        if not found:
+            raise HalfMeasuresError(f"{lesson} has no lab.setup call. Run: halfmeasures build")
+    return str(nbformat.writes(notebook))
+
+
+def _worked_answers(lesson: str) -> bytes:
+    """What `lab.solution` reads: the master's answer cells, and none of its tests."""
+    master = nbformat.read(resources.solution_notebook(lesson), as_version=4)
+    answers = (cell.source for cell in master.cells if cells.role(cell) == cells.ANSWER)
+    return "\n\n".join(answers).encode()
+
+
+def handout(lessons: Sequence[Lesson], course: Course) -> bytes:
+    """The notebooks lie beside the wheel, where their first cell looks for it."""
+    chosen = [lesson.id for lesson in lessons]
+    copies = {
+        each.id: learner_copy(each.id, course.solutions and each.id in chosen).encode()
+        for each in all_lessons()
+        if each.id in chosen or resources.starter_notebook(each.id).exists()
+    }
+    packed = wheel.notebooks("notebooks")
+    packed |= {f"notebooks/{name}/{name}.ipynb": content for name, content in copies.items()}
+    if course.solutions:
+        packed |= {f"solutions/{name}/lesson.py": _worked_answers(name) for name in chosen}
+    listing = "\n".join(_terms(lesson, course) for lesson in lessons)
+    if course.late.percent_per_day:
+        listing += f"\n\nEach day late costs {course.late.percent_per_day:g}% of the points."
+    instructions = _INSTRUCTIONS.format(title=course.title, lessons=listing, wheel=wheel.NAME)
+    files = {"README.txt": instructions.encode(), wheel.NAME: wheel.build(packed)}
+    return wheel.zipped(files | {f"{name}.ipynb": copies[name] for name in chosen})
+
+
+def _terms(lesson: Lesson, course: Course) -> str:
+    due = course.terms(lesson.id).due
+    when = f", due {due:%a %d %b %Y at %H:%M %Z}" if due else ""
+    return f"{lesson.id}.ipynb: {lesson.title} ({course.points(lesson.id):g} points{when})"

@@ -1,0 +1,1 @@
+"""Run a learner's kernel apart from the machine, the grader and every other submission."""

@@ -1,0 +1,41 @@
+"""What goes to a worker and what comes back. Both are plain values, so no disk need be shared."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from halfmeasures.classroom.isolation.limits import Limits
+from halfmeasures.grading.evidence import Settings
+
+WORKER_LOST = "Every worker that ran it died. Run the command again."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all the jobs of a run have in common. No kernel may see the paths in `hidden`."""
+
+    settings: Settings = field(default_factory=Settings)
+    limits: Limits = field(default_factory=Limits)
+    sandbox: bool = True
+    fork: bool = True
+    hidden: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """`key` is its place in the cache, and `keys` are the student's own for a mystery case."""
+
+    key: str
+    lesson: str
+    content: bytes
+    keys: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A scored run, with the executed notebook as JSON, or else a `refusal`."""
+
+    refusal: str | None = None
+    device: str | None = None
+    exercises: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    notebook: str = ""

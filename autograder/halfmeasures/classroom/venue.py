@@ -1,0 +1,58 @@
+"""Where a class is graded, this machine or a cluster, and what it has: a sandbox and GPUs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from halfmeasures.classroom import cache, machine
+from halfmeasures.classroom.cluster import Cluster
+from halfmeasures.classroom.isolation import sandbox
+from halfmeasures.classroom.jobs import Job, Outcome, Plan
+from halfmeasures.classroom.pool import LocalPool
+from halfmeasures.errors import HalfMeasuresError
+
+_NO_GPU = (
+    "A GPU was asked for, but nvidia-smi lists none {where}. It needs an NVIDIA card and its "
+    "driver. --device cpu grades every lesson."
+)
+_NO_SANDBOX = (
+    "No sandbox: {cause}. Students' code will run with your rights: it can read and change your "
+    "files and reach the network. Limits on time, memory, processes, disk and output still hold."
+)
+
+
+class Venue:
+    """`plan` is the one given, as far as this place can follow it. `traits` can affect a score."""
+
+    def __init__(
+        self, plan: Plan, scheduler: str | None, stack: ExitStack, say: Callable[[str], None]
+    ) -> None:
+        self.stack, device = stack, plan.settings.device
+        self.cluster = stack.enter_context(closing(Cluster(scheduler))) if scheduler else None
+        self.cards = [] if self.cluster or device == "cpu" else machine.gpus()
+        if self.cluster:
+            places = {f"on {name}": found for name, found in self.cluster.workers.items()}
+        else:
+            here = {"no_sandbox": sandbox.why_unusable(), "versions": cache.versions()}
+            places = {"on this machine": here | {"gpu": bool(self.cards)}}
+        causes = [] if plan.sandbox else ["it was turned off"]
+        for where, found in places.items():
+            if device == "gpu" and not found["gpu"]:
+                raise HalfMeasuresError(_NO_GPU.format(where=where))
+            if found["no_sandbox"]:
+                causes.append(f"{where}, {found['no_sandbox']}")
+        if causes:
+            say(_NO_SANDBOX.format(cause=causes[0]))
+        self.plan = replace(plan, sandbox=not causes)
+        traits = {(each["gpu"] and device != "cpu", each["versions"]) for each in places.values()}
+        self.traits = sorted(traits)
+
+    def start(
+        self, jobs: Iterable[Job], count: int, at_once: int | None
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Set `count` jobs going. By default there is one worker a GPU, or else one a core."""
+        if self.cluster:
+            return self.cluster.run(self.plan, jobs)
+        size = min(count, at_once or len(self.cards) or machine.default_jobs())
+        cards = [self.cards[n % len(self.cards)] if self.cards else None for n in range(size)]
+        return self.stack.enter_context(closing(LocalPool(self.plan, cards))).run(jobs)

@@ -1,0 +1,66 @@
+"""Pack the running package as a wheel, from a checkout or an installed copy, with no build tool."""
+
+import base64
+import hashlib
+import io
+import zipfile
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+import halfmeasures
+from halfmeasures import resources
+from halfmeasures.errors import HalfMeasuresError
+
+NAME = f"halfmeasures-{halfmeasures.__version__}-py3-none-any.whl"
+_INFO = f"halfmeasures-{halfmeasures.__version__}.dist-info"
+_TAGS = b"Wheel-Version: 1.0\nGenerator: halfmeasures\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    """The same files give the same bytes. One that starts with `#!` can be run."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, content in files.items():
+            info = zipfile.ZipInfo(name)
+            info.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
+            archive.writestr(info, content, zipfile.ZIP_DEFLATED)
+    return stream.getvalue()
+
+
+def _tree(top: Path, pattern: str) -> dict[str, bytes]:
+    found = {path.relative_to(top): path for path in sorted(top.glob(pattern)) if path.is_file()}
+    return {
+        name.as_posix(): path.read_bytes()
+        for name, path in found.items()
+        if not any(part.startswith((".", "__pycache__", "_course")) for part in name.parts)
+    }
+
+
+def build(course: Mapping[str, bytes]) -> bytes:
+    """The code and the data. `course` adds notebooks or solutions, by their path in a checkout."""
+    try:
+        installed = metadata.distribution("halfmeasures")
+    except metadata.PackageNotFoundError:
+        raise HalfMeasuresError("Half Measures must be installed to pack itself.") from None
+    course = {**_tree(resources.course_root(), "data/*"), **course}
+    package = _tree(Path(halfmeasures.__file__).parent, "**/*")
+    package |= {f"_course/{name}": content for name, content in course.items()}
+    files = {f"halfmeasures/{name}": content for name, content in package.items()}
+    for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+        if text := installed.read_text(name):
+            files[f"{_INFO}/{name}"] = text.encode()
+    files[f"{_INFO}/WHEEL"] = _TAGS
+    record = [f"{name},sha256={_digest(body)},{len(body)}\n" for name, body in files.items()]
+    files[f"{_INFO}/RECORD"] = "".join([*record, f"{_INFO}/RECORD,,\n"]).encode()
+    return zipped(files)
+
+
+def notebooks(*folders: str) -> dict[str, bytes]:
+    """The notebooks under these folders of the course."""
+    trees = (_tree(resources.course_root(), f"{folder}/**/*.ipynb") for folder in folders)
+    return {name: content for tree in trees for name, content in tree.items()}
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

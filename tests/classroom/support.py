@@ -1,0 +1,122 @@
+"""Hand-ins, LMS downloads and ways to run the command, for the classroom's tests."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import halfmeasures
+from halfmeasures import resources
+from halfmeasures.classroom.isolation.sandbox import why_unusable
+from halfmeasures.cli import main
+from submissions import LIGHT, add_cell, as_bytes, submission
+
+RIGHT_LENGTH = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))"
+WRONG_LENGTH = "def length(x):\n    return np.float16(np.sqrt(np.sum(x * x)))"
+# nbgrader's own commands look for alembic and jupyter on the PATH.
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+needs_sandbox = pytest.mark.skipif(bool(why_unusable()), reason=str(why_unusable()))
+
+
+def right(*extra_cells):
+    nb = submission()
+    for source in reversed(extra_cells):
+        add_cell(nb, source, after="test-decode")
+    return as_bytes(nb)
+
+
+def partly():
+    """7 of 10."""
+    return as_bytes(submission(length=WRONG_LENGTH))
+
+
+def blank():
+    return as_bytes(submission(solved=False))
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def write_zip(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+def run(*arguments):
+    return main([str(each) for each in arguments])
+
+
+def grade(path, out, *options):
+    """The exit status, and report.json's rows by student."""
+    status = run("grade", path, "--out", out, "--device", "cpu", "--jobs", 1, *options)
+    return status, rows(out)
+
+
+def report(out):
+    return json.loads((out / "report.json").read_text())
+
+
+def rows(out):
+    return {row["student"]: row for row in report(out)["submissions"] if not row["superseded_by"]}
+
+
+def scores(found):
+    return {student: row["score"] for student, row in found.items()}
+
+
+def printed(out, student):
+    """All that the cells which a student added have printed or raised."""
+    nb = json.loads((out / "autograded" / student / LIGHT / f"{LIGHT}.ipynb").read_text())
+    added = [cell for cell in nb["cells"] if cell["id"].startswith("added")]
+    return "".join(o.get("text") or o.get("evalue", "") for c in added for o in c["outputs"])
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        return list(csv.reader(stream))
+
+
+def command(*arguments):
+    return [sys.executable, "-m", *map(str, arguments)]
+
+
+def call(*arguments, cwd=None, **environment):
+    """Run a module in a process of its own, and require that it succeeds."""
+    environment = {**os.environ, "PATH": PATH, **{k: str(v) for k, v in environment.items()}}
+    done = subprocess.run(
+        command(*arguments), cwd=cwd, env=environment, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def copy_of_course(folder):
+    """A checkout with lesson 00's notebooks, to edit. Put its autograder/ on PYTHONPATH."""
+    root = resources.course_root()
+    shutil.copytree(Path(halfmeasures.__file__).parent, folder / "autograder" / "halfmeasures")
+    for name in ("data", f"solutions/{LIGHT}", f"notebooks/{LIGHT}"):
+        shutil.copytree(root / name, folder / name)
+    shutil.copy(root / "nbgrader_config.py", folder)
+    return folder

@@ -1,0 +1,126 @@
+"""A feedback page, the class page and nbgrader's formgrader, in Chromium."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+
+import pytest
+from nbformat.v4 import new_markdown_cell
+
+from classroom.support import (
+    PATH,
+    WRONG_LENGTH,
+    command,
+    grade,
+    partly,
+    read_csv,
+    right,
+    run,
+    wait_for,
+    write,
+)  # fmt: skip
+from halfmeasures.grading import cells
+from known_answers import cell_of
+from submissions import LIGHT, add_cell, as_bytes, submission
+
+playwright = pytest.importorskip("playwright.sync_api")
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
+
+SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+PAT = "O'Neil & Pat #1"
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    nb = submission(
+        decode=f'def decode(*bits):\n    raise ValueError("{SCRIPT}")', length=WRONG_LENGTH
+    )
+    shows = f'from IPython.display import *\ns = "{SCRIPT}"\nprint(s)\n'
+    shows += 'display(HTML(s), Markdown(s), Javascript("window.ran = 1"))\nraise ValueError(s)'
+    add_cell(nb, shows, after="test-decode").cells.append(new_markdown_cell(SCRIPT))
+    files = {"ada.ipynb": right(), "bob.ipynb": partly(), f"{PAT}.ipynb": as_bytes(nb)}
+    folder = write(tmp_path_factory.mktemp("class"), files | {"<img src=x>.ipynb": ""})
+    grade(folder, folder / "out")
+    return folder / "out"
+
+
+@pytest.fixture
+def page():
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM)
+        page = browser.new_page(bypass_csp=True)  # The escaping has to hold by itself.
+        page.set_default_timeout(120_000)
+        # nbgrader's pages ask a CDN for MathJax.
+        page.route(
+            lambda url: not url.startswith(("file:", "http://127.0.0.1:")), lambda r: r.abort()
+        )
+        yield page
+        browser.close()
+
+
+def test_the_class_page_leads_to_feedback_in_which_text_stays_text(out, page):
+    page.goto((out / "class.html").as_uri())
+    assert "The file is empty." in page.inner_text("#refused")
+    length = page.locator("tr", has=page.get_by_text("length", exact=True)).inner_text()
+    assert "1 of 3" in length
+    assert "2 × overflows" in length
+    assert (page.evaluate("window.ran"), page.locator("img").count()) == (None, 0)
+    page.click("summary")
+    page.get_by_role("link", name=PAT).click()
+    assert page.inner_text(".score") == "4 / 10"
+    assert SCRIPT in page.inner_text("#decode .words")
+    page.get_by_text("They ran too").click()
+    text = page.inner_text("body")
+    assert f"# {SCRIPT}" in text
+    assert page.evaluate("window.ran") is None
+    assert (
+        cell_of(submission(), cells.ANSWER, "length").source.partition("\n")[2].strip() not in text
+    )
+
+
+@pytest.fixture
+def formgrader(out, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    token = secrets.token_hex(8)
+    options = [
+        f"--port={port}",
+        "--ip=127.0.0.1",
+        "--allow-root",
+        f"--IdentityProvider.token={token}",
+    ]
+    homes = dict.fromkeys(("HOME", "JUPYTER_RUNTIME_DIR"), str(tmp_path))
+    environment = os.environ | homes | {"PATH": PATH}
+    with subprocess.Popen(command("jupyter_server", *options), cwd=out, env=environment) as server:
+
+        def listening():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            wait_for(listening)
+            yield f"http://127.0.0.1:{port}/formgrader/gradebook?token={token}"
+        finally:
+            server.terminate()
+
+
+def test_a_mark_given_in_formgrader_reaches_the_export(out, page, formgrader):
+    page.goto(formgrader)
+    page.get_by_role("link", name=LIGHT).click()
+    page.wait_for_url(f"**/gradebook/{LIGHT}*")
+    page.locator("#main-table").get_by_role("link", name=LIGHT).click()
+    row = page.locator("#main-table tr", has_text="O'Neil")
+    page.goto(row.locator("a").first.evaluate("link => link.href"))
+    page.wait_for_function("window.grades?.loaded && window.comments?.loaded")
+    assert SCRIPT in page.inner_text("body")
+    assert page.evaluate("window.ran") is None
+    for field, value in (("input#test-length", "2"), ("textarea#length-comment", "Nearly.")):
+        with page.expect_response(lambda response: response.request.method == "PUT"):
+            page.fill(field, value)
+            page.locator(field).blur()
+    assert run("export", out) == 0
+    pat = next(row for row in read_csv(out / "grades.csv") if row[0] == PAT)
+    assert (pat[5], pat[9]) == ("6", "length: Nearly.")

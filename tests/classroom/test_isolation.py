@@ -1,0 +1,131 @@
+"""What a submission can see and use up. Every target here is a file or a server of the test's."""
+
+import json
+import os
+import socket
+import sys
+
+import psutil
+import pytest
+
+from classroom.support import (
+    RIGHT_LENGTH,
+    call,
+    grade,
+    needs_sandbox,
+    printed,
+    report,
+    right,
+    rows,
+    scores,
+    write,
+)  # fmt: skip
+from halfmeasures import resources
+from halfmeasures.classroom.isolation import sandbox
+from submissions import LIGHT, as_bytes, submission
+
+LOOK = """
+import json, os, socket, sys
+def works(action, *arguments):
+    try:
+        action(*arguments)
+    except Exception:
+        return False
+    return True
+status = open("/proc/self/status").read()
+print(json.dumps({{
+    "sees": [path for path in {paths!r} if os.path.exists(path)],
+    "writes": [f for f in {folders!r} + [os.getenv("HALFMEASURES_TWINS")] if os.access(f, 2)],
+    "connects": works(socket.create_connection, ("127.0.0.1", {port}), 5),
+    "secret": "hunter2" in repr(os.environ) + open("/proc/self/environ").read(),
+    "grader": os.path.exists("/proc/{pid}"),
+    "capabilities": max(line.split()[1] for line in status.splitlines() if line[:3] == "Cap"),
+    "no_new_privileges": "NoNewPrivs:\\t1" in status,
+    "data": works(lab.digits),
+    "forked": "forkserver" in open("/proc/self/cmdline").read(),
+}}))"""
+LITTER = """
+import os, subprocess
+places = ["x", "/tmp/x", "/dev/shm/x", os.path.expanduser("~/x")]
+print("found", [p for p in places if os.path.exists(p)], hasattr(np, "left"), end=";")
+for place in places:
+    open(place, "w").close()
+np.left = subprocess.Popen(["sleep", "987.654"], start_new_session=True)"""
+
+
+@needs_sandbox
+@pytest.mark.parametrize("options", [[], ["--no-fork"]], ids=["forked", "spawned"])
+def test_a_kernel_sees_the_data_and_nothing_private(tmp_path, monkeypatch, options):
+    monkeypatch.setenv("LMS_TOKEN", "hunter2")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))  # So the results lie inside what is shown.
+    root, out = resources.course_root(), tmp_path / "out"
+    paths = [resources.solution_notebook(LIGHT), root / "tests/conftest.py", root / ".git/HEAD"]
+    paths += [out / "report.json", out / "gradebook.db", tmp_path / "in/ada.ipynb"]
+    folders = [sys.prefix, root / "data", root / "autograder/halfmeasures", tmp_path, out, "/"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        look = LOOK.format(
+            paths=list(map(str, paths)), folders=list(map(str, folders)),
+            port=server.getsockname()[1], pid=os.getpid(),
+        )  # fmt: skip
+        _, found = grade(write(tmp_path / "in", {"ada.ipynb": right(look)}), out, *options)
+    assert scores(found) == {"ada": 10}
+    assert json.loads(printed(out, "ada")) == {
+        "sees": [], "writes": [], "connects": False, "secret": False, "grader": False,
+        "capabilities": "0" * 16, "no_new_privileges": True, "data": True, "forked": not options,
+    }  # fmt: skip
+
+
+@needs_sandbox
+def test_a_submission_leaves_nothing_for_the_next(tmp_path):
+    files = {"ada.ipynb": right(LITTER), "bob.ipynb": right(LITTER, "pass")}
+    grade(write(tmp_path / "in", files), tmp_path / "out")
+    assert [printed(tmp_path / "out", name) for name in ("ada", "bob")] == ["found [] False;"] * 2
+    assert ["sleep", "987.654"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]
+
+
+@pytest.mark.parametrize("options", [[], ["--no-sandbox", "--no-fork"]], ids=["usual", "bare"])
+def test_a_limit_costs_only_the_exercise_that_passes_it(tmp_path, options):
+    limits = "format = 1\n[limits]\nmemory_mb = 1024\ndisk_mb = 128\nprocesses = 16"
+    greedy = {
+        "memory": "kept = b'x' * (1100 << 20)",
+        "disk": "for n in range(3):\n    open(f'f{n}', 'wb').truncate(60 << 20)",
+        "processes": "import subprocess\nfor _ in range(20): subprocess.Popen(['sleep', '60'])",
+    }
+    files = {
+        f"{k}.ipynb": as_bytes(submission(length=f"{v}\n{RIGHT_LENGTH}")) for k, v in greedy.items()
+    }
+    # A stray cell's excess costs nothing, and address space that is only reserved is no excess.
+    reserves = f"import mmap\nspare = mmap.mmap(-1, 2 << 30, mmap.MAP_PRIVATE)\n{RIGHT_LENGTH}"
+    files["stray.ipynb"] = right(greedy["disk"])
+    files["reserves.ipynb"] = as_bytes(submission(length=reserves))
+    write(tmp_path, {"course.toml": limits})
+    status, found = grade(write(tmp_path / "in", files), tmp_path / "out", *options)
+    assert (status, scores(found)) == (0, dict.fromkeys(greedy, 7) | {"stray": 10, "reserves": 10})
+    for name in greedy:
+        assert "more than the limit" in found[name]["exercises"][1]["message"]
+        assert name in found[name]["exercises"][1]["message"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap runs on Linux only")
+def test_without_bubblewrap_it_says_so_and_goes_on(tmp_path):
+    files = {"ada.ipynb": right("import os\nprint(os.environ.get('LMS_TOKEN'))")}
+    said = call(
+        "halfmeasures", "grade", write(tmp_path / "in", files), PATH=tmp_path, LMS_TOKEN="hunter2"
+    )
+    assert "No sandbox: on this machine, bubblewrap (bwrap) is not installed" in said
+    assert report(tmp_path / "grades")["sandbox"] is False
+    assert scores(rows(tmp_path / "grades")) == {"ada": 10}
+    assert printed(tmp_path / "grades", "ada") == "None\n"
+
+
+@needs_sandbox
+def test_a_sandbox_that_breaks_is_a_refusal(tmp_path, monkeypatch):
+    """A stand-in for bwrap passes the first trial, and then fails."""
+    script = '#!/bin/sh\ncase "$*" in *true) exit 0;; esac\necho no namespaces left >&2; exit 1\n'
+    (write(tmp_path / "bin", {"bwrap": script}) / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    status, found = grade(write(tmp_path / "in", {"ada.ipynb": right()}), tmp_path / "out")
+    assert (status, scores(found)) == (1, {"ada": None})
+    assert "no namespaces left" in found["ada"]["message"]
+    write(tmp_path / "bin", {"bwrap": script.replace("exit 0", ":")})
+    assert "cannot create its namespaces (no namespaces left)" in sandbox.why_unusable()

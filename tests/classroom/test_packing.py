@@ -1,0 +1,120 @@
+"""The handout and the Gradescope zip carry the package, and work once it is installed."""
+
+import io
+import json
+import subprocess
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from classroom.support import call, grade, partly, printed, right, run, scores, write
+from halfmeasures.classroom import wheel
+from halfmeasures.classroom.isolation.sandbox import why_unusable
+from halfmeasures.grading import cells
+from known_answers import cell_of
+from submissions import LIGHT, submission
+
+ASKS = """
+from halfmeasures import lab
+{setup}
+for _ in range(3):
+    lab.hint("length")
+lab.solution("length")
+"""
+
+
+def install(packed, folder):
+    """A new environment with this wheel, which borrows every other package from ours."""
+    venv.create(folder)
+    python = folder / "bin" / "python"
+    call("pip", "--python", python, "install", "--no-index", "--no-deps", "--no-compile", packed)
+    site = next(folder.glob("lib/*/site-packages"))
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return python
+
+
+def unzip(path, folder):
+    with zipfile.ZipFile(path) as archive:
+        archive.extractall(folder)
+        for info in archive.infolist():
+            (folder / info.filename).chmod(info.external_attr >> 16)
+    return folder
+
+
+@pytest.mark.parametrize("solutions", [False, True])
+def test_a_handout_has_solutions_only_if_the_course_says_so(tmp_path, solutions):
+    if solutions:
+        write(tmp_path, {"course.toml": "format = 1\nsolutions = true"})
+    assert run("handout", "00", "--out", "x.zip") == 0
+    folder = unzip("x.zip", tmp_path / "x")
+    assert {path.name for path in folder.iterdir()} == {"README.txt", f"{LIGHT}.ipynb", wheel.NAME}
+    with zipfile.ZipFile(folder / wheel.NAME) as packed:
+        everything = [packed.read(name) for name in packed.namelist()]
+        assert any("/solutions/" in name for name in packed.namelist()) == solutions
+    solved = cell_of(submission(), cells.ANSWER, "small-updates").source.partition("\n")[2].strip()
+    as_json = json.dumps(max(solved.splitlines(), key=len))[1:-1]
+    assert any(solved.encode() in content for content in everything) == solutions
+    assert as_json not in (folder / f"{LIGHT}.ipynb").read_text()
+
+    nb = nbformat.read(folder / f"{LIGHT}.ipynb", as_version=4)
+    script = ASKS.format(setup='device, seed = "cpu", 0\n' + cell_of(nb, cells.SETUP).source)
+    python = install(folder / wheel.NAME, tmp_path / "venv")
+    done = subprocess.run([python, "-c", script], capture_output=True, text=True)
+    assert ("def length" in done.stdout) == solutions
+    assert ("turned off" in done.stderr) != solutions
+
+
+def test_a_notebook_from_a_handout_is_graded(tmp_path):
+    run("handout", "00")
+    nb = nbformat.read(unzip("handout.zip", tmp_path / "x") / f"{LIGHT}.ipynb", as_version=4)
+    answer = cell_of(submission(), cells.ANSWER, "decode").source
+    cell_of(nb, cells.ANSWER, "decode").source = answer
+    write(tmp_path, {"ada.ipynb": nbformat.writes(nb)})
+    assert scores(grade("ada.ipynb", tmp_path / "out")[1]) == {"ada": 3}
+
+
+def test_the_gradescope_zip_grades_from_an_installed_wheel(tmp_path):
+    """setup.sh needs the network, so `install` stands in for it. run_autograder is run as it is."""
+    write(tmp_path, {"course.toml": "format = 1\n[lessons.00]\npoints = 20"})
+    assert run("export", "--format", "gradescope", "--out", "g.zip") == 0
+    root = tmp_path / "autograder"
+    source = unzip("g.zip", root / "source")
+    subprocess.run(["bash", "-n", source / "setup.sh"], check=True)
+    assert f"source/{wheel.NAME}[course]" in (source / "setup.sh").read_text()
+    python = install(source / wheel.NAME, root / "venv")
+
+    def results(content):
+        write(root / "submission", {"x (1).ipynb": content})
+        environment = {"AUTOGRADER": str(root), "PATH": "/usr/bin:/bin", "HOME": str(Path.home())}
+        subprocess.run([source / "run_autograder"], env=environment, check=True)
+        return json.loads((root / "results" / "results.json").read_text())
+
+    found = results(partly())
+    assert found["score"] == 14
+    assert [(test["score"], test["max_score"]) for test in found["tests"]] == [
+        (6, 6),
+        (0, 6),
+        (8, 8),
+    ]
+    found = results(b"")
+    assert "score" not in found
+    assert "The file is empty" in found["output"]
+
+    # The installed copy packs itself again, and hides the solutions that are inside it.
+    subprocess.run([python, "-m", "halfmeasures", "handout", "00"], check=True)
+    with zipfile.ZipFile("handout.zip") as handout:
+        names = zipfile.ZipFile(io.BytesIO(handout.read(wheel.NAME))).namelist()
+    assert "halfmeasures/_course/data/digits.npz" in names
+    assert not any("/solutions/" in name for name in names)
+    if not why_unusable():
+        look = (
+            "from halfmeasures.resources import course_root as root\nlab.digits()\n"
+            "print(root().name, list(root().glob('solutions/*')), end='')"
+        )
+        write(tmp_path, {"ada.ipynb": right(look)})
+        subprocess.run([python, "-m", "halfmeasures", "grade", "ada.ipynb"], check=True)
+        assert printed(tmp_path / "grades", "ada") == "_course []"

@@ -1,0 +1,129 @@
+"""The roster and the course file: read as people save them, or refused with the cause."""
+
+import pytest
+
+from classroom.support import write
+from halfmeasures.classroom.course import read_course
+from halfmeasures.classroom.results import Result
+from halfmeasures.classroom.roster import read_roster
+from halfmeasures.classroom.tables import as_csv
+from halfmeasures.errors import HalfMeasuresError
+from submissions import LIGHT
+
+CLEAN = 'id,name,email\n007,"Núñez, Zoë",z@example.org\ns2,Bob Byron,b@example.org\n'
+SEMICOLONS = "id;name;email\n007;Núñez, Zoë;z@example.org\ns2;Bob Byron;b@example.org\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return lambda content: write(tmp_path, {"file": content}) / "file"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        SEMICOLONS,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.encode("utf-16-le"),
+        SEMICOLONS.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("id,name,email", " Student_ID ,FULL NAME,E-mail").replace("\n", ",\n,,,\n\n"),
+        "sep=;\nClass list;;\n" + SEMICOLONS.replace("007", '="007"'),
+    ],
+)
+def test_a_roster_reads_the_same_however_it_was_saved(saved, content):
+    found = [(s.id, s.name, s.email) for s in read_roster(saved(content)).students]
+    assert found == [("007", "Núñez, Zoë", "z@example.org"), ("s2", "Bob Byron", "b@example.org")]
+
+
+def test_canvas_gradebook_export_is_a_roster(saved):
+    text = "Student,ID,SIS User ID,SIS Login ID,Section,A (1)\n    Points Possible,,,,,10\n"
+    (ada,) = read_roster(saved(text + '"Lovelace, Ada",101,s1,ada,A,\n')).students
+    assert (ada.id, ada.canvas_id, ada.ids) == ("101", "101", ("101", "s1", "ada"))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no column of ids"),
+        ("name\nAda\n", "no column of ids"),
+        ("id,name\n", "no students"),
+        ("id,name\n1,Ada\n1,Bob\n", "line 3: the id 1 is used twice"),
+        ("id,name\n,Ada\n", "line 2: Ada has no id"),
+        ("id,name\n1,Lovelace, Ada\n", "line 2, has more cells"),
+        ('id,name\n1,"Ada\n2,Bob\n', "quotation mark"),
+        ("id,name\n1.23E+11,Ada\n", "rounded the id"),
+        ("id,ID\n1,2\n", "two columns"),
+        (b"PK\x03\x04", "Save it as CSV"),
+    ],
+)
+def test_a_roster_that_cannot_be_trusted_names_the_cause(saved, content, cause):
+    with pytest.raises(HalfMeasuresError, match=cause):
+        read_roster(saved(content))
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    row = ["=1+1", " @x", "-2+3", "+cmd", "a,b", "-", -1.5, None]
+    assert as_csv([row]) == b"'=1+1,' @x,'-2+3,'+cmd,\"a,b\",-,-1.5,\r\n"
+
+
+COURSE = """format = 1
+roster = "lists/r.csv"
+gradebook = "sqlite:///book.db"
+[late]
+percent_per_day = 10
+max_percent = 25
+grace_minutes = 5
+[lessons.00]
+points = 20
+due = 2027-03-01T23:59:00-05:00
+days_late = { excused = 0 }
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_course_file(saved, tmp_path, encoding):
+    course = read_course(saved(COURSE.replace("\n", "\r\n").encode(encoding)))
+    assert (course.points(LIGHT), course.solutions) == (20, False)
+    assert course.roster == tmp_path / "lists" / "r.csv"
+    assert course.gradebook == f"sqlite:///{tmp_path / 'book.db'}"
+
+
+@pytest.mark.parametrize(
+    ("student", "time", "marked", "penalty"),
+    [
+        ("a", "2027-03-02T05:04:00+00:00", False, 0),
+        ("a", "2027-03-02T05:04:01+00:00", False, 0.1),
+        ("a", "2027-03-03T04:59:01+00:00", False, 0.2),
+        ("a", "2027-04-01T00:00:00+00:00", False, 0.25),
+        ("excused", "2027-04-01T00:00:00+00:00", True, 0),
+        ("a", None, True, 0.1),
+        ("a", None, False, 0),
+    ],
+)
+def test_the_late_penalty(saved, student, time, marked, penalty):
+    course = read_course(saved(COURSE))
+    result = Result("", student, LIGHT, handed_in=time, marked_late=marked)
+    assert course.penalty(course.days_late(result, course.terms(LIGHT).due)) == penalty
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("format = 1", "", "format = 1"),
+        ("format = 1", "format = 2", "newer"),
+        ("points", "pionts", "no setting lessons.00.pionts"),
+        ("s = 20", "s = nan", "points must be a number"),
+        ("s = 20", "s = true", "points must be a number"),
+        ("-05:00", "", "with its offset"),
+        ("lessons.00", "lessons.99", "no lesson '99'"),
+        ("= 10", "= 110", "above 100"),
+        ('"lists/r.csv"', "“r.csv”", "straight quotation marks"),
+        ("[late]", "[limits]\nmemory_mb = 100\n[late]", "could fail a right answer"),
+    ],
+)
+def test_a_faulty_course_file_names_the_cause(saved, old, new, cause):
+    with pytest.raises(HalfMeasuresError, match=cause):
+        read_course(saved(COURSE.replace(old, new)))

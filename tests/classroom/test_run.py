@@ -1,0 +1,208 @@
+"""`grade` as a whole: what it reports, what it runs again, and what a crash leaves behind."""
+
+import json
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+from nbformat.v4 import new_code_cell
+
+from classroom.support import (
+    blank,
+    call,
+    command,
+    copy_of_course,
+    grade,
+    partly,
+    printed,
+    read_csv,
+    report,
+    right,
+    rows,
+    run,
+    scores,
+    wait_for,
+    write,
+)  # fmt: skip
+from halfmeasures.classroom import machine
+from submissions import LIGHT, as_bytes, submission
+
+CLASS = {"ada.ipynb": right(), "bob.ipynb": partly(), "cy.ipynb": blank()}
+CLASS["di.ipynb"] = right("import time\ntime.sleep(2)")
+SCORES = {"ada": 10, "bob": 7, "cy": 0, "di": 10}
+
+
+def exported(out):
+    assert run("export", out) == 0
+    return {row[0]: (row[4], row[5]) for row in read_csv(out / "grades.csv")[1:]}
+
+
+def test_every_file_is_reported_and_none_is_changed(tmp_path, capsys):
+    files = {"x (1).ipynb": b"\xef\xbb\xbf" + right(), "cy.ipynb": blank(), "empty.ipynb": b""}
+    folder = write(tmp_path / "in", files | {"cut.ipynb": right()[:999]})
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    status, found = grade(folder, folder / "out")
+    assert (status, scores(found)) == (1, {"x (1)": 10, "cy": 0, "empty": None, "cut": None})
+    assert (found["cut"]["status"], found["cy"]["status"]) == ("refused", "graded")
+    assert "truncated" in found["cut"]["message"]
+    assert (found["cy"]["device"], found["cy"]["max_score"]) == ("cpu", 10)
+    assert [each["max_score"] for each in found["cy"]["exercises"]] == [3, 3, 4]
+    assert "The file is empty." in capsys.readouterr().out
+    assert exported(folder / "out")["cut"] == ("refused", "")
+    assert {path: path.read_bytes() for path in before} == before
+
+    for name in ("cut", "empty"):
+        (folder / f"{name}.ipynb").unlink()
+    for out in (folder / "out", folder):
+        status, found = grade(folder, out)
+        assert (status, scores(found)) == (0, {"x (1)": 10, "cy": 0})
+
+
+def test_only_a_change_runs_a_submission_again(tmp_path):
+    shows = "import os\nprint(seed, os.environ.get('HALFMEASURES_KEYS'), os.urandom(8).hex())"
+    folder, out = write(tmp_path / "in", {"ada.ipynb": right(shows)}), tmp_path / "out"
+    write(tmp_path, {"r.csv": "id,email\nada,a@example.org"})
+
+    def again(*options):
+        return grade(folder, out, *options)[1]["ada"]["cached"], printed(out, "ada")
+
+    cached, first = again()
+    assert (cached, first.split()[:2]) == (False, ["0", "None"])
+    assert again() == (True, first)
+    assert again("--seed", 3)[1].startswith("3 None")
+    assert again("--roster", "r.csv")[1].startswith('0 ["ada", "a@example.org"]')
+    assert not again("--device", "auto")[0]
+    assert again("--force")[1] != first
+
+
+def test_a_regrade_that_crashes_never_passes_the_old_score_off(tmp_path, monkeypatch):
+    folder, out = write(tmp_path / "in", {"ada.ipynb": right()}), tmp_path / "out"
+    grade(folder, out)
+    write(tmp_path / "broken", {"ipykernel/__init__.py": "raise SystemExit(1)"})
+    with monkeypatch.context() as broken:
+        broken.setenv("PYTHONPATH", str(tmp_path / "broken"))
+        for options in (["--force"], []):
+            status, found = grade(folder, out, *options)
+            assert (status, scores(found)) == (1, {"ada": None})
+    assert "The kernel did not start" in found["ada"]["message"]
+    assert exported(out) == {"ada": ("refused", "")}
+    assert "Not graded" in (out / found["ada"]["feedback"]).read_text()
+    assert "Out of date" in (out / "autograded/ada" / LIGHT / f"{LIGHT}.ipynb").read_text()
+    assert scores(grade(folder, out)[1]) == {"ada": 10}
+    assert exported(out) == {"ada": ("graded", "10")}
+
+
+def start(folder, out, jobs=1):
+    arguments = command("halfmeasures", "grade", folder, "--out", out, "--jobs", jobs)
+    return subprocess.Popen(arguments, start_new_session=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_goes_on_from_where_it_was(tmp_path, capsys, number):
+    folder, out = write(tmp_path / "in", CLASS), tmp_path / "out"
+    with start(folder, out) as first:
+        wait_for(lambda: list(out.glob(".halfmeasures/cache/*.json")))
+        family = psutil.Process(first.pid).children(recursive=True)
+        os.killpg(first.pid, number)
+    assert first.returncode == (130 if number == signal.SIGINT else -number)
+    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 60)
+    assert report(out)["complete"] is False
+    assert run("export", out) == 2
+    assert "did not finish" in capsys.readouterr().err
+    status, found = grade(folder, out)
+    assert (status, scores(found)) == (0, SCORES)
+    assert (found["ada"]["cached"], found["di"]["cached"]) == (True, False)
+
+
+def test_a_worker_that_is_killed_costs_no_one_a_point(tmp_path):
+    out = tmp_path / "out"
+    with start(write(tmp_path / "in", CLASS), out) as grader:
+        wait_for(lambda: list(out.glob(".halfmeasures/cache/*.json")))
+        for worker in psutil.Process(grader.pid).children():
+            worker.kill()
+    assert (grader.returncode, scores(rows(out))) == (0, SCORES)
+
+
+def test_two_runs_at_once_share_a_gradebook(tmp_path):
+    write(tmp_path, {"course.toml": 'format = 1\ngradebook = "book.db"'})
+    one = write(tmp_path / "one", {"ada.ipynb": right(), "bob.ipynb": partly()})
+    two = write(tmp_path / "two", {"ada.ipynb": right(), "cy.ipynb": blank()})
+    with start(one, tmp_path / "a") as first, start(two, tmp_path / "b") as second:
+        assert (first.wait(), second.wait()) == (0, 0)
+    grades = {student: grade for student, (_, grade) in exported(tmp_path / "a").items()}
+    assert grades == {"ada": "10", "bob": "7", "cy": "0"}
+
+
+def test_what_is_missing_is_an_error_and_not_a_zero(tmp_path, monkeypatch, capsys):
+    folder, out = write(tmp_path / "in", {"ada.ipynb": right()}), tmp_path / "out"
+    monkeypatch.setattr(machine, "gpus", list)
+    assert run("grade", folder, "--out", out, "--device", "gpu") == 2
+    assert run("grade", folder, "--out", out, "--lesson", "99") == 2
+    said = capsys.readouterr().err
+    assert "A GPU was asked for" in said
+    assert "There is no lesson '99'" in said
+    assert not out.exists()
+
+    write(folder, {"bob.ipynb": as_bytes(submission("01-custom-activation"))})
+    write(tmp_path / "site", {"sitecustomize.py": "import sys\nsys.modules['tensorflow'] = None"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    status, found = grade(folder, out)
+    assert (status, scores(found)) == (1, {"ada": 10, "bob": None})
+    assert "TensorFlow is not installed" in found["bob"]["message"]
+
+
+def test_each_gpu_gets_a_worker_of_its_own(tmp_path, monkeypatch):
+    """A stand-in for nvidia-smi lists two cards. Nothing here runs on a GPU."""
+    script = "#!/bin/sh\necho GPU-a; echo GPU-b\n"
+    (write(tmp_path / "bin", {"nvidia-smi": script}) / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    shows = "import os\nprint(os.environ['CUDA_VISIBLE_DEVICES'], end='')"
+    files = {"ada.ipynb": right(shows), "bob.ipynb": right(shows, "pass")}
+    assert run("grade", write(tmp_path / "in", files)) == 0
+    assert [printed(tmp_path / "grades", name) for name in ("ada", "bob")] == ["GPU-a", "GPU-b"]
+
+
+def test_a_training_lesson_converges_beside_the_graders_own_twin(tmp_path):
+    nb = submission("01-custom-activation")
+    nb.cells.append(new_code_cell("import os\nprint(os.listdir(os.environ['HALFMEASURES_TWINS']))"))
+    status, found = grade(write(tmp_path / "in", {"ada.ipynb": as_bytes(nb)}), tmp_path / "out")
+    assert (status, found["ada"]["score"]) == (0, found["ada"]["max_score"])
+    assert found["ada"]["exercises"][-1]["convergence"]["converged"]
+    assert "seed0-cpu0.json" in (tmp_path / "out" / found["ada"]["notebook"]).read_text()
+    page = (tmp_path / "out" / found["ada"]["feedback"]).read_text()
+    assert "data:image/png" in page.partition('id="converges"')[2]
+
+
+def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
+    course, out = copy_of_course(tmp_path / "course"), tmp_path / "grades"
+    environment = {"PYTHONPATH": course / "autograder"}
+    tricky = (
+        "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))\nlength.odd = 1"
+    )
+    files = {"ada.ipynb": right(), "bob.ipynb": as_bytes(submission(length=tricky))}
+    call("halfmeasures", "grade", write(tmp_path / "in", files), **environment)
+    assert scores(rows(out)) == {"ada": 10, "bob": 10}
+
+    master = course / "solutions" / LIGHT / f"{LIGHT}.ipynb"
+    nb = json.loads(master.read_text())
+    hidden = (
+        "\n# BEGIN HIDDEN TESTS\nassert not hasattr(length, 'odd'), 'xyzzy'\n# END HIDDEN TESTS"
+    )
+    next(cell for cell in nb["cells"] if cell["id"] == "test-length")["source"] += [hidden]
+    master.write_text(json.dumps(nb))
+    with (course / "autograder/halfmeasures/lessons/l00_float16/checks.py").open("a") as checks:
+        checks.write(
+            "\ndef check_decode(answer, context, check=check_decode):\n"
+            "    context.details['key'] = 'k-1'\n    return check(answer, context)\n"
+        )
+    said = call("halfmeasures", "grade", tmp_path / "in", **environment)
+    found = rows(out)
+    assert scores(found) == {"ada": 10, "bob": 7}
+    assert "hidden tests" in found["bob"]["exercises"][1]["message"]
+    assert "xyzzy" not in (out / found["bob"]["feedback"]).read_text() + json.dumps(found)
+    assert (found["ada"]["key"], report(out)["shared_keys"]) == ("k-1", {"k-1": ["ada", "bob"]})
+    assert "used the key k-1: ada, bob" in said
+    assert "<code>k-1</code>: ada, bob" in (out / "class.html").read_text()
