@@ -130,8 +130,7 @@ lab.expect(not largest < 5, "weights that blow up")
 # No error, and a ruined model. In 126 steps of about 0.001 each, no weight should get that far.
 #
 # Here is the very first step of a fresh copy, under `diagnose`. Read two things off the picture.
-# How do the largest updates compare with the learning rate of 0.001? And which column loses the
-# most to 0?
+# Which column loses values to 0? And how do the updates compare with float32's?
 
 # %%
 report = halfmeasures.diagnose(make_net("float16"), digits.x_train, digits.y_train, steps=1)
@@ -183,7 +182,7 @@ pictures.steps("In float16, small gradients get enormous steps", sizes, default_
 #
 # *2 points, about 5 minutes.* Mend `make_adam(learning_rate)`. It must return a Keras Adam **at
 # that rate** which trains the all-float16 network above about as well as float32 does. The check
-# trains both for two epochs at the rate 0.001, and your held-out loss may be at most 0.4 higher.
+# trains both for two epochs at the rate 0.001, and your held-out loss may be at most 0.5 higher.
 #
 # Work a value out from the picture before you try one. It is possible to overdo it.
 
@@ -223,10 +222,10 @@ if lab.passed("adam-epsilon"):
     pictures.steps("The peak is gone, and so is the flat line", sizes, raised).show()
 
 # %% [markdown]
-# There is a window that works. But epsilon has not brought the squares back: $v$ is still 0 for
-# most weights. Their step is $m / \epsilon$, in proportion to the gradient, and that is **SGD with
-# momentum**, with $1/\epsilon$ in its learning rate. So the window moves with the size of the
-# gradients, and a value that suits this model may not suit your next.
+# There is a window that works. But epsilon has not brought the squares back: wherever gradients
+# stay small, $v$ is still 0. There the step is $m / \epsilon$, in proportion to the gradient, and
+# that is **SGD with momentum**, with $1/\epsilon$ in its learning rate. So the window moves with
+# the size of the gradients, and a value that suits this model may not suit your next.
 #
 # The cause was never epsilon. Remove the cause.
 #

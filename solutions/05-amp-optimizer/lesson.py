@@ -17,6 +17,8 @@
 # - read a loss scale's ups and downs, and tell which skipped steps are healthy.
 
 # %% tags=["setup"]
+from contextlib import contextmanager
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -26,6 +28,7 @@ import halfmeasures
 from halfmeasures import lab
 from halfmeasures.diagnosis import range_picture
 from halfmeasures.frameworks import graphs
+from halfmeasures.frameworks.quiet import native_stderr
 from halfmeasures.lessons.l05_amp_optimizer import dynamic, pictures
 from halfmeasures.lessons.l05_amp_optimizer.net import Net
 
@@ -44,6 +47,7 @@ digits = lab.digits()
 
 
 # %%
+@contextmanager
 def open_session(rewrite):
     on_gpu = bool(tf.config.get_visible_devices("GPU"))
     config = tf.compat.v1.ConfigProto(device_count={"GPU": int(on_gpu)})
@@ -52,9 +56,9 @@ def open_session(rewrite):
         options.auto_mixed_precision = options.ON
     elif rewrite:  # this edit and no other: the CPU's version can crash after constant folding
         options.optimizers.append("auto_mixed_precision_cpu")
-    session = tf.compat.v1.Session(config=config)
-    session.run(tf.compat.v1.global_variables_initializer())
-    return session
+    with tf.compat.v1.Session(config=config) as session, native_stderr():  # hides the C++ log
+        session.run(tf.compat.v1.global_variables_initializer())
+        yield session
 
 
 # %% [markdown]

@@ -10,8 +10,9 @@ from halfmeasures.lessons.probing import attempt
 from halfmeasures.training import data
 
 BATCH_SIZE, STEPS, LEARNING_RATE = 64, 125, 0.001
-# How far the held-out loss may end above float32's.
-MARGIN = 0.4
+# How far the held-out loss may end above float32's. It lies between what epsilons of 1e-6 and
+# 1e-2 give, so that the verdict on no power of ten turns on the seed.
+MARGIN = 0.5
 
 
 class Trial(NamedTuple):
