@@ -98,15 +98,16 @@ def _require_step(moved: NDArray[Any], right: NDArray[Any], scale: float, situat
     if gap <= TOLERANCE:
         return
     saw = f"{situation} the gradient moved the weights {size:.3g} times as far as in float32."
+    # First, since at a large scale float32's own rounding can pass for 1 over the scale.
+    if size < 1e-4:
+        advice = "The gradients rounded to 0, or overflowed so that the step was skipped. The "
+        raise NotYet("no-step", saw, advice + "loss must be scaled before the backward pass, once.")
     if np.isclose(size * scale, 1, rtol=0.2):
         advice = "That is 1 over the scale: something divides by it once more than it multiplies."
         raise NotYet("step-too-small", saw, advice)
     if np.isclose(size / scale, 1, rtol=0.2):
         advice = "That is the scale itself: it is multiplied in, and never divided out."
         raise NotYet("step-too-large", saw, advice)
-    if size < 1e-4:
-        advice = "The gradients rounded to 0, or overflowed so that the step was skipped. The "
-        raise NotYet("no-step", saw, advice + "loss must be scaled before the backward pass, once.")
     raise NotYet(
         "wrong-step",
         saw,
