@@ -317,7 +317,7 @@ pictures.spreads(sizes, spreads)
 #
 # - return section 1's formula **in the dtype of `x`**, for each row along the last axis, with a
 #   variance that divides by n and with `epsilon` as given;
-# - be right for small values, for rows whose values are all equal, and for values up to ±30,000;
+# - be right for small values, even a row of equal ones, and for rows that spread out to ±30,000;
 # - give the formula's gradient.
 #
 # Unlike in lesson 01, you may make a wider copy of `x`.

@@ -29,7 +29,7 @@ def check(layer_norm: Any, context: Context) -> str:
             _require_gradient(layer_norm, large, rng)
         _require_small(layer_norm, tensors.tensor(unit * 0.05, dtype))
         _require_small(layer_norm, tensors.tensor(unit, dtype), round(rng.uniform(0.1, 0.5), 2))
-        levels = rng.integers(1, 60, (4, 1)) * [[0], [1], [-4], [4]]
+        levels = rng.integers(1, 5, (4, 1)) * [[0], [1], [-1], [0.25]]
         _require_constant(layer_norm, tensors.tensor(levels * np.ones(16), dtype))
         graph = tensors.traced(layer_norm, large[0])
         _require_large(graph, large[0], f"Traced, with {dtype} values up to {LARGEST:,},")

@@ -24,7 +24,7 @@ def build_model(answers: Mapping[str, Any], vocabulary_size: int, policy: str) -
     tf, keras = tensorflow.load(), tensorflow.load_keras()
     layers = keras.layers
 
-    class Attention(layers.Layer):  # type: ignore[misc, name-defined]
+    class Attention(layers.Layer):  # type: ignore[name-defined]
         def build(self, vectors_shape: tuple[int, ...]) -> None:
             self.query = self.add_weight(shape=(vectors_shape[-1],))
 
