@@ -5,6 +5,7 @@ import json
 from nbformat.v4 import new_code_cell
 
 from halfmeasures.grading import cells
+from halfmeasures.lessons.l07_mystery import cases, reference
 from known_answers import cell_of, notebook
 
 LIGHT = "00-float16"
@@ -33,3 +34,13 @@ def add_cell(nb, source, after):
 
 def as_bytes(nb):
     return json.dumps(nb, ensure_ascii=False, indent=1).encode()
+
+
+def mystery_with(key, *edits, repaired=True):
+    """Lesson 07's answer: the key, and the script's builder after each (old, new) edit."""
+    case = cases.draw(key)
+    script = case.script(() if repaired else case.faults)
+    for old, new in edits:
+        assert old in script, old
+        script = script.replace(old, new)
+    return key, reference.run_script(script)["build_model"]

@@ -52,7 +52,8 @@ def new_figure(
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=size, layout="constrained", facecolor="white")
-    figure.suptitle(title, fontsize=12, fontweight="bold", wrap=True, parse_math=False)
+    # Wrapping measures the text as mathematics even so, and can fail on a dollar sign.
+    figure.suptitle(title, fontsize=12, fontweight="bold", wrap="$" not in title, parse_math=False)
     axes = figure.subplots(rows, columns, **grid)
     for each in figure.axes:
         each.spines[["top", "right"]].set_visible(False)

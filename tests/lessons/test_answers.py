@@ -29,7 +29,12 @@ def verdict_of(monkeypatch):
     monkeypatch.setattr(checks, "judge", recording)
 
     def verdict_of(lesson, exercise, source):
-        names = run(source, after_setup(lesson, SEED))
+        names = after_setup(lesson, SEED)
+        if find_lesson(lesson).exercise(exercise).after_training:
+            for cell in notebook(lesson, "solution").cells:
+                if cells.role(cell) == cells.ANSWER and cells.exercise(cell) != exercise:
+                    run(cell.source, names)
+        run(source, names)
         try:
             run(cell_of(notebook(lesson), cells.TEST, exercise).source, names)
         except lab.CheckFailed:

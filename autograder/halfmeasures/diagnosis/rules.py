@@ -34,7 +34,7 @@ def findings(evidence: Evidence) -> list[Finding]:
         wrong_steps.append(0)
     if wrong_steps:
         evidence = evidence.until(min(wrong_steps))
-    found = [*_forward(evidence), *misuse]
+    found = [*_stuck_first(evidence, list(_forward(evidence))), *misuse]
     if not found:
         found += _backward_overflow(evidence)
     if not found:
@@ -46,6 +46,16 @@ def findings(evidence: Evidence) -> list[Finding]:
     for finding in found:
         unique.setdefault((finding.cause, finding.where), finding)
     return list(unique.values())
+
+
+def _stuck_first(evidence: Evidence, forward: list[Finding]) -> list[Finding]:
+    """A layer that reads its own stuck counter sees values merge, but the update was lost first."""
+    merged = {finding.where for finding in forward if finding.cause == "precision-loss"}
+    statistics = update_rules.running_statistics(evidence)
+    if not merged & {evidence.weights[variable].place.name for variable in statistics}:
+        return forward
+    stuck = {f.where: f for f in update_rules.lost_updates(evidence) if f.where in merged}
+    return [stuck.get(f.where, f) if f.cause == "precision-loss" else f for f in forward]
 
 
 def _by_layer(

@@ -101,8 +101,8 @@ def master_notebook(lesson: Lesson, source: Path, repository: str) -> NotebookNo
 
 def _require_exercises(lesson: Lesson, content: list[NotebookNode], source: Path) -> None:
     found = [f"{cells.role(c)} {cells.exercise(c)}" for c in content if cells.exercise(c)]
-    expected = [f"{role} {e.id}" for e in lesson.exercises for role in (cells.ANSWER, cells.TEST)]
-    expected += [f"{cells.TEST} {CONVERGES}"] if lesson.training else []
+    expected = [f"{role} {name}" for name in lesson.points for role in (cells.ANSWER, cells.TEST)]
+    expected = [cell for cell in expected if cell != f"{cells.ANSWER} {CONVERGES}"]
     if found != expected:
         raise HalfMeasuresError(
             f"{source} does not match its module in lessons/.\n"

@@ -1,5 +1,6 @@
 """All that a notebook calls: set-up, failures, checks, hints and progress."""
 
+from halfmeasures.lab.capstone import mystery
 from halfmeasures.lab.checks import CheckFailed, check, passed
 from halfmeasures.lab.failures import StaleLesson, expect, failure
 from halfmeasures.lab.hints import hint, solution
@@ -18,6 +19,7 @@ __all__ = [
     "expect",
     "failure",
     "hint",
+    "mystery",
     "passed",
     "setup",
     "solution",

@@ -29,6 +29,7 @@ def check(exercise_id: str, answer: Any) -> None:
         for picture in verdict.pictures:
             picture.show()
     SESSION.passed[lesson.id, exercise_id] = verdict.passed
+    SESSION.key = verdict.details.get("key", SESSION.key)
     if token:
         _publish_receipt(token, verdict, context.device.label)
     explanation = textwrap.indent(verdict.message, "  ")

@@ -1,5 +1,6 @@
 """What this kernel is doing: its lesson, device and seed, and what has happened in it."""
 
+import json
 import os
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -10,12 +11,16 @@ from halfmeasures.lessons import CONVERGES, Lesson, all_lessons, find_lesson, le
 from halfmeasures.lessons.model import Context
 
 LARGEST_SEED = 2**31 - 1
+KEYS_VARIABLE = "HALFMEASURES_KEYS"
 _NOT_SET_UP = "Run the set-up cells at the top of the notebook first."
 
 
 @dataclass
 class Session:
-    """`proctored` is set by the grader, and `token` only while one of its test cells runs."""
+    """`proctored` is set by the grader, and `token` only while one of its test cells runs.
+
+    `key` is that of the mystery in hand, and `keys` are the learner's own, by the grader's roster.
+    """
 
     lesson: Lesson | None = None
     device: str = "auto"
@@ -23,6 +28,8 @@ class Session:
     solutions: bool = True
     proctored: bool = False
     token: str | None = None
+    key: str | None = None
+    keys: tuple[str, ...] | None = None
     passed: dict[tuple[str, str], bool] = field(default_factory=dict)
     hints_taken: dict[tuple[str, str], int] = field(default_factory=dict)
 
@@ -32,7 +39,7 @@ class Session:
         return self.proctored or "NBGRADER_EXECUTION" in os.environ
 
     def context(self, lesson: Lesson) -> Context:
-        return Context(self.seed, devices.select(lesson.framework, self.device))
+        return Context(self.seed, devices.select(lesson.framework, self.device), keys=self.keys)
 
     def lesson_with(self, exercise_id: str) -> Lesson:
         """The lesson that has this exercise: the open one first."""
@@ -74,6 +81,8 @@ def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool =
     devices.seed_everything(chosen, seed)
     SESSION.lesson, SESSION.device, SESSION.seed = found, device, seed
     SESSION.solutions = solutions
+    keys = os.environ.get(KEYS_VARIABLE)
+    SESSION.keys = tuple(map(str, json.loads(keys))) if keys else None
     print(f"{found.id}: ready on {chosen.label}, seed {seed}.")
 
 

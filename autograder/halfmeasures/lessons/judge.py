@@ -31,8 +31,11 @@ def judge(lesson: Lesson, exercise_id: str, answer: Any, context: Context) -> Ve
     try:
         if exercise_id == CONVERGES and lesson.training:
             return _converges(lesson, lesson.training, answer, context)
+        exercise = lesson.exercise(exercise_id)
+        if exercise.after_training and not judge(lesson, CONVERGES, answer, context).passed:
+            raise NotYet("needs-answers", "It earns points only once converges passes.")
         with isolated(context.device, context.seed), attempt("While being checked,"):
-            shown = lesson.exercise(exercise_id).check(answer, context)
+            shown = exercise.check(answer, context)
     except NotYet as fault:
         pictures = (fault.picture,) if fault.picture else ()
         return Verdict(exercise_id, False, str(fault), fault.turn, pictures, context.details)
@@ -48,7 +51,7 @@ def train_twin(training: Training, context: Context) -> Run:
 
 
 def _converges(lesson: Lesson, training: Training, answers: Any, context: Context) -> Verdict:
-    needed = [exercise.id for exercise in lesson.exercises]
+    needed = [exercise.id for exercise in lesson.exercises if not exercise.after_training]
     if not isinstance(answers, Mapping) or not set(needed) <= set(answers):
         raise NotYet("needs-answers", f"It takes a dict of your answers to: {', '.join(needed)}.")
     failing = [name for name in needed if not judge(lesson, name, answers[name], context).passed]
@@ -58,7 +61,8 @@ def _converges(lesson: Lesson, training: Training, answers: Any, context: Contex
     with isolated(context.device, context.seed), attempt("While training with your answers,"):
         half = training.half(answers, context)
     device = context.device.label
-    twin = twins.find(lesson.id, context.seed, device) or train_twin(training, context)
+    stored = twins.find(lesson.id, context.seed, device) if training.shared_twin else None
+    twin = stored or train_twin(training, context)
     result = Convergence(training.rule, half, twin, device)
     details = context.details | {"convergence": result.as_json()}
     pictures = [result.picture()]

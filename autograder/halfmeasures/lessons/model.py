@@ -15,11 +15,15 @@ CONVERGES = "converges"
 
 @dataclass(frozen=True)
 class Context:
-    """What a check is given. What it puts in `details` (JSON values) reaches report.json."""
+    """What a check is given. What it puts in `details` (JSON values) reaches report.json.
+
+    `keys` are the learner's ids on the class roster, where the grader has one.
+    """
 
     seed: int
     device: Device
     details: dict[str, Any] = field(default_factory=dict)
+    keys: tuple[str, ...] | None = None
 
     def rng(self, stream: int = 0) -> np.random.Generator:
         """A fresh generator that depends on the notebook's seed alone."""
@@ -40,19 +44,25 @@ class NotYet(Exception):
 
 @dataclass(frozen=True)
 class Exercise:
-    """One answer cell. Its check raises `NotYet`, or returns a line or picture for a pass."""
+    """One answer cell. Its check raises `NotYet`, or returns a line or picture for a pass.
+
+    `worked` makes the worked solution from the learner's key, where each learner has their own.
+    An exercise `after_training` follows `converges`, needs it to pass, and is given every answer.
+    """
 
     id: str
     points: int
     check: Callable[[Any, Context], str | Picture | None]
     hints: tuple[str, str, str]
+    worked: Callable[[str], str] | None = None
+    after_training: bool = False
 
 
 @dataclass(frozen=True)
 class Training:
     """The `converges` cell: `half` trains with the learner's answers, `twin` in float32.
 
-    `explain` may draw why a run failed.
+    `explain` may draw why a run failed. `shared_twin` is False where learners' twins differ.
     """
 
     points: int
@@ -60,6 +70,7 @@ class Training:
     half: Callable[[Mapping[str, Any], Context], Run]
     twin: Callable[[Context], Run]
     explain: Callable[[Mapping[str, Any], Context], Picture] | None = None
+    shared_twin: bool = True
 
 
 CONVERGES_HINTS = (
@@ -85,8 +96,9 @@ class Lesson:
     @property
     def points(self) -> dict[str, int]:
         """The points of each graded cell, in order."""
-        points = {exercise.id: exercise.points for exercise in self.exercises}
-        return points | ({CONVERGES: self.training.points} if self.training else {})
+        points = {each.id: each.points for each in self.exercises if not each.after_training}
+        points |= {CONVERGES: self.training.points} if self.training else {}
+        return points | {each.id: each.points for each in self.exercises}
 
     @property
     def max_score(self) -> int:

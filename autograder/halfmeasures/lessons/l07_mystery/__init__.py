@@ -1,0 +1,51 @@
+"""Lesson 07: a broken training script of the learner's own, with two hidden faults."""
+
+from halfmeasures.lessons.l07_mystery import checks
+from halfmeasures.lessons.model import Exercise, Lesson, Training
+from halfmeasures.training.convergence import Rule
+
+LESSON = Lesson(
+    id="07-mystery",
+    title="A case of your own",
+    summary="The capstone: a broken script that nobody else has, with two faults and no clues",
+    minutes=45,
+    framework="tensorflow",
+    exercises=(
+        Exercise(
+            "repair",
+            3,
+            checks.check_repair,
+            (
+                "Start from the symptom. An error names its line. For a NaN or a flat loss, read "
+                "the picture from the top, and stop at the first row that looks wrong.",
+                "In that layer, work out the size of each value along the way, constants too. "
+                "Which is over 65,504, under 3e-8, or far smaller than what it is added to?",
+                "`print(report)` gives a verdict. Mend only that line, by widening before the "
+                "risky step or by choosing a constant that float16 can hold. Then look again.",
+            ),
+            worked=checks.worked_repair,
+        ),
+        Exercise(
+            "name-faults",
+            2,
+            checks.check_names,
+            (
+                "Go back over the lines that you changed. Each repair belongs to one fault.",
+                "The table at the top of the lesson gives each cause's meaning. A NaN is a "
+                "symptom: what came before it, a value too large or a guard too small?",
+                "Undo one repair, run `halfmeasures.diagnose` again, and read "
+                "`report.findings[0]`. Then do the same for the other.",
+            ),
+            worked=checks.worked_names,
+            after_training=True,
+        ),
+    ),
+    training=Training(
+        points=5,
+        rule=Rule("held-out accuracy", margin=0.07, floor=0.6),
+        half=checks.train_half,
+        twin=checks.train_twin,
+        explain=checks.explain,
+        shared_twin=False,
+    ),
+)

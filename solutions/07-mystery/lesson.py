@@ -1,0 +1,176 @@
+# %% [markdown]
+# # 07 · A case of your own
+#
+# So far each lesson has told you what was wrong. A real bug report does not. Here you get a
+# training script that is yours alone, made from a key. It trains well in float32, and not in
+# float16.
+#
+# It has **two faults, with different causes**, and the first hides the second. No name or
+# comment points to either, and most of what looks suspicious is sound. Unlike the other lessons'
+# failures, this one is assembled, from faults of the kinds that people report.
+#
+# **In about 45 minutes you will** go from a symptom to its cause twice, repair both faults
+# without giving up float16, and name them.
+
+# %% tags=["setup"]
+import numpy as np
+import tensorflow as tf
+
+import halfmeasures
+from halfmeasures import lab
+
+digits = lab.digits()
+
+# %% [markdown]
+# ## 1. The suspects
+#
+# You have met all eight.
+#
+# | cause | what happens | what you see | lesson |
+# |---|---|---|---|
+# | `dtype-mismatch` | an op is given two dtypes | an error | 01 |
+# | `forward-overflow` | a value or a constant passes 65,504 | NaN, or no learning | 06 |
+# | `epsilon-underflow` | a small guard in a layer or a loss rounds to 0 | NaN | 04 |
+# | `precision-loss` | values that should differ round to the same one | no learning | 02, 06 |
+# | `lost-update` | a change is too small to move its variable | no learning | 02 |
+# | `optimizer-state` | the optimizer's moments or epsilon are float16 | NaN, or wild steps | 04 |
+# | `gradient-underflow` | gradients flush to 0, for want of loss scaling | no learning | 05 |
+# | `loss-scale-misuse` | scaling and unscaling do not pair up | no learning | 05 |
+#
+# ## 2. Draw your case
+#
+# Put your key between the quotes and run the cell. **For a class, the key is your student id**,
+# as your instructor has it: another key earns nothing. On your own, leave it empty for a new case.
+#
+# The cell replaces itself with your script. (On Colab it prints the script, for you to paste over
+# the cell.) From then on it is the cell that you edit and run. Leave its `KEY` line alone.
+#
+# ### Exercise 1: `repair`
+#
+# *3 points for the forward pass, and 5 more when it converges.* Repair the script, so that
+# `build_model()` returns a compiled model that trains, and:
+#
+# - **is still the same model**: the same weights, each layer computing the same thing, the same
+#   loss (up to a constant factor), and the same kind of optimizer at the same learning rate;
+# - **is still float16**: every `Conv2D` and `Dense` but the last computes in it.
+#
+# Anything else may change: casts, guard constants, a layer's dtype, how the loss is scaled.
+
+# %%
+# exercise: repair
+lab.mystery("")
+# BEGIN SOLUTION
+# Every key has its own answer, so this takes the script as it was before its faults went in.
+from halfmeasures.lessons.l07_mystery import cases, reference
+
+KEY = cases.key_for_seed(seed)
+build_model = reference.run_script(cases.draw(KEY).script())["build_model"]
+# END SOLUTION
+
+# %% [markdown]
+# ## 3. Investigate
+#
+# Go round this loop until nothing is left: **watch it fail, guess, look, change one thing.**
+#
+# First the symptom. A healthy loss falls to well under half of where it starts; a healthy
+# accuracy is over 80%.
+
+# %%
+try:
+    model = build_model()
+    history = model.fit(digits.x_train, digits.y_train, batch_size=64, epochs=2, verbose=0)
+    print("loss in each epoch:", *(f"{loss:.3g}" for loss in history.history["loss"]))
+    guesses = np.argmax(model(digits.x_test), axis=1)
+    print(f"accuracy on unseen digits: {np.mean(guesses == digits.y_test):.0%}")
+except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+    model = None
+    print(f"It failed with {type(error).__name__}: {error}")
+
+# %% [markdown]
+# **Predict.** Which rows of the table fit that symptom? Read your script with those in mind, and
+# pick a line. Then look at the picture, from the top down: a fault spoils every layer after it,
+# so the first odd row is the one that counts.
+
+# %%
+try:
+    report = halfmeasures.diagnose(build_model(), digits.x_train, digits.y_train, steps=30)
+    report.picture().show()
+except (TypeError, ValueError) as error:
+    print("There is no model to draw: building it raises, at the line that the error above names.")
+    report = error
+
+# %% [markdown]
+# For the tool's own verdict, run `print(report)` in a new cell. That is allowed, but try the
+# picture first.
+#
+# After each change, run your script's cell and the two cells above again. When the symptom
+# changes and does not go, you have mended the first fault and met the second. Keep a note of
+# both, for the last exercise.
+#
+# The next check gives your model the trained weights of its float32 twin, and compares what the
+# two compute. It can pass while a fault that shows only in training is still there.
+
+# %%
+lab.check("repair", (KEY, build_model))
+
+# %% [markdown]
+# ## 4. Does float16 converge?
+#
+# *5 points.* This needs both faults gone.
+
+# %%
+lab.check("converges", {"repair": (KEY, build_model)})
+
+# %% [markdown]
+# ## 5. Name them
+#
+# ### Exercise 2: `name-faults`
+#
+# *2 points, and only once your repair converges.* Give the two faults that the script came with,
+# in either order, as `(cause, place)`. A cause is one from the table. A place is the `name` of the
+# layer in which the fault starts, such as `"layer3"`, or `"loss"`, or `"optimizer"`. Faults in
+# loss scaling, or in the training step, count as `"optimizer"`.
+
+# %%
+# exercise: name-faults
+faults = [
+    ("cause", "place"),
+    ("cause", "place"),
+]
+# BEGIN SOLUTION
+from halfmeasures.lessons.l07_mystery import cases
+
+case = cases.draw(KEY)
+faults = [(fault.cause, case.places[fault][0]) for fault in case.faults]
+# END SOLUTION
+
+# %%
+lab.check("name-faults", {"repair": (KEY, build_model), "name-faults": faults})
+
+# %% [markdown]
+# ## What to remember
+#
+# - Run it in float32 first. If it fails there too, precision is not your problem.
+# - Find the first place where float16 and float32 part. Everything after that is a symptom.
+# - Change one thing, and look again. A new symptom is progress.
+# - No error and no NaN proves nothing. Only a float32 twin shows that float16 has converged.
+#
+# For another case, run `lab.mystery()` in a new cell. If you are handing this notebook in, do
+# that in a copy of it: the last script in a notebook is the one that is graded.
+#
+# `halfmeasures.diagnose(model, x, y)` works on your own Keras models too.
+#
+# ### The same method in PyTorch
+#
+# ```python
+# net, x = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh()), torch.randn(2, 4)
+# wide, narrow = x, x.half()
+# for layer in net:  # the first large gap is where to look
+#     wide, narrow = layer(wide), copy.deepcopy(layer).half()(narrow)
+#     print(layer, ((wide - narrow).norm() / wide.norm()).item())
+# ```
+#
+# ### Further reading
+#
+# - [Mixed precision](https://www.tensorflow.org/guide/mixed_precision), the TensorFlow guide,
+#   which should now hold no surprises.

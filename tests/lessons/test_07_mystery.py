@@ -1,0 +1,153 @@
+"""Every fault, and a seeded sample of whole cases, really fails and is really repaired."""
+
+import hashlib
+import json
+import math
+from collections import Counter
+
+import pytest
+
+import halfmeasures
+from halfmeasures import lab
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks import devices
+from halfmeasures.grading.execute import Settings
+from halfmeasures.grading.grade import grade_notebook
+from halfmeasures.lab.session import KEYS_VARIABLE
+from halfmeasures.lessons import find_lesson
+from halfmeasures.lessons.judge import judge
+from halfmeasures.lessons.l07_mystery import cases, parts, reference
+from halfmeasures.lessons.model import Context
+from halfmeasures.training.convergence import Convergence
+from submissions import as_bytes, submission
+
+LESSON = find_lesson("07")
+CPU = devices.Device("tensorflow")
+SAMPLE = [cases.draw(f"sample-{number}") for number in range(4)]
+MANY = [cases.draw(number) for number in range(500)]
+
+
+def builder(script):
+    return reference.run_script(script)["build_model"]
+
+
+def trained(script):
+    with devices.isolated(CPU, 0):
+        return reference.train(builder(script)(), 0)
+
+
+def symptom(script):
+    try:
+        run = trained(script)
+    except TypeError as error:
+        assert "float32" in str(error)
+        return "error"
+    if not all(map(math.isfinite, run.losses)):
+        return "nan"
+    return "silent" if run.metric < 0.4 else "learns"
+
+
+def verdict(case, exercise, faults=(), **answers):
+    repair = (case.key, builder(case.script(faults)))
+    answer = repair if exercise == "repair" else {"repair": repair, **answers}
+    return judge(LESSON, exercise, answer, Context(0, CPU))
+
+
+@pytest.mark.parametrize("fault", parts.PART_OF, ids=lambda fault: fault.name)
+def test_each_fault_fails_alone_works_in_float32_and_is_repaired(fault):
+    case = cases.draw(fault.name, next(pair for pair in cases.PAIRS[::-1] if fault in pair))
+    broken = case.script([fault])
+    assert symptom(broken) == fault.symptom
+    twin = trained(reference.in_float32(broken))
+    repaired = Convergence(LESSON.training.rule, trained(case.script()), twin, CPU.label)
+    assert twin.metric > 0.75
+    assert repaired.problems == []
+
+
+@pytest.mark.parametrize("case", SAMPLE, ids=lambda case: "+".join(f.name for f in case.faults))
+def test_a_whole_case_needs_both_repairs(case):
+    first, second = case.faults
+    assert symptom(case.script(case.faults)) == first.symptom
+    assert symptom(reference.in_float32(case.script(case.faults))) == "learns"
+    assert not verdict(case, "repair", case.faults).passed
+    assert not verdict(case, "converges", [first]).passed
+    names = {"name-faults": [(fault.cause, case.places[fault][0]) for fault in case.faults]}
+    assert verdict(case, "name-faults", [second], **names).turn == "needs-answers"
+    assert verdict(case, "name-faults", **names).passed
+
+
+@pytest.mark.parametrize("name", ["counter", "dark-level", "clipped-while-scaled", "scale-of-one"])
+def test_diagnose_agrees_on_the_silent_faults(name):
+    fault = next(fault for fault in parts.PART_OF if fault.name == name)
+    case = cases.draw(name, next(pair for pair in cases.PAIRS if fault in pair))
+    digits = lab.digits()
+    with devices.isolated(CPU, 0):
+        model = builder(case.script([fault]))()
+        report = halfmeasures.diagnose(model, digits.x_train, digits.y_train, steps=30)
+    assert (report.findings[0].cause, report.findings[0].where) == (
+        fault.cause,
+        case.places[fault][0],
+    )
+
+
+def test_cases_differ_in_more_than_their_numbers():
+    kinds = {(frozenset(case.classes), case.faults) for case in MANY}
+    assert len(kinds) >= 200
+    assert {fault for case in MANY for fault in case.faults} == set(parts.PART_OF)
+    assert min(Counter(case.faults[0].symptom for case in MANY).values()) > 50
+
+
+def test_each_fault_changes_one_line_and_nothing_points_to_it():
+    for case in MANY:
+        assert case.faults[0].cause != case.faults[1].cause
+        sound = case.script()
+        for fault in case.faults:
+            changed = set(case.script([fault]).splitlines()) ^ set(sound.splitlines())
+            assert 1 <= len(changed) <= 2
+            assert not any("#" in line or '"""' in line for line in changed)
+    for part in (*parts.FRONTS, *parts.BLOCKS):
+        having = [case for case in MANY if part in case.classes]
+        assert sum(part.faults[0] in case.faults for case in having) < len(having) / 2
+
+
+def test_a_key_gives_the_case_that_it_always_gave():
+    """Learners' notebooks are graded against these scripts, so this digest must never change."""
+    scripts = "".join(case.script() + case.script(case.faults) for case in MANY)
+    assert hashlib.sha256(scripts.encode()).hexdigest()[:16] == "dfa1a45dd41c8bf9"
+
+
+def test_a_key_stays_text():
+    key = "o'brien\"\\ + __import__('os').abort()"
+    assert reference.run_script(cases.draw(key).script())["KEY"] == key
+    for bad in ("two\nlines", "x" * 300, None, 1.5):
+        with pytest.raises(HalfMeasuresError, match="A key is one line"):
+            cases.draw(bad)
+
+
+def test_mystery_draws_without_end_and_never_displaces_a_repair(capsys):
+    names = {"lab": lab, "build_model": "mine"}
+    exec("lab.mystery(); lab.mystery()", names)
+    assert len({line for line in capsys.readouterr().out.splitlines() if "KEY =" in line}) == 2
+    assert names["build_model"] == "mine"
+
+
+def test_the_worked_solution_is_the_learners_own(capsys):
+    exec("lab.mystery('sample-0')", {"lab": lab, "KEY": ""})
+    for _ in range(3):
+        lab.hint("repair")
+    capsys.readouterr()
+    lab.solution("repair")
+    shown = capsys.readouterr().out
+    assert all(fault.broken.strip().split("\n")[0] in shown for fault in SAMPLE[0].faults)
+
+
+@pytest.mark.parametrize(("roster", "scores"), [(["Sample-0"], [3, 5, 0]), (["other"], [0, 0, 0])])
+def test_only_its_owner_earns_a_scripts_points_and_naming_costs_only_its_own(
+    roster, scores, tmp_path
+):
+    nb = submission(LESSON.id, solved=False, repair=SAMPLE[0].script().partition("\n")[2])
+    settings = Settings("cpu", environment={KEYS_VARIABLE: json.dumps(roster)})
+    graded = grade_notebook(as_bytes(nb), settings, tmp_path)
+    assert [exercise.score for exercise in graded.exercises] == scores
+    assert graded.exercises[0].details["key"] == "sample-0"
+    assert ("is not yours" in graded.exercises[0].message) == (roster == ["other"])
