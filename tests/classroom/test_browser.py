@@ -52,7 +52,7 @@ def page():
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM)
         page = browser.new_page(bypass_csp=True)  # The escaping has to hold by itself.
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         # nbgrader's pages ask a CDN for MathJax.
         page.route(
             lambda url: not url.startswith(("file:", "http://127.0.0.1:")), lambda r: r.abort()
@@ -114,7 +114,7 @@ def test_a_mark_given_in_formgrader_reaches_the_export(out, page, formgrader):
     page.locator("#main-table").get_by_role("link", name=LIGHT).click()
     row = page.locator("#main-table tr", has_text="O'Neil")
     page.goto(row.locator("a").first.evaluate("link => link.href"))
-    page.wait_for_function("window.grades?.loaded && window.comments?.loaded")
+    page.wait_for_function("window.formgrader?.grades?.loaded && formgrader.comments?.loaded")
     assert SCRIPT in page.inner_text("body")
     assert page.evaluate("window.ran") is None
     for field, value in (("input#test-length", "2"), ("textarea#length-comment", "Nearly.")):

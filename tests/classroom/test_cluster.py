@@ -37,7 +37,8 @@ def test_a_class_is_graded_though_a_worker_is_killed_midway(tmp_path):
         client.wait_for_workers(2, timeout=300)
 
         grader = start("halfmeasures", "grade", folder, "--out", out, "--scheduler", address)
-        wait_for(lambda: list(out.glob(".halfmeasures/cache/*.json")))
+        wait_for(lambda: grader.poll() or list(out.glob(".halfmeasures/cache/*.json")))
+        assert grader.poll() is None
         busy = wait_for(lambda: [name for name, tasks in client.processing().items() if tasks])[0]
         workers[client.scheduler_info()["workers"][busy]["name"]].kill()
         assert grader.wait(600) == 0

@@ -93,7 +93,9 @@ def test_canvas_csv(term, capsys):
 
 
 @pytest.mark.parametrize(
-    ("content", "point"), [(ENGLISH.encode("utf-8-sig"), "."), (GERMAN.encode("utf-16"), ",")]
+    ("content", "point"),
+    [(f"{ENGLISH}Total,,,,,500".encode("utf-8-sig"), "."), (GERMAN.encode("utf-16"), ",")],
+    ids=["english", "german"],
 )
 def test_moodle_worksheet(term, content, point):
     write(term, {"w.csv": content})

@@ -146,6 +146,13 @@ def test_a_roster_gives_ids_and_keys(tmp_path):
     assert [h.keys for h in take(download).handins] == [None] * 3
 
 
+def test_a_roster_id_joins_one_students_files_and_a_name_does_not(tmp_path):
+    roster = read_roster(write(tmp_path, {"r.csv": "id,name\ns1,Ada\ns2,Sam\n"}) / "r.csv")
+    names = ["a/s1.ipynb", "b/s1.ipynb", "a/Sam.ipynb", "b/Sam.ipynb"]
+    found = take(write(tmp_path / "in", dict.fromkeys(names, NB)), roster=roster)
+    assert [student for student, _ in who(found)] == ["a-s2", "b-s2", "s1"]
+
+
 def test_another_lesson_than_the_one_asked_for_is_refused(tmp_path):
     (handin,) = take(write(tmp_path / "in", {"a.ipynb": NB}), lessons=["01-other"]).handins
     assert handin.lesson is None

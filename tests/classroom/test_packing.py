@@ -27,6 +27,11 @@ lab.solution("length")
 """
 
 
+@pytest.fixture(autouse=True)
+def _only_the_installed_copy(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
 def install(packed, folder):
     """A new environment with this wheel, which borrows every other package from ours."""
     venv.create(folder)

@@ -29,6 +29,7 @@ def saved(tmp_path):
         CLEAN.encode("utf-16-le"),
         SEMICOLONS.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n".replace("007", "007.0").replace("Byron", "Byron\0"),
         CLEAN.replace("id,name,email", " Student_ID ,FULL NAME,E-mail").replace("\n", ",\n,,,\n\n"),
         "sep=;\nClass list;;\n" + SEMICOLONS.replace("007", '="007"'),
     ],

@@ -94,8 +94,9 @@ def test_a_regrade_that_crashes_never_passes_the_old_score_off(tmp_path, monkeyp
     assert exported(out) == {"ada": ("graded", "10")}
 
 
-def start(folder, out, jobs=1):
-    arguments = command("halfmeasures", "grade", folder, "--out", out, "--jobs", jobs)
+def start(folder, out):
+    arguments = command("halfmeasures", "grade", folder, "--out", out, "--jobs", 1)
+    arguments += ["--device", "cpu"]
     return subprocess.Popen(arguments, start_new_session=True, stdout=subprocess.DEVNULL)
 
 

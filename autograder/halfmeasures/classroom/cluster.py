@@ -7,6 +7,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,8 @@ from halfmeasures.grading.kernels import short_temporary_root
 
 WAIT_SECONDS = 120
 
-_THREAD = threading.local()
-_FOLDERS: dict[str, Path] = {}
-_FOLDERS_LOCK = threading.Lock()
+_RUNS: dict[str, tuple[Path, dict[int, Worker]]] = {}
+_LOCK = threading.Lock()
 
 
 def describe() -> dict[str, Any]:
@@ -38,17 +38,30 @@ def run_job(run: str, course: str, plan: Plan, job: Job) -> Outcome:
     """Runs on a worker. Each of its threads keeps a fork server for as long as the run lasts."""
     if cache.course_digest() != course:
         return Outcome(refusal="A worker that joined late has another version of Half Measures.")
-    if getattr(_THREAD, "run", None) != run:
-        if hasattr(_THREAD, "worker"):
-            _THREAD.worker.host.close()
-        with _FOLDERS_LOCK:
-            if run not in _FOLDERS:
-                _FOLDERS[run] = Path(tempfile.mkdtemp(prefix="hm-", dir=short_temporary_root()))
-                atexit.register(limits.remove, _FOLDERS[run])
-        cards = machine.gpus() if plan.settings.device != "cpu" else []
-        _THREAD.run, _THREAD.worker = run, Worker(plan, _FOLDERS[run], next(iter(cards), None))
-    outcome: Outcome = _THREAD.worker.grade(job)
-    return outcome
+    with _LOCK:
+        if run not in _RUNS:
+            _RUNS[run] = Path(tempfile.mkdtemp(prefix="hm-", dir=short_temporary_root())), {}
+            atexit.register(release, run)
+        folder, workers = _RUNS[run]
+        thread = threading.get_ident()
+        if thread not in workers:
+            for _, others in _RUNS.values():  # A run that was killed never released its own.
+                if thread in others:
+                    others.pop(thread).host.close()
+            cards = machine.gpus() if plan.settings.device != "cpu" else []
+            workers[thread] = Worker(plan, folder, next(iter(cards), None))
+        worker = workers[thread]
+    return worker.grade(job)
+
+
+def release(run: str) -> None:
+    """Runs on each worker when a run ends."""
+    with _LOCK:
+        if run in _RUNS:
+            folder, workers = _RUNS.pop(run)
+            for worker in workers.values():
+                worker.host.close()
+            limits.remove(folder)
 
 
 class Cluster:
@@ -61,9 +74,10 @@ class Cluster:
             raise HalfMeasuresError(
                 '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
             ) from None
+        self.name = uuid.uuid4().hex
         logging.getLogger("distributed").setLevel(logging.ERROR)
         try:
-            self.client = distributed.Client(address, set_as_default=False)
+            self.client = distributed.Client(address)
         except (OSError, ValueError) as error:
             raise HalfMeasuresError(f"No Dask scheduler answers at {address}: {error}") from None
         try:
@@ -95,12 +109,12 @@ class Cluster:
         """Dask gives a dead worker's job to another. Few are sent ahead, so memory stays flat."""
         import distributed
 
-        run, waiting = uuid.uuid4().hex, iter(jobs)
+        waiting = iter(jobs)
         sent: dict[Any, str] = {}
         while True:
             room = 2 * max(1, sum(self.client.nthreads().values())) - len(sent)
             for job in itertools.islice(waiting, max(0, room)):
-                arguments = (run, cache.course_digest(), plan, job)
+                arguments = (self.name, cache.course_digest(), plan, job)
                 sent[self.client.submit(run_job, *arguments, pure=False)] = job.key
             if not sent:
                 return
@@ -119,4 +133,6 @@ class Cluster:
                 yield sent.pop(future), outcome
 
     def close(self) -> None:
+        with suppress(Exception):  # The scheduler may be gone.
+            self.client.run(release, self.name, on_error="ignore")
         self.client.close()

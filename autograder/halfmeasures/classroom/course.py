@@ -4,6 +4,7 @@ import json
 import math
 import os
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
@@ -77,9 +78,9 @@ class Course:
 
     def days_late(self, result: Result, due: datetime | None) -> int:
         """Days begun since `due`. Canvas says only that a file was late, which counts as one."""
-        stated = self.terms(result.lesson or "").days_late
-        if result.student in stated:
-            return stated[result.student]
+        for student, days in self.terms(result.lesson or "").days_late.items():
+            if same_id(student, result.student):
+                return days
         if not (result.handed_in and due):
             return int(result.marked_late)
         over = datetime.fromisoformat(result.handed_in) - due
@@ -92,8 +93,12 @@ class Course:
         return min(days_late * self.late.percent_per_day, self.late.max_percent) / 100
 
 
+def same_id(typed: str, student: str) -> bool:
+    return unicodedata.normalize("NFC", typed).strip().casefold() == student.casefold()
+
+
 def read_course(path: Path) -> Course:
-    text = read_text(path)
+    text = read_text(path).replace("\xa0", " ")
     try:
         return _course(path, tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -107,7 +112,7 @@ def _course(path: Path, stored: dict[str, Any]) -> Course:
     if (version := stored.get("format")) != FORMAT:
         if isinstance(version, int) and version > FORMAT:
             raise HalfMeasuresError(f"format {version} needs a newer Half Measures.")
-        raise HalfMeasuresError(f"its first line must be: format = {FORMAT}")
+        raise HalfMeasuresError(f"it must begin with this line, as it stands: format = {FORMAT}")
     top = _checked(stored, _TOP, "")
     late = Late(**_checked(top.get("late", {}), _LATE, "late."))
     if max(late.percent_per_day, late.max_percent) > 100 or late.grace_minutes > 1e6:

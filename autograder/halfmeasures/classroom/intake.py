@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -32,7 +33,7 @@ class HandIn:
     time: datetime | None = (
         None  # Only from nbgrader's timestamp: a file's own date proves nothing.
     )
-    timestamp: str | None = None
+    beside: dict[str, bytes] = field(default_factory=dict)
     student: str = ""
     name: str = ""
     keys: list[str] | None = None
@@ -77,28 +78,34 @@ def collect(paths: Sequence[Path], out: Path, lessons: Collection[str] = ()) -> 
         seen |= {each.parts for each in found}
         files += [each for each in found if not _is_litter(each)]
 
-    stamps = {each.parts[:-1]: each for each in files if each.parts[-1] == layout.TIMESTAMP}
+    besides: dict[tuple[str, ...], dict[str, Source]] = defaultdict(dict)
+    for source in filter(_is_from_exchange, files):
+        besides[source.parts[:-1]][source.parts[-1]] = source
     handins, others = [], []
-    for source in files:
-        stamp = stamps.get(source.parts[:-1]) if len(source.parts) > 3 else None
-        sender = naming.sender_of(source)
-        if stamp and not sender.lms_id and naming.lesson_named(source.parts[-2]):
+    for source in (each for each in files if not _is_from_exchange(each)):
+        beside, sender = besides[source.parts[:-1]], naming.sender_of(source)
+        if beside and not sender.lms_id:
             sender = naming.in_nbgrader_tree(source)
-        if source is stamp and len(source.parts) > source.given:
-            continue
         if _is_meant_as_notebook(source):
-            handins.append(_read(source, sender, stamp, lessons))
+            handins.append(_read(source, sender, beside, lessons))
         else:
-            others.append((source, sender, stamp))
+            others.append((source, sender, beside))
     heard = {each.sender.origin for each in handins}
-    for source, sender, stamp in others:
+    for source, sender, beside in others:
         if (sender.lms_id or sender.kind == naming.NBGRADER) and sender.origin not in heard:
-            handins.append(_read(source, sender, stamp, lessons))  # Say why they have no score.
+            handins.append(_read(source, sender, beside, lessons))  # Say why they have no score.
         else:
             ignored.append(source.path)
     if not handins:
         raise HalfMeasuresError(f"There is no notebook in {', '.join(map(str, paths))}.")
     return Intake(handins, ignored)
+
+
+def _is_from_exchange(source: Source) -> bool:
+    parts = source.parts
+    if parts[-1] not in layout.EXCHANGE_FILES or len(parts) <= max(3, source.given):
+        return False
+    return parts[-4] == "submitted" or naming.lesson_named(parts[-2]) is not None
 
 
 def _is_litter(source: Source) -> bool:
@@ -119,7 +126,9 @@ def _is_meant_as_notebook(source: Source) -> bool:
     return bool(re.match(rb'\W{0,20}\{\s*"(cells|nbformat|nbformat_minor|metadata)"\s*:', start))
 
 
-def _read(source: Source, sender: Sender, stamp: Source | None, lessons: Collection[str]) -> HandIn:
+def _read(
+    source: Source, sender: Sender, beside: dict[str, Source], lessons: Collection[str]
+) -> HandIn:
     handin, content = HandIn(source, sender), b""
     try:
         content = source.read()
@@ -131,11 +140,11 @@ def _read(source: Source, sender: Sender, stamp: Source | None, lessons: Collect
         wanted = ", ".join(lessons)
         handin.problem = handin.problem or f"The notebook is {handin.lesson}, and not {wanted}."
         handin.lesson = None
-    if stamp and sender.kind == naming.NBGRADER:
+    if beside and sender.kind == naming.NBGRADER:
         try:
-            text = stamp.read(200).decode("utf-8-sig").strip()
-            handin.time, handin.timestamp = _time(text), text
-        except (Refused, ValueError, OverflowError):
+            handin.beside = {name: each.read(200) for name, each in beside.items()}
+            handin.time = _time(handin.beside[layout.TIMESTAMP].decode("utf-8-sig").strip())
+        except (Refused, KeyError, ValueError, OverflowError):
             handin.notes.append(
                 f"Its {layout.TIMESTAMP} cannot be read, so it is taken as on time."
             )

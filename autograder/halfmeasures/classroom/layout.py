@@ -7,6 +7,8 @@ from halfmeasures.errors import HalfMeasuresError
 STATE = ".halfmeasures"  # Marks a results folder, and holds the cache, the records and the lock.
 REPORT, CLASS_PAGE, GRADEBOOK = "report.json", "class.html", "gradebook.db"
 TIMESTAMP = "timestamp.txt"
+# nbgrader's exchange puts these beside a hand-in, and needs them to return its feedback.
+EXCHANGE_FILES = (TIMESTAMP, "submission_secret.txt")
 _GENERATED = (STATE, "autograded", "feedback", "source", "release")
 
 

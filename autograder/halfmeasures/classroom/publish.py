@@ -1,7 +1,7 @@
 """Put one hand-in's result where people look for it: the gradebook, autograded/ and feedback/."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nbformat.v4 import new_markdown_cell
@@ -12,6 +12,7 @@ from halfmeasures.classroom.jobs import Outcome
 from halfmeasures.classroom.results import GRADED, REFUSED, Result, Standings
 from halfmeasures.files import write_atomically
 
+_REVIEW = "Manual marks given to an earlier file still count. Review them in formgrader."
 _STALE_ID = "withdrawn"
 _STALE = "# Out of date\n\nThis is from an earlier run. The latest hand-in has no automatic score."
 
@@ -19,7 +20,15 @@ _STALE = "# Out of date\n\nThis is from an earlier run. The latest hand-in has n
 class Publisher:
     """Each step can be repeated, so a run that was killed in the middle of one mends it."""
 
-    def __init__(self, out: Path, book: Gradebook, earlier: Sequence[Result]) -> None:
+    def __init__(
+        self,
+        out: Path,
+        book: Gradebook,
+        earlier: Sequence[Result],
+        besides: Mapping[str, Mapping[str, bytes]],
+    ) -> None:
+        """`besides` has the files of nbgrader's exchange, by the path of their hand-in."""
+        self.besides = besides
         self.out, self.book, self.standings = out, book, Standings(out)
         self.digests = {(each.student, each.lesson): each.sha256 for each in earlier}
 
@@ -36,27 +45,35 @@ class Publisher:
         if result.superseded_by:
             return
         if result.lesson:
+            self._copy_exchange_files(result, result.lesson)
             if outcome.refusal:
                 self._withdraw(result, result.lesson)
             else:
                 self._record(result, result.lesson, outcome.notebook)
-            self.refresh(result)
+            marks = self.refresh(result)
+            if marks and marks.by_hand and self._is_new_file(result):
+                result.message = f"{result.message} {_REVIEW}".strip()
         else:
             self.standings.put(result)
+
+    def _copy_exchange_files(self, result: Result, lesson: str) -> None:
+        given = self.besides.get(result.path, {})
+        for place in (layout.autograded, layout.feedback):
+            for name in layout.EXCHANGE_FILES:
+                path = (self.out / place(result.student, lesson)).with_name(name)
+                if name in given:
+                    write_atomically(path, given[name])
+                else:
+                    path.unlink(missing_ok=True)
 
     def _record(self, result: Result, lesson: str, notebook: str) -> None:
         path = layout.autograded(result.student, lesson)
         write_atomically(self.out / path, notebook)
         result.notebook = path.as_posix()
-        # nbgrader's exchange returns feedback by this time.
-        for beside in (path, layout.feedback(result.student, lesson)):
-            stamp = (self.out / beside).with_name(layout.TIMESTAMP)
-            if result.timestamp:
-                write_atomically(stamp, result.timestamp)
-            else:
-                stamp.unlink(missing_ok=True)
-        before = self.digests.get((result.student, lesson))
-        self.book.record(result, changed=before != result.sha256)
+        self.book.record(result, changed=self._is_new_file(result))
+
+    def _is_new_file(self, result: Result) -> bool:
+        return self.digests.get((result.student, result.lesson)) != result.sha256
 
     def _withdraw(self, result: Result, lesson: str) -> None:
         self.book.withdraw(result)

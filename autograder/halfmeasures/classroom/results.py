@@ -37,7 +37,6 @@ class Result:
     out_of: float | None = None
     days_late: int = 0
     handed_in: str | None = None
-    timestamp: str | None = None
     came_from: str = ""
     lms_id: str | None = None
     attachment: int = 0

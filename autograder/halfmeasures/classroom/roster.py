@@ -83,7 +83,8 @@ def read_roster(path: Path) -> Roster:
 def _student(table: Table, row: list[str], line: int) -> Student | None:
     def cell(*names: str) -> str:
         column = table.column(*names)
-        return "" if column is None else " ".join(row[column].split())
+        text = "" if column is None else " ".join(row[column].split())
+        return re.sub(r"^(\d+)[.,]0+$", r"\1", text)  # A whole number that was saved as a float.
 
     parts = cell("first name", "given name"), cell("last name", "surname", "family name")
     name = cell("name", "full name", "student name", "student") or " ".join(parts).strip()

@@ -16,7 +16,7 @@ from halfmeasures.classroom import (
     students,
 )
 from halfmeasures.classroom.cache import Cache
-from halfmeasures.classroom.course import Course, remember
+from halfmeasures.classroom.course import Course, remember, same_id
 from halfmeasures.classroom.intake import HandIn
 from halfmeasures.classroom.jobs import Job, Outcome, Plan
 from halfmeasures.classroom.publish import Publisher
@@ -88,7 +88,7 @@ def grade_class(
         book = stack.enter_context(gradebook.opened(url, course))
         for lesson in lessons:
             book.add_lesson(lesson)
-        publisher = Publisher(out, book, earlier)
+        publisher = Publisher(out, book, earlier, {h.source.path: h.beside for h in found.handins})
         backlog.settle_first(publisher)
         for key, outcome in outcomes:
             backlog.settle(publisher, key, outcome)
@@ -98,6 +98,11 @@ def grade_class(
 
         standings = list(Standings(out))
         pages.write_class_page(out, course, standings)
+        for lesson in lessons:
+            known = [each.student for each in standings if each.lesson == lesson]
+            for typed in course.terms(lesson).days_late:
+                if not any(same_id(typed, student) for student in known):
+                    say(f"days_late names {typed}, but no one of that id has handed in {lesson}.")
         shared = shared_keys(standings)
         write_report(out, results, complete=True, **facts, shared_keys=shared)
     return Summary(results, found.ignored, shared)
@@ -116,7 +121,7 @@ def _unfinished(handin: HandIn) -> Result:
         handin.source.path, handin.student, handin.lesson, name=handin.name, notes=handin.notes,
         message=handin.problem or UNFINISHED, superseded_by=handin.superseded_by,
         max_score=find_lesson(handin.lesson).max_score if handin.lesson else None,
-        handed_in=handin.time.isoformat() if handin.time else None, timestamp=handin.timestamp,
+        handed_in=handin.time.isoformat() if handin.time else None,
         came_from=sender.kind, lms_id=sender.lms_id, attachment=sender.attachment,
         marked_late=sender.late, sha256=handin.digest,
     )  # fmt: skip

@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from halfmeasures.classroom import naming
@@ -20,11 +21,14 @@ def assign(handins: Sequence[HandIn], roster: Roster | None, earlier: Sequence[R
         handin.student = listed.id if listed else sender.id
         handin.name = (listed.name if listed else "") or sender.name
         if roster:
-            handin.keys = list(listed.ids) if listed else [sender.lms_id or sender.id]
-            if sender.kind == naming.MOODLE and not listed:
-                handin.keys = [sender.id]
+            handin.keys = list(listed.ids) if listed else [sender.id]
             if not listed:
+                # Canvas's hand-in gives a number as the id, and a name beside it.
+                handin.keys += [sender.lms_id or ""] if sender.kind == naming.CANVAS else []
                 handin.notes.append("No one student on the roster matches this hand-in.")
+            elif sender.kind == naming.CANVAS or sender.id in listed.ids:
+                # An id, unlike a name, proves that files from two places are one student's.
+                handin.sender = replace(sender, origin=f"roster:{listed.id}")
     _keep_apart(handins, earlier)
     _supersede(handins, earlier)
 

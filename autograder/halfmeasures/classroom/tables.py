@@ -14,6 +14,7 @@ from halfmeasures.errors import HalfMeasuresError
 MAX_BYTES = 50 * 2**20
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
+_UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\0\u200b\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def read_text(path: Path) -> str:
         if encoding != "utf-8":
             raise HalfMeasuresError(f"{path} is truncated, or is not text.") from None
         text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r*\n|\r", "\n", text).lstrip("\ufeff").rstrip("\0\x1a")
+    text = re.sub(r"\r*\n|\r", "\n", text).lstrip("\ufeff").rstrip("\0\x1a")
+    return re.sub(r"(?m)^```\w*$", "", text)  # Pasted from a page, with its code fence.
 
 
 def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], wanted: str) -> Table:
@@ -104,7 +106,7 @@ def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
 
 
 def _clean(cell: str) -> str:
-    cell = unicodedata.normalize("NFC", cell).replace("\u200b", "").replace("\ufeff", "").strip()
+    cell = _UNSEEN.sub("", unicodedata.normalize("NFC", cell)).strip()
     kept_as_text = re.fullmatch(r'="([^"]*)"', cell)  # How some exports protect leading zeros.
     return kept_as_text[1] if kept_as_text else cell
 

@@ -19,9 +19,9 @@ from halfmeasures.grading.execute import execute, first_error
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.recognise import released
 from halfmeasures.grading.scoring import ExerciseScore
+from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 
-KEYS_VARIABLE = "HALFMEASURES_KEYS"
 _MAX_MESSAGE = 4000
 
 _TRAIN_TWIN = """\

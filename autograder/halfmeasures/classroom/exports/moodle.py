@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from halfmeasures.classroom import naming
@@ -11,7 +12,7 @@ from halfmeasures.classroom.tables import Table, as_csv, fold, read_table
 from halfmeasures.errors import HalfMeasuresError
 
 _PARTICIPANT = re.compile(r"[^\W\d_][^\d,;\t|]*?([0-9]+)")
-_NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?")
+_NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?([Ee]\+[0-9]{1,2})?")
 _SIGNATURE = "Half Measures, "
 _NOT_ONE = (
     "is not a Moodle grading worksheet: it has no Identifier column of participants. "
@@ -25,7 +26,7 @@ def moodle(rows: Sequence[Row], worksheet: Path | None) -> Export:
             "Moodle takes its own worksheet back. In the assignment, choose Download grading "
             "worksheet, and give that file as --worksheet."
         )
-    table = read_table(worksheet, _is_header, _NOT_ONE)
+    table = _participants(read_table(worksheet, _is_header, _NOT_ONE))
     grade, most, comments = _columns(table)
     places = _places(table, [row for row in rows if row.result.status != MISSING or row.marks])
     lessons = sorted({row.result.lesson for row, _ in places if row.result.lesson})
@@ -61,6 +62,13 @@ def _is_header(row: list[str], following: list[str]) -> bool:
     if "identifier" in map(fold, row):
         return True
     return sum(map(bool, row)) > 5 and bool(following and _PARTICIPANT.fullmatch(following[0]))
+
+
+def _participants(table: Table) -> Table:
+    """Without rows that are no student's, such as a total that was added in a spreadsheet."""
+    identifier = table.column("identifier") or 0
+    kept = [n for n, row in enumerate(table.rows) if _PARTICIPANT.fullmatch(row[identifier])]
+    return replace(table, rows=[table.rows[n] for n in kept], lines=[table.lines[n] for n in kept])
 
 
 def _columns(table: Table) -> tuple[int, int, int | None]:

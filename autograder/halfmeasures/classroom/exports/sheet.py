@@ -62,7 +62,7 @@ def read_rows(
         if report.exists() and json.loads(report.read_bytes()).get("complete") is False:
             raise HalfMeasuresError(f"The last run in {out} did not finish. Run it again first.")
         standings = list(Standings(out))
-        publisher = Publisher(out, book, standings)
+        publisher = Publisher(out, book, standings, {})
         found = [(each, publisher.refresh(each) if each.lesson else None) for each in standings]
         pages.write_class_page(out, course, standings)
         seen = {(each.student, each.lesson) for each in standings}
