@@ -17,10 +17,10 @@
 # - keep the storage narrow and the arithmetic wide, and count what that costs.
 
 # %% tags=["setup"]
-import keras  # noqa: F401 (for your answers)
+import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers  # noqa: F401
+from keras import layers
 
 from halfmeasures import lab
 from halfmeasures.diagnosis import range_picture

@@ -13,8 +13,10 @@
 # without giving up float16, and name them.
 
 # %% tags=["setup"]
+import keras
 import numpy as np
 import tensorflow as tf
+from keras import layers
 
 import halfmeasures
 from halfmeasures import lab
@@ -163,6 +165,8 @@ lab.check("name-faults", {"repair": (KEY, build_model), "name-faults": faults})
 # ### The same method in PyTorch
 #
 # ```python
+# import copy
+#
 # net, x = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh()), torch.randn(2, 4)
 # wide, narrow = x, x.half()
 # for layer in net:  # the first large gap is where to look

@@ -1,4 +1,4 @@
-# The script of s583 has a dark level that merges its pixels, a loss scale of 1, a Taper and a Jitter.
+# The script of s583 has pixels that merge, a loss scale of 1, a Taper and a Jitter.
 
 # %% repair right: the whole layer is made float32, and the second fault is left for converges
 from submissions import mystery_with

@@ -65,6 +65,9 @@ def test_gpu_never_falls_back(monkeypatch):
     monkeypatch.setattr(tf, "gpu_count", lambda: 0)
     with pytest.raises(HalfMeasuresError, match="TensorFlow sees none"):
         devices.select("tensorflow", "gpu")
+    monkeypatch.setattr(devices.cuda, "has_driver", lambda: False)
+    with pytest.raises(HalfMeasuresError, match="no NVIDIA driver"):
+        devices.select("numpy", "gpu")
 
 
 def test_both_frameworks_names_for_a_device_are_read():

@@ -110,9 +110,6 @@ def key(format: Format) -> str:
 
 def finish(figure: Any, alt: str) -> Picture:
     """Render a figure that holds the user's own words."""
-    for text in figure.texts:
-        if "$" in text.get_text():
-            text.set_wrap(False)  # Wrapping would measure it as mathematics, and may raise.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         return Picture(figure, alt)

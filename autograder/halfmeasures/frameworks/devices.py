@@ -10,12 +10,13 @@ from typing import Literal
 import numpy as np
 
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.frameworks import mx, tf
+from halfmeasures.frameworks import cuda, mx, tf
 
 Framework = Literal["numpy", "tensorflow", "mxnet"]
 REQUESTS = ("auto", "cpu", "gpu")
 
 NO_GPU = {
+    "numpy": "A GPU was asked for, but this machine has no NVIDIA driver. Use the device 'cpu'.",
     "tensorflow": (
         "A GPU was asked for, but TensorFlow sees none. It needs an NVIDIA card, its driver, "
         'and the CUDA libraries from pip install ".[gpu]". '
@@ -53,7 +54,9 @@ def select(framework: Framework, request: str) -> Device:
     """Import the framework and pick its device. `gpu` never falls back to the CPU."""
     if request not in REQUESTS:
         raise HalfMeasuresError(f"The device must be 'auto', 'cpu' or 'gpu', not {request!r}.")
-    if framework == "numpy":
+    if framework == "numpy":  # It has only the CPU, and its report says so.
+        if request == "gpu" and not cuda.has_driver():
+            raise HalfMeasuresError(NO_GPU[framework])
         return Device(framework)
     gpus = tf.gpu_count() if framework == "tensorflow" else mx.gpu_count()
     if request == "gpu" and not gpus:

@@ -45,9 +45,9 @@ def masks(first: Fault, second: Fault) -> bool:
 
 
 PAIRS = tuple(
-    pair
-    for pair in itertools.product(PART_OF, repeat=2)
-    if masks(*pair) and {PART_OF[fault] for fault in pair} != parts.NEVER_TOGETHER
+    (first, second)
+    for first, second in itertools.product(PART_OF, PART_OF)
+    if masks(first, second) and {PART_OF[first], PART_OF[second]} != parts.NEVER_TOGETHER
 )
 
 

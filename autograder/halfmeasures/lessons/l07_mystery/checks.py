@@ -118,7 +118,7 @@ def _require_same_loss(model: Any, twin: Any, x: Any, y: Any) -> None:
         if not np.isfinite(ours):
             raise NotYet("loss-not-finite", f"Its outputs are right, but its loss is {ours}.")
         ratios.append(ours / theirs)
-    if not (ratios[0] > 0 and np.isclose(*ratios, rtol=0.15)):
+    if not (ratios[0] > 0 and np.isclose(ratios[0], ratios[1], rtol=0.15)):
         raise NotYet("different-loss", "Its outputs are right, but its loss is a different one.")
 
 

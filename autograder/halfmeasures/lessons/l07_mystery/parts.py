@@ -250,7 +250,8 @@ SMALL_LOSS = Part(
         Fault("scale-of-one", "gradient-underflow", "silent", "scale=2.0**15", "scale=1.0"),
         Fault(
             "no-scaler", "gradient-underflow", "silent",
-            "    optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=2.0**15)\n",
+            "    optimizer = keras.optimizers.LossScaleOptimizer(optimizer, "
+            "initial_scale=2.0**15)\n",
             "",
         ),
     ),
