@@ -78,9 +78,9 @@ def scores(found):
     return {student: row["score"] for student, row in found.items()}
 
 
-def printed(out, student):
+def printed(out, student, lesson=LIGHT):
     """All that the cells which a student added have printed or raised."""
-    nb = json.loads((out / "autograded" / student / LIGHT / f"{LIGHT}.ipynb").read_text())
+    nb = json.loads((out / "autograded" / student / lesson / f"{lesson}.ipynb").read_text())
     added = [cell for cell in nb["cells"] if cell["id"].startswith("added")]
     return "".join(o.get("text") or o.get("evalue", "") for c in added for o in c["outputs"])
 

@@ -106,6 +106,18 @@ def test_a_limit_costs_only_the_exercise_that_passes_it(tmp_path, options):
         assert name in found[name]["exercises"][1]["message"]
 
 
+def test_a_kernel_that_dies_once_or_shows_nonsense_costs_nothing(tmp_path):
+    """The first kernel is killed in the middle of a check, as another program might do it."""
+    once = tmp_path / "once"
+    dies = f"\n    import os\n    if not os.path.exists({str(once)!r}):\n"
+    dies += f"        open({str(once)!r}, 'w'), os.kill(os.getpid(), 9)\n"
+    files = {"ada.ipynb": as_bytes(submission(length=RIGHT_LENGTH.replace("\n", dies)))}
+    files["bob.ipynb"] = right("display({'text/plain': 3}, raw=True)\nprint('\\ud800\\0')")
+    _, found = grade(write(tmp_path / "in", files), tmp_path / "out", "--no-sandbox")
+    assert once.exists()
+    assert scores(found) == {"ada": 10, "bob": 10}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap runs on Linux only")
 def test_without_bubblewrap_it_says_so_and_goes_on(tmp_path):
     files = {"ada.ipynb": right("import os\nprint(os.environ.get('LMS_TOKEN'))")}

@@ -166,13 +166,27 @@ def test_each_gpu_gets_a_worker_of_its_own(tmp_path, monkeypatch):
     assert [printed(tmp_path / "grades", name) for name in ("ada", "bob")] == ["GPU-a", "GPU-b"]
 
 
+def test_a_lesson_runs_in_a_kernel_of_its_own(tmp_path, monkeypatch):
+    argv = ["python", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    spec = {"argv": argv, "display_name": "Other", "language": "python", "env": {"WHICH": "other"}}
+    write(tmp_path, {"jupyter/kernels/other/kernel.json": json.dumps(spec)})
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    folder = write(tmp_path / "in", {"ada.ipynb": right("import os\nprint(os.getenv('WHICH'))")})
+    assert scores(grade(folder, tmp_path / "out", "--kernel", "00=other")[1]) == {"ada": 10}
+    assert printed(tmp_path / "out", "ada") == "other\n"
+
+
 def test_a_training_lesson_converges_beside_the_graders_own_twin(tmp_path):
     nb = submission("01-custom-activation")
     nb.cells.append(new_code_cell("import os\nprint(os.listdir(os.environ['HALFMEASURES_TWINS']))"))
+    nested = "twice = tf.function(lambda x: 2 * x)\n"  # It hangs if TensorFlow has too few threads.
+    nested += "print(int(tf.function(lambda: tf.py_function(twice, [21], tf.int32))()))"
+    nb.cells.append(new_code_cell(nested))
     status, found = grade(write(tmp_path / "in", {"ada.ipynb": as_bytes(nb)}), tmp_path / "out")
     assert (status, found["ada"]["score"]) == (0, found["ada"]["max_score"])
     assert found["ada"]["exercises"][-1]["convergence"]["converged"]
-    assert "seed0-cpu0.json" in (tmp_path / "out" / found["ada"]["notebook"]).read_text()
+    said = printed(tmp_path / "out", "ada", "01-custom-activation")
+    assert said.endswith("seed0-cpu0.json']\n42\n")
     page = (tmp_path / "out" / found["ada"]["feedback"]).read_text()
     assert "data:image/png" in page.partition('id="converges"')[2]
 

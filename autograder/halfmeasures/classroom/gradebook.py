@@ -161,7 +161,8 @@ class Gradebook:
         """None unless every exercise has a score. The late penalty is brought up to date."""
         notebook, lesson = self._find(result.student, result.lesson), result.lesson or ""
         grades = notebook.grades if notebook else []
-        if not grades or any(g.auto_score is None and g.manual_score is None for g in grades):
+        scored = [g for g in grades if g.auto_score is not None or g.manual_score is not None]
+        if not scored or len(scored) < len(notebook.notebook.grade_cells):
             return None
         submission = notebook.assignment
         due = self.course.terms(lesson).due or submission.assignment.duedate

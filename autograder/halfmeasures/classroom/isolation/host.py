@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -25,7 +26,7 @@ _KEPT = (
 )  # fmt: skip
 _ONE_THREAD = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS",
-    "TF_NUM_INTEROP_THREADS", "MXNET_CPU_WORKER_NTHREADS",
+    "MXNET_CPU_WORKER_NTHREADS",
 )  # fmt: skip
 _SET_LIMITS = """
 import contextlib, json, os, resource, sys
@@ -77,6 +78,8 @@ class ConfinedHost(Host):
     ) -> None:
         self.plan, self.folder, self.gpu, self.on_training = plan, folder, gpu, on_training
         self.framework = "numpy"
+        # CUDA's own libraries can take gigabytes of the machine's memory.
+        self.bounds = replace(plan.limits, memory_mb=plan.limits.memory_mb * (2 if gpu else 1))
         self.server: ForkServer | None = None
         self.unforkable: set[str] = set()
         self.sandboxes: dict[str | None, sandbox.Sandbox] = {}
@@ -85,6 +88,8 @@ class ConfinedHost(Host):
             **{name: os.environ[name] for name in _KEPT if name in os.environ},
             **dict.fromkeys(_ONE_THREAD, "1"),
             **({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}),
+            # With one, a tf.py_function that calls a tf.function waits for itself for ever.
+            "TF_NUM_INTEROP_THREADS": "4",
             "USER": "learner",
             "PYTHONHASHSEED": "0",
             "PYTHONUSERBASE": site.getuserbase(),
@@ -124,13 +129,13 @@ class ConfinedHost(Host):
         with ExitStack() as stack:
             box = Path(tempfile.mkdtemp(prefix="", dir=self.folder))
             stack.callback(limits.remove, box)
-            kernel = _Confined(spec, box, {**self.environment, **environment}, self.plan.limits)
+            kernel = _Confined(spec, box, {**self.environment, **environment}, self.bounds)
             wrapper = []
             if self.plan.sandbox:
                 wrapper = self._sandbox(name, spec).command(kernel.own, kernel.given, kernel.folder)
             provisioner = Provisioner(kernel_spec=spec, parent=kernel.manager)
             provisioner.fork = lambda command: self._fork(server, kernel, command, wrapper, stack)
-            backstops = json.dumps(self.plan.limits.backstops())
+            backstops = json.dumps(self.bounds.backstops())
             limiter = [sys.executable, "-I", "-S", "-c", _SET_LIMITS, backstops]
             provisioner.prefix = limiter + wrapper if os.name == "posix" else []
             kernel.manager.provisioner = provisioner
@@ -153,7 +158,7 @@ class ConfinedHost(Host):
             "sandbox": holder[1] if holder else None,
             "folder": str(kernel.folder),
             "environment": kernel.environment,
-            "limits": self.plan.limits.backstops(),
+            "limits": self.bounds.backstops(),
             "arguments": command[command.index("-f") :],
         }
         try:
