@@ -55,3 +55,16 @@ def test_from_start_to_a_first_pass(tmp_path, capsys):
         expect(course_map.locator("tr", has_text="01-custom")).to_contain_text("1 of 4 checks")
     assert main(["progress", str(course)]) == 0
     assert "Next: arelu-layer, in 01-custom-activation." in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium on PATH")
+def test_the_mystery_writes_itself_into_the_answer_cell(tmp_path):
+    course = tmp_path / "course"
+    with browser.jupyter(course, tmp_path) as (address, token), browser.chromium_page() as page:
+        page.goto(f"{address}/lab/tree/07-mystery/07-mystery.ipynb{token}")
+        browser.wait_for_kernel(page, "07-mystery")
+        answer = browser.cell(page, "# exercise: repair")
+        answer.locator(".cm-content").click()
+        browser.menu(page, "Run", "Run All Above Selected Cell")
+        browser.run(page, answer, '# exercise: repair\nlab.mystery("S1001")')
+        expect(answer.locator(".cm-content")).to_contain_text("# exercise: repairKEY = 's1001'")

@@ -62,20 +62,21 @@ print("the largest float16 is", float(np.finfo(np.float16).max))
 
 # %%
 lowest = np.arange(4096, dtype=np.uint16).view(np.float16)
-print("the first three values:", lowest[:3])
-print("the smallest normal value:", lowest[1024])
+print("the first three values:", lowest[:3].tolist())
+print("the smallest normal value:", float(lowest[1024]))
 pictures.ladder(lowest[::64])
 
 # %% [markdown]
 # The values with exponent 0 are called **subnormal**. They climb evenly from 0 to the smallest
-# normal number, so they keep fewer and fewer digits as they shrink. Anything under half of the
+# normal number, in steps as wide as exponent 1's, and so keep fewer digits as they shrink.
+# Anything under half of the
 # first step, about 3e-8, is *flushed* to zero: an **underflow**.
 #
 # ### Exercise 1: `decode`
 #
 # *3 points, about 4 minutes.* Mend `decode(sign, exponent, mantissa)`. It takes the three fields
-# as whole numbers, and must return the exact value for every exponent **from 0** to 30. Read the
-# rule for exponent 0 off the picture.
+# as whole numbers, and must return the exact value for every exponent **from 0** to 30. Two
+# things change at exponent 0: where the values start, and which power of two sets their steps.
 
 
 # %%
@@ -123,6 +124,9 @@ range_picture(
 # Squaring doubles the exponent, so only values from about 0.0002 to 256 survive it. Training is
 # full of squares: variances, norms, squared errors, and the state of the Adam optimizer. **The
 # input and the answer can both fit while a step between them does not.**
+#
+# To *widen* a value is to convert it to a larger dtype, such as float32 with `astype`. To
+# *narrow* it is to convert it back.
 #
 # ### Exercise 2: `length`
 #

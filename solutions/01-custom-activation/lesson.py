@@ -106,7 +106,7 @@ with lab.failure(TypeError, "type float32 that does not match type float16"):
 #
 # `halfmeasures.diagnose` runs a few training steps and draws each layer's dtypes and values.
 # You will use it throughout the course. For now, read two things off the picture: how far does
-# the data get, and does any value come near the limits of float16?
+# the data get, and would any layer's activations come near the limits of float16?
 
 # %%
 report = halfmeasures.diagnose(broken, digits.x_train, digits.y_train)
@@ -278,7 +278,8 @@ print("outside:     the kernel is stored as", nosy.kernel.dtype)
 # %% [markdown]
 # This is **autocasting**. Around each `call`, Keras casts the inputs to the compute dtype, and
 # so too every weight *that it knows about*: those made with the layer's
-# `add_weight(shape=..., initializer=...)`. Anything else is left as it is.
+# `add_weight`, as in `self.add_weight(shape=(4,), initializer=keras.initializers.Constant(1.0))`.
+# Anything else is left as it is.
 #
 # ### Exercise 2: `arelu-layer`
 #
@@ -346,7 +347,8 @@ print(f"and the loser is exactly 0 from a gap of {gaps[half[:, 1] == 0][0]:.1f}.
 pictures.softmax(gaps, half, single)
 
 # %% [markdown]
-# A trained classifier reaches such gaps all the time. Its confidences then tie at 1, and any
+# float32 meets the same wall on the left, but at twice the gap. A trained classifier reaches
+# float16's all the time. Its confidences then tie at 1, and any
 # loss that takes the logarithm of a 0 is infinite. Casting the probabilities afterwards does not
 # help, since a 0 widened is still 0.
 #
@@ -360,7 +362,8 @@ pictures.softmax(gaps, half, single)
 # - float32 weights;
 # - probabilities that are computed in float32.
 #
-# Keep the sizes, the optimizer and the loss.
+# Keep the sizes, the optimizer and the loss. If you change the global policy, it is good manners
+# to put the caller's back: every layer made afterwards would take yours.
 
 
 # %%

@@ -116,8 +116,9 @@ with lab.failure(mx.MXNetError, "This layer requires uniform type"):
     original_accuracy(half_net, held_out)
 
 # %% [markdown]
-# **Predict.** Each error is a float32 array meeting a float16 one. Name the float32 array in
-# each. For the second, this picture follows one held-out batch into the net:
+# **Predict.** Each error is a float32 array meeting a float16 one. The first names its line,
+# and the second seems to blame the weights. Which array is float32 in each, and which side should
+# change? This picture follows one held-out batch into the net:
 
 # %%
 trace_gluon(half_net, held_out[0][0]).picture()
@@ -126,6 +127,7 @@ trace_gluon(half_net, held_out[0][0]).picture()
 # <details><summary><b>Decide, then open this</b></summary>
 #
 # In the second, it is the **images**: nobody cast them, and they meet `conv1`'s float16 weights.
+# MXNet expects whatever dtype comes first, which is why it complains of the weights.
 # In the first, it is the **running total**: `nd.zeros` is float32, and the losses now are not.
 # `net.cast` changed the parameters, and nothing else.
 #
@@ -157,8 +159,9 @@ print({dtype: round(float(means[-1]), 2) for dtype, means in reported.items()})
 pictures.running_mean(reported["float32"], reported["float16"])
 
 # %% [markdown]
-# It is lesson 00's lost update, and it draws a lovely training curve. A count of correct answers
-# goes wrong in the same way, from 2,048 on. The error message was protecting you.
+# Each 2.3 is rounded to the total's spacing: down to 2 for a while, then up to 4. From 8,192 on it
+# is a lost update, the total stands still, and its mean draws a lovely training curve. A count of
+# correct answers goes wrong in the same way, from 2,048 on. The error message was protecting you.
 #
 # ### Exercise 1: `evaluate`
 #
@@ -272,7 +275,7 @@ print(len(np.unique(class_ids)), "are left. Classes 4097 to 4103 become", class_
 # ### Exercise 3: `train-epoch`
 #
 # *2 points, about 8 minutes.* Mend `train_epoch(net, trainer, batches)`, for a float16 net and
-# pairs of float32 arrays. It must:
+# pairs of float32 arrays, with up to a few hundred examples in each. It must:
 #
 # - take one step for each batch, as the starter does;
 # - keep class ids above 2,048 exact;

@@ -141,7 +141,8 @@ range_picture(
 #
 # The sampler favours common words, so the model meets "the" as a wrong answer far more often than
 # "zebra". To make up for that, the loss subtracts from each logit the logarithm of the word's
-# **expected count**: how many times it turns up in an average draw. The sampler always returns
+# **expected count**: for a draw without repeats, its chance of being in it.
+# The sampler always returns
 # those counts in float32.
 #
 # </details>
@@ -293,8 +294,10 @@ for size in (10_000, 1_000_000):
 # - pass gradients to `weights`, `biases` and `inputs`;
 # - never widen a whole table.
 #
-# Write the loss out yourself, or find out what TensorFlow's does with mixed dtypes. Do not call
-# `cast_sampled_values`: each exercise is graded on its own.
+# You can write the loss out: it is the cross-entropy over the label's logit and the drawn words',
+# each less the logarithm of its expected count, with the hits masked. Or keep TensorFlow's. In
+# section 2 it objected only when float16 *logits* met the counts, so try out which of its
+# arguments decides their dtype. Do not call `cast_sampled_values`: each exercise stands alone.
 
 
 # %%

@@ -130,7 +130,8 @@ lab.expect(not largest < 5, "weights that blow up")
 # No error, and a ruined model. In 126 steps of about 0.001 each, no weight should get that far.
 #
 # Here is the very first step of a fresh copy, under `diagnose`. Read two things off the picture.
-# Which column loses values to 0? And how do the updates compare with float32's?
+# Which column loses values to 0? And what does the note on the updates say? (The bars are
+# float32's values; the notes say what float16 did to them.)
 
 # %%
 report = halfmeasures.diagnose(make_net("float16"), digits.x_train, digits.y_train, steps=1)
@@ -160,6 +161,8 @@ range_picture(
 # </details>
 #
 # Measure it. Give the real optimizer gradients of every size, and see how far each weight moves.
+# (Keras adds $\epsilon$ to $\sqrt{v}$ *before* the bias correction. At the first step that makes
+# it count 32 times as much as in our formula, so trust the picture for the sizes.)
 
 
 # %%
@@ -239,7 +242,7 @@ if lab.passed("adam-epsilon"):
 # - be right to 1% for ordinary gradients, for gradients near 1e-5 and for gradients of 0, with
 #   `epsilon` as given, even 1e-8.
 #
-# (Keras adds $\epsilon$ to $\sqrt{v}$ before the bias correction. That form passes too.)
+# Keras's placement of $\epsilon$, before the bias correction, passes too.
 
 
 # %%

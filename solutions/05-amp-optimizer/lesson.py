@@ -188,6 +188,7 @@ with tf.Graph().as_default():
 # %% [markdown]
 # Batch norm puts the ops that update its moving statistics in a *collection*, a named list in the
 # graph. The loss does not depend on them, so no session runs them unless you see to it.
+# `tf.group(a, b)` makes one op that runs both `a` and `b`, either of which may be a list.
 #
 # ### Exercise 1: `train-op`
 #
@@ -331,6 +332,10 @@ def train_step(model, optimizer, loss_fn, x, y):
 lab.check("scaled-step", train_step)
 
 # %% [markdown]
+# Between the tape and `apply`, your gradients are thousands of times too large. Clip them there,
+# and you clip every step to almost nothing. To clip true gradients, leave it to the inner
+# optimizer, which gets them unscaled: `LossScaleOptimizer(SGD(0.1, global_clipnorm=1.0))`.
+#
 # ## 5. Scaling by hand
 #
 # The reporter had another way out: turn on the rewrite alone, with

@@ -215,6 +215,8 @@ lab.expect(np.isnan(weights).all(), "a NaN from the dtype's minimum")
 # score, and `-inf` minus `-inf` is NaN. Scores start near 0 and spread out as a model learns, so
 # this fix can pass every quick test and fail hours into a run.
 #
+# Adding is not the only way to mask. `tf.where(condition, a, b)` chooses between two values.
+#
 # ### Exercise 1: `attention-mask`
 #
 # *3 points, about 10 minutes.* Mend `masked_softmax(scores, real)`. `scores` is a float16,
@@ -262,7 +264,7 @@ pictures.training("Everything is finite, and the loss hardly moves", float32_los
 # %% [markdown]
 # This time the scale is healthy, so it tells you nothing. Draw the step. The values that leave
 # `gain` all fit. What does `norm` make of them, on the way to its output? And which layers still
-# get updates?
+# get updates? (The bars are float32's values; the notes say what float16 did.)
 
 # %%
 report = halfmeasures.diagnose(stalled, phrases.x_train, phrases.y_train, steps=2)
@@ -307,8 +309,21 @@ pictures.spreads(sizes, spreads)
 # None. Epsilon guards against a variance that is too *small*, and `inf + 1` is `inf`. A widened
 # `inf` is still `inf`. The clamp is the most dangerous, since its output is finite and not 0, so
 # it looks mended. But it divides every large row by 256, whatever its size, and so it no longer
-# normalises. All three act **after** the number is lost. (If the lines drop at 64 and not at 256,
-# your device adds up the 16 squares in float16, and their sum overflows before any one of them.)
+# normalises. All three act **after** the number is lost. The lines drop at 64, where the sum
+# of the 16 squares overflows. A device that keeps its sums in float32 holds out until 256.
+#
+# The epsilon has a limit of its own. It is there for a row whose variance is 0, and 1e-12 is a
+# common choice:
+
+# %%
+for dtype in ("float32", "float16"):
+    flat = original_norm(tf.ones((1, 4), dtype), epsilon=1e-12).numpy()
+    print(f"{dtype}: a row of equal values becomes {flat[0]}")
+lab.expect(np.isnan(flat).all(), "a NaN from an epsilon that rounds to 0")
+
+# %% [markdown]
+# The guard rounded to 0, as Adam's did, and left 0 × inf. In a layer or a loss, `diagnose` calls
+# that `epsilon-underflow`. Look for it in any `log`, root or division with a tiny constant.
 #
 # ### Exercise 2: `layer-norm`
 #
@@ -497,8 +512,8 @@ lab.check(
 #
 # - A loss scale that falls and never recovers is a symptom. If the loss itself is NaN, the cause
 #   is in the forward pass.
-# - A constant must fit, and so must every sum and product that it enters. To mask, replace the
-#   score and do not add to it. Test a row that is all padding.
+# - A constant must fit, and so must every sum and product that it enters. The safest mask
+#   replaces the score, and adds nothing to it. Test a row that is all padding.
 # - An overflow need not leave a NaN: dividing by `inf` gives a quiet 0. Nothing that comes after
 #   the overflow can mend it.
 # - Ids are names, not amounts. Keep them integers all the way, and declare every input's dtype.

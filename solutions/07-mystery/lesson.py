@@ -32,7 +32,7 @@ digits = lab.digits()
 # |---|---|---|---|
 # | `dtype-mismatch` | an op is given two dtypes | an error | 01 |
 # | `forward-overflow` | a value or a constant passes 65,504 | NaN, or no learning | 06 |
-# | `epsilon-underflow` | a small guard in a layer or a loss rounds to 0 | NaN | 04 |
+# | `epsilon-underflow` | a small guard in a layer or a loss rounds to 0 | NaN | 06 |
 # | `precision-loss` | values that should differ round to the same one | no learning | 02, 06 |
 # | `lost-update` | a change is too small to move its variable | no learning | 02 |
 # | `optimizer-state` | the optimizer's moments or epsilon are float16 | NaN, or wild steps | 04 |
@@ -56,7 +56,8 @@ digits = lab.digits()
 #   loss (up to a constant factor), and the same kind of optimizer at the same learning rate;
 # - **is still float16**: every `Conv2D` and `Dense` but the last computes in it.
 #
-# Anything else may change: casts, guard constants, a layer's dtype, how the loss is scaled.
+# Anything else may change: casts, guard constants, a layer's dtype, how the loss is scaled, and
+# whether the gradients are clipped.
 
 # %%
 # exercise: repair
@@ -74,8 +75,8 @@ build_model = reference.run_script(cases.draw(KEY).script())["build_model"]
 #
 # Go round this loop until nothing is left: **watch it fail, guess, look, change one thing.**
 #
-# First the symptom. A healthy loss falls to well under half of where it starts; a healthy
-# accuracy is over 80%.
+# First the symptom. A healthy loss falls clearly from one epoch to the next, and a healthy
+# accuracy is over 75%.
 
 # %%
 try:
@@ -85,25 +86,27 @@ try:
     guesses = np.argmax(model(digits.x_test), axis=1)
     print(f"accuracy on unseen digits: {np.mean(guesses == digits.y_test):.0%}")
 except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
-    model = None
     print(f"It failed with {type(error).__name__}: {error}")
 
 # %% [markdown]
 # **Predict.** Which rows of the table fit that symptom? Read your script with those in mind, and
 # pick a line. Then look at the picture, from the top down: a fault spoils every layer after it,
-# so the first odd row is the one that counts.
+# so the first odd row is the one that counts. A few percent flushed to 0 is normal. If the
+# activations look sound, ask whether the updates are as large as the learning rate should make
+# them.
 
 # %%
 try:
-    report = halfmeasures.diagnose(build_model(), digits.x_train, digits.y_train, steps=30)
+    untrained = build_model()
+except (TypeError, ValueError):
+    print("There is nothing to draw yet: building the model raises the error above.")
+else:
+    report = halfmeasures.diagnose(untrained, digits.x_train, digits.y_train, steps=30)
     report.picture().show()
-except (TypeError, ValueError) as error:
-    print("There is no model to draw: building it raises, at the line that the error above names.")
-    report = error
 
 # %% [markdown]
-# For the tool's own verdict, run `print(report)` in a new cell. That is allowed, but try the
-# picture first.
+# For the tool's own verdict, run `print(report.headline)` in a new cell, or `print(report)` for
+# all that it found. That is allowed, but try the picture first.
 #
 # After each change, run your script's cell and the two cells above again. When the symptom
 # changes and does not go, you have mended the first fault and met the second. Keep a note of

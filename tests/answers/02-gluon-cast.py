@@ -265,3 +265,8 @@ def seconds_per_step(step, repeats):
     step()
     nd.waitall()
     return time.perf_counter() - start
+
+
+# %% evaluate wrong raises: has no attribute 'dtype'
+def evaluate_accuracy(net, batches):
+    return [net(x.astype(net.dtype)) for x, _ in batches]

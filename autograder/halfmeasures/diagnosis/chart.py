@@ -117,6 +117,10 @@ def _draw_history(axes: Any, name: str, values: list[float]) -> None:
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.yaxis.set_major_formatter(lambda power, _: f"{2.0**power:g}")
     axes.plot(steps, finite, color=BLUE, marker="." if len(values) < 40 else None)
+    if name == "loss" and not any(value < 0 for value in finite):
+        axes.set_ylim(
+            0, axes.get_ylim()[1] * 1.1
+        )  # From 0, so that noise does not look like learning.
     if broken := [step for step, value in zip(steps, finite, strict=True) if math.isnan(value)]:
         top = axes.get_xaxis_transform()
         axes.plot(broken, [0.9] * len(broken), "x", color=RED, transform=top)
@@ -135,11 +139,14 @@ def draw(trace: Trace, title: str) -> Picture:
     """Dtypes and ranges a layer, with the loss and the loss scale underneath."""
     rows = _grouped(trace.rows) or [Row("")]
     columns = [c for c in COLUMNS if any(c in row.narrow or c in row.wide for row in rows)]
+    raised = any(row.raised for row in rows)
+    if raised:  # There was no backward pass, and float32's would only distract.
+        columns = [column for column in columns if column == "activations"]
     series = {"loss": trace.losses, "loss scale": trace.scales}
-    histories = {name: values for name, values in series.items() if values}
+    histories = {name: values for name, values in series.items() if len(values) > 1}
     font, pitch = (8, 0.4) if len(rows) <= _ROOMY else (7, 0.17)
     heights = [0.5 + pitch * len(rows), *([1.0] if histories else [])]
-    width = min(11.5, 4.5 + 3.5 * max(len(columns), 1))
+    width = min(10.5, 4.5 + 3.5 * max(len(columns), 1))
     figure, blank = new_figure(title, size=(width, sum(heights) + (1.9 if histories else 1.1)))
     blank.remove()
     widths = [1.25, *[max(1.0, 3 / len(columns)) for _ in columns]]
@@ -158,11 +165,11 @@ def draw(trace: Trace, title: str) -> Picture:
             _draw_history(figure.add_subplot(underneath[index]), name, values)
     caption = (
         f"{key(trace.format)}\nBars count the values that float32 gives, inside each layer too. "
-        "Pale bars are stored in float32."
+        f"Pale bars are stored in float32{', or were never reached' * raised}."
     )
     if any(row.lost_updates for row in rows):
         caption += " Lost: the weight did not move."
-    if trace.scales:
+    if trace.scales and "gradients" in columns:
         caption += " Gradients include the loss scale."
     figure.supxlabel(caption, fontsize=8, color=GREY)
     told = [f"{row.name} raised" for row in rows if row.raised]

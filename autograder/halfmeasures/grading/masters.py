@@ -27,6 +27,7 @@ def _code(source: str, role: str, **metadata: Any) -> NotebookNode:
 
 
 def _text(source: str) -> NotebookNode:
+    source = source.replace("<details>", '<details style="margin: 1em 0">')  # It has none itself.
     return new_markdown_cell(source, metadata={cells.KEY: {"role": cells.TEXT}})
 
 

@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, wrapped
 from halfmeasures.lab import progress
 from halfmeasures.lab.output import nothing_on_stderr, publish
 from halfmeasures.lab.session import SESSION
@@ -38,7 +38,9 @@ def check(exercise_id: str, answer: Any) -> None:
             f'{exercise_id}: not yet\n{explanation}\n  For a hint: lab.hint("{exercise_id}")'
         )
     points = lesson.points[exercise_id]
-    print(f"✓ {exercise_id}: passed ({points} point{'s' * (points != 1)})\n{explanation}".rstrip())
+    print(f"✓ {exercise_id}: passed ({points} point{'s' * (points != 1)})")
+    if explanation:
+        print(wrapped(explanation))
     if not SESSION.grading:
         progress.remember_pass(lesson.id, exercise_id)
 

@@ -37,6 +37,7 @@ def plain(text: str) -> str:
 def brief(error: BaseException) -> str:
     """An error's type and the gist of its message, on one line."""
     text = plain(str(error)).partition("Arguments received by")[0]
+    text = text.rpartition("Error encountered:")[2]  # Keras, when a layer raises as it is built.
     kept, after_file = [], False
     for line in filter(None, map(str.strip, text.splitlines())):
         is_source = after_file and not re.match(r"\w*(Error|Exception)\b", line)
@@ -74,6 +75,19 @@ def attempt(situation: str, *advice: str, turn: str = "raises") -> Iterator[None
         raise
     except (Exception, SystemExit) as error:
         raise NotYet(turn, *raised(situation, error), *advice) from None
+
+
+@contextmanager
+def mismatch(situation: str, advice: str, turn: str = "mixes-dtypes") -> Iterator[None]:
+    """Like `attempt`, for an error that names two dtypes. For another, the advice misleads."""
+    try:
+        yield
+    except NotYet:
+        raise
+    except Exception as error:
+        if len(set(re.findall(r"\b(?:b?float\d*|half)\b", brief(error)))) < 2:
+            raise NotYet("raises", *raised(situation, error)) from None
+        raise NotYet(turn, *raised(situation, error), advice) from None
 
 
 def as_float64(value: Any) -> NDArray[np.float64]:

@@ -109,8 +109,10 @@ class Table:
         return self.weights.setdefault(shadow.key(weight), entry).place is place
 
     def finished_rows(self) -> list[Row]:
-        """Layers in the order of their first call, and the loss last."""
-        places = sorted(self.rows, key=lambda place: self.called.get(place, len(self.called)))
+        """Layers in the order of their first call, then those never reached, and the loss last."""
+        listed = [self.place(layer) for layer in layers_in(self.model)]
+        order = {place: n for n, place in enumerate(dict.fromkeys([*self.called, *listed]))}
+        places = sorted(self.rows, key=lambda place: order.get(place, len(order)))
         rows = [self.rows[place] for place in places if place is not LOSS]
         shown = [row for row in rows if row.raised or row.narrow or row.wide or any(row.dtypes)]
         return shown + ([self.rows[LOSS]] if LOSS in self.rows else [])

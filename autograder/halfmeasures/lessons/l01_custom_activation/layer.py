@@ -13,7 +13,7 @@ import numpy as np
 from halfmeasures.frameworks import tf as tensorflow
 from halfmeasures.lessons.l01_custom_activation import formula
 from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64, attempt, difference
+from halfmeasures.lessons.probing import as_float64, attempt, difference, mismatch
 
 POLICIES = {"mixed_float16": "float16", "mixed_bfloat16": "bfloat16", "float32": "float32"}
 
@@ -25,10 +25,10 @@ def check(layer_class: Any, context: Context) -> str:
     with _without_arelu(layer_class):
         for policy, dtype in POLICIES.items():
             x, situation = formula.sample(rng, dtype, decades=0.5), f"Under {policy}"
-            advice = "Which dtypes meet there, and does Keras know about your variables?"
-            with tensorflow.policy(policy), attempt(situation, advice):
+            with tensorflow.policy(policy), attempt(situation):
                 layer = layer_class()
-                y = layer(x)
+                with mismatch(situation, "Does Keras know about your variables, to autocast them?"):
+                    y = layer(x)
                 is_alpha = _require_weights(layer, situation)
                 formula.require_output(y, x, formula.ALPHA, formula.BETA, situation)
                 _require_gradients(layer, is_alpha, x)

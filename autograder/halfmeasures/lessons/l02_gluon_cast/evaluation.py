@@ -6,7 +6,7 @@ import numpy as np
 
 from halfmeasures.lessons.l02_gluon_cast import nets
 from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import attempt
+from halfmeasures.lessons.probing import mismatch
 
 
 def check(evaluate_accuracy: Any, context: Context) -> str:
@@ -19,7 +19,7 @@ def check(evaluate_accuracy: Any, context: Context) -> str:
     }
     for dtype, turn in (("float16", "mixes-dtypes"), ("float32", "names-float16")):
         for sizes in (uneven, many, huge):
-            with attempt(f"With a {dtype} net", advice[dtype], turn=turn):
+            with mismatch(f"With a {dtype} net", advice[dtype], turn):
                 _require_exact(evaluate_accuracy, dtype, sizes, rng, context)
     return "Exact for both dtypes, with small, uneven and huge batches."
 

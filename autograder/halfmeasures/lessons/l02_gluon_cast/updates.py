@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from halfmeasures.frameworks import mx as mxnet
 from halfmeasures.lessons.l02_gluon_cast import nets
 from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import attempt, difference
+from halfmeasures.lessons.probing import attempt, difference, mismatch
 
 
 def check_trainer(make_trainer: Any, context: Context) -> str:
@@ -81,7 +81,7 @@ def _require_epoch(train_epoch: Any, classes: int, sizes: list[int], context: Co
     options = {"learning_rate": rate, "multi_precision": True}
     trainer, before = mx.gluon.Trainer(net.collect_params(), "sgd", options), nets.weights_of(net)
     advice = "Each array that meets another must have its dtype."
-    with attempt("With a float16 net and float32 batches", advice, turn="mixes-dtypes"):
+    with mismatch("With a float16 net and float32 batches", advice):
         got = nets.require_number(train_epoch(net, trainer, nets.in_batches(x, labels, sizes)))
         moved = nets.weights_of(net) - before
     nets.require_dtype(net, "float16")

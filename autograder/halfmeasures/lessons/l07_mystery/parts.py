@@ -227,7 +227,8 @@ class Classifier(keras.Model):
             objective = self.optimizer.scale_loss(loss)
         gradients = tape.gradient(objective, self.trainable_weights)
         self.optimizer.apply(gradients, self.trainable_weights)
-        return {"loss": loss}
+        self.metrics[0].update_state(loss)
+        return {"loss": self.metrics[0].result()}
 ''',
     (
         Fault(
