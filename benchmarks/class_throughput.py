@@ -27,7 +27,9 @@ def nbgrader(course: Path, *arguments: str) -> float:
     environment = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
     started = time.monotonic()
     command = [sys.executable, "-m", "nbgrader", *arguments, "--log-level=WARN"]
-    subprocess.run(command, cwd=course, env=environment, check=True)
+    done = subprocess.run(command, cwd=course, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
     return time.monotonic() - started
 
 

@@ -4,14 +4,18 @@ import io
 import json
 import subprocess
 import sysconfig
+import tomllib
 import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import nbformat
 import pytest
+from packaging.requirements import Requirement
 
 from classroom.support import call, grade, partly, printed, right, run, scores, write
+from halfmeasures import resources
 from halfmeasures.classroom import wheel
 from halfmeasures.classroom.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
@@ -71,6 +75,23 @@ def test_a_handout_has_solutions_only_if_the_course_says_so(tmp_path, solutions)
     done = subprocess.run([python, "-c", script], capture_output=True, text=True)
     assert ("def length" in done.stdout) == solutions
     assert ("turned off" in done.stderr) != solutions
+
+
+def test_the_wheel_asks_for_what_the_project_does():
+    project = tomllib.loads((resources.course_root() / "pyproject.toml").read_text())["project"]
+    packed = zipfile.Path(io.BytesIO(wheel.build({})))
+    found = metadata.PathDistribution(next(p for p in packed.iterdir() if "dist-info" in p.name))
+
+    def for_course(texts):
+        needed = [
+            r
+            for r in map(Requirement, texts)
+            if not r.marker or r.marker.evaluate({"extra": "course"})
+        ]
+        return {(each.name, each.specifier) for each in needed}
+
+    wanted = project["dependencies"] + project["optional-dependencies"]["course"]
+    assert for_course(found.requires) == for_course(wanted)
 
 
 def test_a_notebook_from_a_handout_is_graded(tmp_path):

@@ -3,10 +3,12 @@
 import base64
 import hashlib
 import io
+import tomllib
 import zipfile
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import halfmeasures
 from halfmeasures import resources
@@ -50,10 +52,25 @@ def build(course: Mapping[str, bytes]) -> bytes:
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := installed.read_text(name):
             files[f"{_INFO}/{name}"] = text.encode()
+    if (project := resources.course_root() / "pyproject.toml").exists():
+        files[f"{_INFO}/METADATA"] = _metadata(tomllib.loads(project.read_text("utf-8"))["project"])
     files[f"{_INFO}/WHEEL"] = _TAGS
     record = [f"{name},sha256={_digest(body)},{len(body)}\n" for name, body in files.items()]
     files[f"{_INFO}/RECORD"] = "".join([*record, f"{_INFO}/RECORD,,\n"]).encode()
     return zipped(files)
+
+
+def _metadata(project: dict[str, Any]) -> bytes:
+    """A checkout's requirements of today: an editable install keeps those of its first day."""
+    lines = ["Metadata-Version: 2.1", "Name: halfmeasures", f"Version: {halfmeasures.__version__}"]
+    lines.append(f"Requires-Python: {project['requires-python']}")
+    lines += [f"Requires-Dist: {each}" for each in project["dependencies"]]
+    for extra, requirements in project["optional-dependencies"].items():
+        lines.append(f"Provides-Extra: {extra}")
+        for name, _, marker in (each.partition(";") for each in requirements):
+            condition = f"({marker.strip()}) and " if marker else ""
+            lines.append(f"Requires-Dist: {name}; {condition}extra == '{extra}'")
+    return "\n".join([*lines, ""]).encode()
 
 
 def notebooks(*folders: str) -> dict[str, bytes]:

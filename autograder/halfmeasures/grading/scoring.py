@@ -68,9 +68,9 @@ def _error(message: str) -> NotebookNode:
 def _failed_a_hidden_test(
     execution: Execution, test: NotebookNode, receipt: dict[str, Any]
 ) -> bool:
-    raised = test.id in execution.raised and test.id not in execution.lost
-    visible_failed: bool = receipt.get("passed") is False
-    return raised and hidden.has_hidden_tests(test) and not visible_failed
+    if test.id not in execution.raised or test.id in execution.lost:
+        return False
+    return hidden.has_hidden_tests(test) and receipt.get("passed") is not False
 
 
 def _is_harmless(output: NotebookNode) -> bool:
