@@ -74,7 +74,7 @@ def _failed_a_hidden_test(
 
 
 def _is_harmless(output: NotebookNode) -> bool:
-    return output.output_type == "display_data" or output.get("name") == "stdout"
+    return bool(output.output_type == "display_data" or output.get("name") == "stdout")
 
 
 def _why_not(
