@@ -41,7 +41,7 @@ def set_up(extras: "set[str]") -> None:
 def main(arguments: "list[str]") -> int:
     testing = arguments[:1] == ["test"]
     extras = {"course", *os.environ.get("HALFMEASURES_EXTRAS", "").replace(",", " ").split()}
-    set_up(extras | {"dev", "cluster"} if testing else extras)
+    set_up(extras | {"dev"} if testing else extras)
     os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", "")])
     if testing:
         os.chdir(ROOT)

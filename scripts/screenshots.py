@@ -30,9 +30,7 @@ def readme_picture(page: Page, address: str, token: str) -> None:
     browser.menu(page, "Run", "Run All Cells")
     expect(browser.cell(page, 'lab.check("arelu", arelu)')).to_contain_text("not yet")
     figure = browser.cell(page, "def cast_up_arelu").locator(".jp-OutputArea img").screenshot()
-    browser.run(
-        page, browser.cell(page, "# exercise: arelu"), "# exercise: arelu\narelu = popular_arelu"
-    )
+    browser.run(page, browser.cell(page, "def arelu("), "# exercise: arelu\narelu = popular_arelu")
     check = browser.cell(page, 'lab.check("arelu", arelu)')
     expect(browser.run(page, check)).to_contain_text("is named in your code")
     parts = [figure, check.locator(".jp-OutputArea-output").screenshot()]

@@ -84,6 +84,7 @@ def cell(page, text):
 def run(page, target, source=None):
     """Run a cell, after typing `source` over it, and return its output area."""
     target.locator(".cm-content").click()
+    expect(page.locator(".jp-mod-active.jp-CodeCell .cm-content:focus")).to_be_visible()
     if source is not None:
         page.keyboard.press("Control+a")
         page.keyboard.insert_text(source)

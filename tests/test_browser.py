@@ -45,7 +45,7 @@ def test_from_start_to_a_first_pass(tmp_path, capsys):
                            'lab.hint("arelu")')  # fmt: skip
         expect(hint).to_contain_text("Hint 1 of 3")
 
-        browser.run(page, browser.cell(page, "# exercise: arelu"), FIX)
+        browser.run(page, browser.cell(page, "def arelu("), FIX)
         verdict = browser.run(page, browser.cell(page, 'lab.check("arelu", arelu)'))
         expect(verdict).to_contain_text("✓ arelu: passed")
 

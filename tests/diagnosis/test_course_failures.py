@@ -40,6 +40,7 @@ def test_arelu(where):
     assert root(report) == ("dtype-mismatch", where)
     rows = {row.name: row for row in report.trace.rows}
     assert rows[where].dtypes[2] == "raised"
+    assert list(rows)[:5] == [layer.name for layer in parts[1:]]
     assert rows["last"].output_dtypes == ()
     assert rows["last"].wide["activations"].largest > 0
 

@@ -46,6 +46,13 @@ def test_solutions_can_be_turned_off(how, monkeypatch, capsys):
         lab.solution("length")
 
 
+def test_a_package_without_solutions_says_that_they_are_off(tmp_path, monkeypatch):
+    monkeypatch.setattr("halfmeasures.lab.hints.course_root", lambda: tmp_path)
+    take_every_hint("length")
+    with pytest.raises(HalfMeasuresError, match="turned off"):
+        lab.solution("length")
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [

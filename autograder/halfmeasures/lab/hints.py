@@ -61,4 +61,5 @@ def _taken(lesson: str, exercise_id: str) -> int:
 
 def _solutions_are_on() -> bool:
     turned_off = os.environ.get(SOLUTIONS_VARIABLE, "").lower() in ("off", "0", "false", "no")
-    return SESSION.solutions and not SESSION.grading and not turned_off
+    shipped = (course_root() / "solutions").is_dir()  # A handout's wheel has none.
+    return SESSION.solutions and shipped and not SESSION.grading and not turned_off

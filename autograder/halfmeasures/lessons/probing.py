@@ -43,7 +43,9 @@ def brief(error: BaseException) -> str:
         is_source = after_file and not re.match(r"\w*(Error|Exception)\b", line)
         after_file = line.startswith('File "') and "in user code" in text
         if not (is_source or _WRAPPING.fullmatch(line)):
-            kept.append(re.sub(r"\{\{function_node .*?\}\} |\[[\d:]+\] \S+:\d+: ", "", line))
+            kept.append(
+                re.sub(r"\{\{function_node .*?\}\} |\[[\d:]+\] \S+:\d+: | name:$", "", line)
+            )
     name = type(error).__name__
     gist = " ".join(kept).removeprefix(f"{name}: ")
     gist = gist if len(gist) <= _LONGEST else gist[:_LONGEST] + " ..."
