@@ -256,7 +256,7 @@ for dtype in (np.float32, np.float16):
 
 # %% [markdown]
 # Each update is less than half the way to the next float16, so each one rounds back to 2. That
-# is a **lost update**, and it is why the policy is *mixed*: weights are stored in float32, where
+# is lesson 00's **lost update**, and it is why the policy is *mixed*: weights are stored in float32, where
 # small steps add up.
 #
 # Then why does a float32 kernel not clash with float16 inputs, as our slopes did? Look at one
@@ -421,7 +421,7 @@ lab.check("classifier", build_classifier)
 # %% [markdown]
 # ## 7. Do I need a `LossScaleOptimizer`?
 #
-# The report's author asked that too. Small gradients round to 0 in float16. *Loss scaling*
+# That is the usual next question. Small gradients round to 0 in float16. *Loss scaling*
 # multiplies the loss by a large number to lift them, and divides it out before the update;
 # lesson 05 is about it. `compile` adds it for you, but look at when:
 

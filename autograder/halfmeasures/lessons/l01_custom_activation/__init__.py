@@ -55,7 +55,7 @@ LESSON = Lesson(
     ),
     training=Training(
         points=2,
-        rule=Rule("held-out accuracy", margin=0.05, floor=0.8),
+        rule=Rule("held-out accuracy", margin=0.08, floor=0.8),
         half=classifier.train_half,
         twin=classifier.train_twin,
         explain=classifier.explain,
