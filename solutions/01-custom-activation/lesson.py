@@ -256,8 +256,8 @@ for dtype in (np.float32, np.float16):
 
 # %% [markdown]
 # Each update is less than half the way to the next float16, so each one rounds back to 2. That
-# is lesson 00's **lost update**, and it is why the policy is *mixed*: weights are stored in float32, where
-# small steps add up.
+# is lesson 00's **lost update**, and it is why the policy is *mixed*: weights are stored in
+# float32, where small steps add up.
 #
 # Then why does a float32 kernel not clash with float16 inputs, as our slopes did? Look at one
 # weight from outside its layer, and from inside:

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sys
+import sysconfig
 
 import psutil
 import pytest
@@ -61,7 +62,8 @@ def test_a_kernel_sees_the_data_and_nothing_private(tmp_path, monkeypatch, optio
     root, out = resources.course_root(), tmp_path / "out"
     paths = [resources.solution_notebook(LIGHT), root / "tests/conftest.py", root / ".git/HEAD"]
     paths += [out / "report.json", out / "gradebook.db", tmp_path / "in/ada.ipynb"]
-    folders = [sys.prefix, root / "data", root / "autograder/halfmeasures", tmp_path, out, "/"]
+    libraries = sysconfig.get_path("purelib")
+    folders = [libraries, root / "data", root / "autograder/halfmeasures", tmp_path, out, "/"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         look = LOOK.format(
             paths=list(map(str, paths)), folders=list(map(str, folders)),

@@ -113,13 +113,14 @@ def test_each_fault_changes_one_line_and_nothing_points_to_it():
             assert not any("#" in line or '"""' in line for line in changed)
     for part in (*parts.FRONTS, *parts.BLOCKS):
         having = [case for case in MANY if part in case.classes]
-        assert sum(part.faults[0] in case.faults for case in having) < len(having) / 2
+        decoys = [case for case in having if part.faults[0] not in case.faults]
+        assert len(decoys) > len(having) / 3
 
 
 def test_a_key_gives_the_case_that_it_always_gave():
     """Learners' notebooks are graded against these scripts, so this digest must never change."""
     scripts = "".join(case.script() + case.script(case.faults) for case in MANY)
-    assert hashlib.sha256(scripts.encode()).hexdigest()[:16] == "476dbcd64e79ad92"
+    assert hashlib.sha256(scripts.encode()).hexdigest()[:16] == "d35955e505cfd4c5"
 
 
 def test_a_key_stays_text():

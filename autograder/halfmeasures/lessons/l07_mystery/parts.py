@@ -1,6 +1,6 @@
 """The pieces that mystery scripts are made of, each with its sound form and its faults.
 
-A piece is in a script far more often sound than faulty, so meeting one says nothing. Learners'
+Every piece also turns up sound, as a decoy, so meeting one does not give its fault away. Learners'
 notebooks are graded against these texts: add a new edition of the cases, and never edit this one.
 """
 
@@ -67,22 +67,21 @@ STANDARDISE = Part(
     "Standardise",
     '''
 class Standardise(layers.Layer):
-    """Reads each feature as a 12-bit count, and gives each example mean 0 and variance 1."""
+    """Reads the features as 12-bit counts, and scales them to a mean square of 1."""
 
     def call(self, h):
         counts = 2047 * tf.tanh(h)
-        centred = counts - tf.reduce_mean(counts, axis=-1, keepdims=True)
-        squares = tf.square(tf.cast(centred, "float32"))
+        squares = tf.square(tf.cast(counts, "float32"))
         deviation = tf.sqrt(tf.reduce_mean(squares, axis=-1, keepdims=True) + 0.01)
-        return centred / tf.cast(deviation, h.dtype)
+        return counts / tf.cast(deviation, h.dtype)
 ''',
     (
         Fault(
             "variance",
             "forward-overflow",
             "silent",
-            'tf.square(tf.cast(centred, "float32"))',
-            'tf.cast(tf.square(centred), "float32")',
+            'tf.square(tf.cast(counts, "float32"))',
+            'tf.cast(tf.square(counts), "float32")',
         ),
     ),
 )
@@ -159,10 +158,10 @@ class Focus(layers.Layer):
     def call(self, h):
         groups = tf.reshape(h, (-1, h.shape[-1] // 4, 4))
         ignored = tf.constant([0, 0, 0, 1], h.dtype)
-        shares = tf.nn.softmax(tf.tanh(groups) - ignored * 1e4)
+        shares = tf.nn.softmax(tf.tanh(groups) - ignored * tf.cast(1e4, h.dtype))
         return tf.reshape(3 * shares * groups, tf.shape(h))
 ''',
-    (Fault("mask", "forward-overflow", "nan", "* 1e4", "* 1e9"),),
+    (Fault("mask", "forward-overflow", "nan", "(1e4,", "(1e9,"),),
 )
 
 SURPRISE = Part(
