@@ -94,4 +94,7 @@ def hidden_activations(seen: list[tuple[Any, Made]]) -> list[Made]:
     if not seen:
         return []
     first = next((i for i, (layer, _) in enumerate(seen) if layer.trainable_weights), len(seen))
-    return [made for _, made in seen[first:] if made.size > seen[-1][1].size]
+    before = {id(layer) for layer, _ in seen[:first]}  # They come round again with each batch.
+    return [
+        made for layer, made in seen if id(layer) not in before and made.size > seen[-1][1].size
+    ]

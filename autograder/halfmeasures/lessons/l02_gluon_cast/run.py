@@ -1,6 +1,8 @@
 """Lesson 02's training run, and its float32 twin."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,10 @@ from halfmeasures.lessons.probing import as_float64
 from halfmeasures.training import data
 from halfmeasures.training.convergence import Run
 
-BATCH_SIZE, STEPS, LEARNING_RATE = 25, 120, 0.05
+BATCH_SIZE = 25
+# The steps to take at each rate. Without the slow finish, the last few batches decide the accuracy.
+SCHEDULE = {0.05: 100, 0.01: 30}
+Step = Callable[[list[Any]], float]
 
 
 def _lenet(dtype: str, context: Context) -> Any:
@@ -34,8 +39,8 @@ def _lenet(dtype: str, context: Context) -> Any:
     return net
 
 
-def _train(net: Any, train: Callable[[list[Any]], float], context: Context) -> Run:
-    """Call `train` on one batch at a time, and watch the hidden blocks as it runs."""
+def _train(net: Any, step_at: Callable[[float], Step], context: Context) -> Run:
+    """Train on one batch at a time, with a new trainer for each rate, and watch the blocks."""
     nd, digits = mxnet.load().nd, data.digits()
     tensors: dict[str, tuple[str, str]] = {}
 
@@ -46,8 +51,11 @@ def _train(net: Any, train: Callable[[list[Any]], float], context: Context) -> R
     for block in net[:-1]:
         block.register_forward_hook(watch)
     net(_images(digits.x_train[:1]).astype(net[0].weight.dtype))
-    batches = data.batches(digits.x_train, digits.y_train, BATCH_SIZE, STEPS, context.seed)
-    losses = [float(train([(_images(x), nd.array(y))])) for x, y in batches]
+    total, losses = sum(SCHEDULE.values()), []
+    batches = data.batches(digits.x_train, digits.y_train, BATCH_SIZE, total, context.seed)
+    for rate, steps in SCHEDULE.items():
+        step = step_at(rate)
+        losses += [float(step([(_images(x), nd.array(y))])) for x, y in islice(batches, steps)]
     scores = np.concatenate(
         [as_float64(net(x.astype(net[0].weight.dtype))) for x, _ in _held_out()]
     )
@@ -68,8 +76,8 @@ def _held_out() -> list[tuple[Any, Any]]:
 
 def train_half(answers: Mapping[str, Any], context: Context) -> Run:
     net = _lenet("float16", context)
-    trainer = answers["trainer"](net, LEARNING_RATE)
-    run = _train(net, lambda batch: answers["train-epoch"](net, trainer, batch), context)
+    train_epoch, make_trainer = answers["train-epoch"], answers["trainer"]
+    run = _train(net, lambda rate: partial(train_epoch, net, make_trainer(net, rate)), context)
     said = float(answers["evaluate"](net, _held_out()))
     if run.weights_finite and abs(said - run.metric) > 0.005:  # Tied scores may break either way.
         raise NotYet(
@@ -81,10 +89,12 @@ def train_half(answers: Mapping[str, Any], context: Context) -> Run:
 
 def train_twin(context: Context) -> Run:
     mx, net = mxnet.load(), _lenet("float32", context)
-    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": LEARNING_RATE})
     cross_entropy = mx.gluon.loss.SoftmaxCrossEntropyLoss()
 
-    def step(batch: list[Any]) -> float:
+    def step_at(rate: float) -> Step:
+        return partial(step, mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": rate}))
+
+    def step(trainer: Any, batch: list[Any]) -> float:
         [(images, labels)] = batch
         with mx.autograd.record():
             losses = cross_entropy(net(images), labels)
@@ -92,4 +102,4 @@ def train_twin(context: Context) -> Run:
         trainer.step(len(labels))
         return float(losses.mean().asscalar())
 
-    return _train(net, step, context)
+    return _train(net, step_at, context)

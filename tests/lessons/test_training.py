@@ -14,11 +14,16 @@ from known_answers import after_setup, cell_of, known_answers, notebook, run
 
 # The exercises that each run trains with, and the name that each defines.
 USED = {
+    "01-custom-activation": {"arelu": "arelu", "classifier": "build_classifier"},
+    "02-gluon-cast": {
+        "evaluate": "evaluate_accuracy",
+        "trainer": "make_trainer",
+        "train-epoch": "train_epoch",
+    },
     "03-sampled-softmax": {"sampled-loss": "sampled_loss", "word-vectors": "build_tables"},
     "04-adam-nan": {"master-weights": "build_model"},
     "05-amp-optimizer": {"train-op": "make_train_op"},
 }
-CONTEXT = Context(2, devices.Device("tensorflow"))
 RIGHT = [
     known
     for lesson, used in USED.items()
@@ -27,9 +32,13 @@ RIGHT = [
 ]
 
 
+def context_of(lesson):
+    return Context(2, devices.Device(find_lesson(lesson).framework))
+
+
 @functools.cache
 def twin_of(lesson):
-    return train_twin(find_lesson(lesson).training, CONTEXT)
+    return train_twin(find_lesson(lesson).training, context_of(lesson))
 
 
 def convergence(lesson, exercise, source):
@@ -38,8 +47,9 @@ def convergence(lesson, exercise, source):
     for each, name in USED[lesson].items():
         solution = cell_of(notebook(lesson, "solution"), cells.ANSWER, each).source
         answers[each] = run(source if each == exercise else solution, after_setup(lesson))[name]
-    with devices.isolated(CONTEXT.device, CONTEXT.seed):
-        half = training.half(answers, CONTEXT)
+    context = context_of(lesson)
+    with devices.isolated(context.device, context.seed):
+        half = training.half(answers, context)
     return Convergence(training.rule, half, twin_of(lesson), "cpu:0")
 
 
