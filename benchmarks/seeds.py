@@ -16,8 +16,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from halfmeasures.authoring.verify import Proof, record_solution, run_copy
 from halfmeasures.grading.execute import Settings
-from halfmeasures.grading.verify import Proof, record_solution, run_copy
 from halfmeasures.lessons import CONVERGES, all_lessons, find_lesson
 
 

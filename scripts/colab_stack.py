@@ -19,8 +19,8 @@ from pathlib import Path
 import nbformat
 
 from halfmeasures import resources
+from halfmeasures.authoring.verify import Proof, record_solution
 from halfmeasures.grading.execute import Settings, execute
-from halfmeasures.grading.verify import Proof, record_solution
 from halfmeasures.lessons import Lesson, all_lessons, find_lesson
 
 ROOT = Path(__file__).resolve().parents[1]

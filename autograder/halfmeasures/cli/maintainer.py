@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from halfmeasures.cli import common
 
 if TYPE_CHECKING:
-    from halfmeasures.grading.verify import Proof
+    from halfmeasures.authoring.verify import Proof
 
 
 def register(commands: common.Commands) -> None:
@@ -28,7 +28,7 @@ def _verify(arguments: argparse.Namespace) -> int:
     ids = dict.fromkeys(find_lesson(name).id for name in arguments.lessons)
     lessons = [find_lesson(name) for name in ids] or all_lessons()
     settings = common.run_settings(arguments)
-    from halfmeasures.grading.verify import gpu_speed, verify_lesson, write_report
+    from halfmeasures.authoring.verify import gpu_speed, verify_lesson, write_report
 
     proofs: list[Proof] = []
     write_report(arguments.out, proofs)  # An earlier report must not outlive an interrupted run.
@@ -97,8 +97,8 @@ def _print_speed(speed: dict[str, Any]) -> None:
 
 
 def _build(arguments: argparse.Namespace) -> int:
+    from halfmeasures.authoring.build import build, checkout
     from halfmeasures.errors import HalfMeasuresError
-    from halfmeasures.grading.build import build, checkout
     from halfmeasures.lessons import find_lesson
 
     if arguments.lessons and arguments.repository is not None:

@@ -1,1 +1,1 @@
-"""One notebook: build it, rebuild it from the master, run it (papermill), score it (nbgrader)."""
+"""Grade one notebook: read it, run its answers (papermill), and score them (nbgrader)."""

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import nbformat
 
+from halfmeasures.authoring import launch, masters
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
-from halfmeasures.grading import launch, masters
 from halfmeasures.lessons import Lesson, all_lessons
 from halfmeasures.resources import course_root
 

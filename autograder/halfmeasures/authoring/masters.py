@@ -13,8 +13,9 @@ from nbgrader import preprocessors
 from nbgrader.converters import GenerateAssignment
 from traitlets.config import Config
 
+from halfmeasures.authoring import launch
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.grading import cells, launch
+from halfmeasures.grading import cells
 from halfmeasures.lessons import CONVERGES, Lesson
 
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}

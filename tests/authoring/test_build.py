@@ -4,8 +4,9 @@ import nbformat
 import pytest
 
 from halfmeasures import resources
+from halfmeasures.authoring import launch
 from halfmeasures.cli import main
-from halfmeasures.grading import cells, launch
+from halfmeasures.grading import cells
 from halfmeasures.lessons import all_lessons
 from known_answers import cell_of, notebook
 from submissions import LIGHT

@@ -1,0 +1,1 @@
+"""For whoever writes lessons: build the notebooks from their sources, and verify them."""
