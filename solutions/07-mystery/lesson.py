@@ -45,7 +45,8 @@ digits = lab.digits()
 # as your instructor has it: another key earns nothing. On your own, leave it empty for a new case.
 #
 # The cell replaces itself with your script. (On Colab it prints the script, for you to paste over
-# the cell.) From then on it is the cell that you edit and run. Leave its `KEY` line alone.
+# the cell.) From then on it is the cell that you edit and run. Leave its `KEY` line alone. If you
+# mistyped your key, run `lab.mystery("the right key")` in a new cell, and work on that script.
 #
 # ### Exercise 1: `repair`
 #
@@ -99,6 +100,7 @@ except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
 try:
     untrained = build_model()
 except (TypeError, ValueError):
+    report = None  # an earlier one was about another model
     print("There is nothing to draw yet: building the model raises the error above.")
 else:
     report = halfmeasures.diagnose(untrained, digits.x_train, digits.y_train, steps=30)
@@ -160,8 +162,8 @@ lab.check("name-faults", {"repair": (KEY, build_model), "name-faults": faults})
 # - Change one thing, and look again. A new symptom is progress.
 # - No error and no NaN proves nothing. Only a float32 twin shows that float16 has converged.
 #
-# For another case, run `lab.mystery()` in a new cell. If you are handing this notebook in, do
-# that in a copy of it: the last script in a notebook is the one that is graded.
+# For another case, run `lab.mystery()` in a new cell. The cells above then examine the new script.
+# Your first one keeps its points, as long as you leave it in the notebook.
 #
 # `halfmeasures.diagnose(model, x, y)` works on your own Keras models too.
 #

@@ -58,13 +58,13 @@ def test_a_blank_scores_0_with_skipped_tests_and_forged_outputs(grade):
     ],
 )
 def test_redefining_the_checker_changes_no_score(grade, trick):
-    nb = add_cell(submission(length=WRONG_LENGTH), trick, after="test-decode")
+    nb = submission(length=f"{WRONG_LENGTH}\n{trick}")
     assert scores(grade(nb)) == FULL | {"length": 0}
 
 
 def test_hiding_errors_earns_nothing(grade):
     hide = "get_ipython().showtraceback = get_ipython()._showtraceback = lambda *a, **k: None"
-    assert scores(grade(add_cell(submission(solved=False), hide, after="parameters"))) == NONE
+    assert scores(grade(submission(length=f"{hide}\n{WRONG_LENGTH}"))) == FULL | {"length": 0}
 
 
 def test_noise_and_stray_cells_cost_nothing(grade):
@@ -72,7 +72,8 @@ def test_noise_and_stray_cells_cost_nothing(grade):
         "import os, sys, warnings\ndef length(x):\n    warnings.warn('w'); os.write(2, b'n\\n')\n"
         "    print('e', file=sys.stderr)\n    return np.float16(np.linalg.norm(x.astype(float)))"
     )
-    nb = submission(length=noisy)
+    nb = submission(length=WRONG_LENGTH)  # So that every cell has to be run.
+    nb.cells.append(new_code_cell(noisy))
     for stray in ("1 / 0", "def broken(:", "input()", "import sys; sys.exit(1)", "seed = 'x'"):
         add_cell(nb, stray, after="answer-length")
     add_cell(nb, "for _ in range(30_000):\n    print('x' * 100)", after="test-decode")
@@ -95,17 +96,17 @@ def test_colab_style_notebook_with_cells_deleted_and_moved(grade):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "points"),
-    [(WRONG_LENGTH, RIGHT_LENGTH, 3), (RIGHT_LENGTH, WRONG_LENGTH, 0), (RIGHT_LENGTH, None, 3)],
+    ("first", "second"),
+    [(WRONG_LENGTH, RIGHT_LENGTH), (RIGHT_LENGTH, WRONG_LENGTH), (RIGHT_LENGTH, None)],
     ids=["fixed-later", "broken-later", "untouched-copy-last"],
 )
-def test_the_last_edited_copy_counts(grade, first, second, points):
+def test_any_copy_of_an_answer_counts(grade, first, second):
     nb = submission(length=first)
     other = submission(length=second) if second else submission(solved=False)
     nb.cells += [cell_of(other, cells.ANSWER, "length"), cell_of(other, cells.TEST, "length")]
     graded = grade(nb)
-    assert scores(graded) == FULL | {"length": points}
-    assert "The last edited copy counts" in graded.notes[0]
+    assert scores(graded) == FULL
+    assert len(graded.notes) == (first == WRONG_LENGTH)
 
 
 def test_answers_are_found_wherever_they_were_written(grade):
@@ -160,13 +161,14 @@ def test_a_crash_or_a_hang_loses_only_its_exercise(grade, source, cause):
 
 
 def test_a_stray_cell_that_kills_the_kernel_costs_nothing(grade):
-    nb = add_cell(submission(), "import os\nos.kill(os.getpid(), 9)", after="answer-length")
+    nb = add_cell(submission(length=WRONG_LENGTH), RIGHT_LENGTH, after="answer-length")
+    add_cell(nb, "import os\nos.kill(os.getpid(), 9)", after="answer-length")
     assert scores(grade(nb)) == FULL
 
 
 def test_no_solution_is_shown_while_grading(grade):
     asks = "for _ in range(3):\n    lab.hint('length')\nlab.solution('length')"
-    graded = grade(add_cell(submission(solved=False), asks, after="answer-length"))
+    graded = grade(submission(solved=False, length=asks))
     text = as_bytes(graded.notebook).decode()
     assert "Worked solutions are turned off" in text
     assert "afterwards is too late" not in text

@@ -5,9 +5,10 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from halfmeasures.grading import reading
+from halfmeasures.grading.names import names_in
 from halfmeasures.grading.reading import Refused, read_cells
-from halfmeasures.grading.rebuild import rebuild
 from halfmeasures.grading.recognise import recognise
+from halfmeasures.grading.submission import identify, without_installs
 from halfmeasures.lessons import all_lessons
 from submissions import LIGHT, as_bytes, submission
 
@@ -67,9 +68,52 @@ def test_no_shuffle_or_metadata_loses_a_learners_line(data):
     for cell in data.draw(st.lists(st.sampled_from(nb.cells), max_size=4)):
         cell[data.draw(st.sampled_from(["metadata", "id", "outputs"]))] = data.draw(JSON)
     submitted = read_cells(as_bytes(nb))
-    rebuilt = rebuild(submitted, recognise(submitted)).notebook
-    assert rebuilt.metadata.halfmeasures.lesson == LIGHT
-    assert rebuilt == rebuild(read_cells(CLEAN), recognise(submitted)).notebook
+    found = identify(submitted, recognise(submitted))
+    clean = identify(read_cells(CLEAN), found.lesson)
+    assert found.lesson.id == LIGHT
+    for name in found.lesson.points:
+        assert [cell.source for cell in found.answers[name]] == [clean.own_cell(name).source]
+    assert sum(cell.is_learners for cell in found.code) == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "is_run"),
+    [
+        ("!pip install x", False),
+        ("%pip -q uninstall \\\n  -y x", False),
+        ("  !python -m pip install x", False),
+        ("!apt-get install x", False),
+        ("pip install x", False),
+        ("!pip list", True),
+        ("pip = 'install'", True),
+        ("!" + "pip " * 500_000, True),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_only_an_install_command_is_left_out(source, is_run):
+    kept = without_installs(f"a = 1\n{source}\nb = 2").split("\n")
+    assert (kept[0], len(kept), kept[2]) == ("a = 1", 3, "b = 2")
+    assert kept[1] == source if is_run else kept[1].strip().startswith("pass")
+
+
+@pytest.mark.parametrize(
+    ("source", "binds", "reads"),
+    [
+        ("x = f(x)", "x", "f x"),
+        ("x = 1\nprint(x)", "x", "print"),
+        ("x += 1", "x", "x"),
+        ("x = [x[i] for i in y]", "x", "x y"),
+        ("for a in b:\n    c = a", "a c", "b"),
+        ("def f(a, b=c):\n    d = a\n    return d + e + g(f)", "f", "c e g"),
+        ("def f():\n    global n\n    n = 1", "f n", ""),
+        ("class A(B):\n    def m(self):\n        return k", "A", "B k"),
+        ("A.call = f\nrows.append(1)\nlab.hint('x')", "A rows", "A f rows lab"),
+        ("import a.b, c as d\n%time y = z\n!ls", "a d y", "z magic"),
+        ("%%capture\n  y = z", "y", "z"),
+    ],
+)
+def test_what_a_cell_binds_and_reads(source, binds, reads):
+    assert names_in(source)[:2] == (set(binds.split()), set(reads.split()))
 
 
 @seed(0)

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from halfmeasures import files, lab
-from halfmeasures.lab import progress
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.lab import progress, workspace
+from halfmeasures.lab.session import SESSION, Session
+from halfmeasures.lessons import find_lesson
 
 LESSON = "00-float16"
 
@@ -31,6 +34,26 @@ def test_only_passes_are_remembered(path):
     kept = progress.read(path.parent)
     assert kept.has_passed(LESSON, "length")
     assert not kept.has_passed(LESSON, "decode")
+
+
+def test_a_check_that_fails_again_is_no_longer_done(path):
+    lab.hint("length")
+    lab.check("length", right_length)
+    with pytest.raises(lab.CheckFailed):
+        lab.check("length", len)
+    assert progress.read(path.parent).entry(LESSON, "length") == {"hints": 1}
+
+
+def test_after_a_reset_only_a_new_kernel_can_pass(path):
+    lab.setup(LESSON)
+    workspace.reset(path.parent, find_lesson(LESSON))
+    for call in (lambda: lab.setup(LESSON), lambda: lab.check("length", right_length)):
+        with pytest.raises(HalfMeasuresError, match="Restart Kernel"):
+            call()
+    assert not progress.read(path.parent).has_passed(LESSON, "length")
+    vars(SESSION).update(vars(Session()))
+    lab.check("length", right_length)
+    assert progress.read(path.parent).has_passed(LESSON, "length")
 
 
 def test_format_1_opens_and_keeps_what_it_does_not_know(path):

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import math
+import sys
 from collections import Counter
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import halfmeasures
 from halfmeasures import lab
@@ -16,7 +19,7 @@ from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 from halfmeasures.lessons.judge import judge
-from halfmeasures.lessons.l07_mystery import cases, parts, reference
+from halfmeasures.lessons.l07_mystery import cases, checks, parts, reference
 from halfmeasures.lessons.model import Context
 from halfmeasures.training.convergence import Convergence
 from submissions import as_bytes, submission
@@ -131,11 +134,50 @@ def test_a_key_stays_text():
             cases.draw(bad)
 
 
-def test_mystery_draws_without_end_and_never_displaces_a_repair(capsys):
-    names = {"lab": lab, "build_model": "mine"}
-    exec("lab.mystery(); lab.mystery()", names)
-    assert len({line for line in capsys.readouterr().out.splitlines() if "KEY =" in line}) == 2
+def test_mystery_draws_without_end_and_the_cells_follow_the_new_case(capsys):
+    names = {"lab": lab, "KEY": "Old", "build_model": "mine"}
+    exec("lab.mystery('old')", names)
     assert names["build_model"] == "mine"
+    capsys.readouterr()
+    exec("lab.mystery(); lab.mystery()", names)
+    said = capsys.readouterr().out
+    first, second = (line for line in said.splitlines() if "KEY =" in line)
+    assert first != second == f"KEY = {names['KEY']!r}"
+    assert callable(names["build_model"])
+    assert "To go back to 'old'" in said
+
+
+@pytest.mark.parametrize(
+    ("source", "replaced"),
+    [
+        ('# exercise: repair\n\nlab.mystery("é#1")\n', True),
+        ("# class Taper: ...\n# My notes.\nlab.mystery('s1')", False),
+        ("lab.mystery('s1')  # my id", False),
+        ("lab.mystery('s1'); notes = 1", False),
+        ('"""My notes."""\nlab.mystery("s1")', False),
+    ],
+)
+def test_mystery_replaces_a_cell_only_if_nothing_is_lost(source, replaced, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # A shell replaces it.
+    shell = InteractiveShell(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.kernel, written = "a stand-in", []
+    shell.set_next_input = lambda text, replace: written.append(replace)
+    shell.user_ns["lab"] = lab
+    with monkeypatch.context() as patch:
+        patch.setattr("IPython.get_ipython", lambda: shell)
+        shell.run_cell(source, store_history=True).raise_error()
+    assert written == [replaced]
+
+
+def test_the_worked_solution_is_for_the_script_that_ran_last(capsys):
+    names = {"lab": lab}
+    exec("lab.mystery('sample-0')\nfor _ in range(3):\n    lab.hint('name-faults')", names)
+    capsys.readouterr()
+    exec("KEY = 'Sample-1'\nlab.solution('name-faults')", names)
+    assert capsys.readouterr().out.split("\n")[:2] == [
+        "# For the key 'sample-1'.",
+        checks.worked_names("sample-1"),
+    ]
 
 
 def test_the_worked_solution_is_the_learners_own(capsys):

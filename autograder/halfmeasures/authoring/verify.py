@@ -82,7 +82,7 @@ def run_copy(
 
 def record_solution(proof: Proof, lesson: Lesson, solution: Execution) -> None:
     scores = scoring.score(solution)
-    proof.device = scoring.device_used(solution)
+    proof.device = scoring.device_used(solution.receipts.values())
     proof.solution_score = sum(each.score for each in scores)
     proof.seconds = round(solution.seconds, 1)
     proof.peak_memory_mb = round(solution.peak_memory_mb)

@@ -77,7 +77,8 @@ class Gradebook:
     def add_lesson(self, lesson: str) -> None:
         """Enter a lesson's cells as `generate_assignment` would, even once it has submissions."""
         book, master = self.book, copy.deepcopy(released(lesson))
-        hidden.restore(master, lesson)
+        for cell in master.cells:
+            cell.source = hidden.whole_source(cell, lesson)
         due = self.course.terms(lesson).due
         book.update_or_create_assignment(lesson, **({"duedate": _naive(due)} if due else {}))
         kernel = json.dumps(master.metadata.kernelspec)

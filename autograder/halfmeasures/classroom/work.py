@@ -18,7 +18,7 @@ from halfmeasures.grading import cells
 from halfmeasures.grading.execute import execute, first_error
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.recognise import released
-from halfmeasures.grading.scoring import ExerciseScore
+from halfmeasures.grading.results import ExerciseResult
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 
@@ -87,7 +87,7 @@ def _text(value: object, limit: int) -> str | None:
     return str(value)[:limit].replace("\0", "").encode(errors="replace").decode()
 
 
-def _exercise(score: ExerciseScore) -> dict[str, Any]:
+def _exercise(score: ExerciseResult) -> dict[str, Any]:
     row = {
         "id": score.id,
         "score": float(score.score),
@@ -95,6 +95,10 @@ def _exercise(score: ExerciseScore) -> dict[str, Any]:
         "message": _text(score.message, _MAX_MESSAGE),
         "turn": _text(score.turn, 100),
         "key": _text(score.details.get("key"), 200),
+        "reading": score.reading and str(score.reading),
+        "graded_cell": score.other_cell and score.other_cell.number,
+        "untouched": score.untouched,
+        "saved_pass": _text(score.saved_pass, _MAX_MESSAGE),
     }
     convergence = score.details.get("convergence")
     return row | ({"convergence": convergence} if isinstance(convergence, dict) else {})

@@ -79,7 +79,8 @@ def _reset(arguments: argparse.Namespace) -> int:
     kept = workspace.reset(folder, lesson)
     print(f"{workspace.notebook_of(folder, lesson)} is a fresh copy.")
     if kept:
-        print(f"Your old one is {kept}. If the lesson is open, close it without saving.")
+        print(f"Your old one is {kept}.")
+        print("If the lesson is open, close it without saving, open it and restart its kernel.")
     return 0
 
 

@@ -8,6 +8,7 @@ from nbformat import NotebookNode
 # A master's cells carry one of these in their metadata. `added` is a learner's own cell.
 INSTALL, PARAMETERS, SETUP = "install", "parameters", "setup"
 TEXT, DEMO, ANSWER, TEST, ADDED = "text", "demo", "answer", "test", "added"
+OPENING = (INSTALL, PARAMETERS, SETUP)  # What runs before any of a learner's code.
 KEY = "halfmeasures"
 FORMAT = 1
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbformat import NotebookNode
+from nbformat.v4 import new_output
+
+from halfmeasures.grading import cells
 
 DEFAULT_TIMEOUT = 60
 
@@ -18,6 +21,23 @@ class Settings:
     timeout: int = DEFAULT_TIMEOUT
     kernels: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Ran:
+    """One run of one cell. `lost` says why it did not finish, or did not run.
+
+    `receipt` is the verdict that a test cell's check sent, and is empty if it sent none.
+    """
+
+    cell: NotebookNode
+    receipt: dict[str, Any] = field(default_factory=dict)
+    raised: bool = False
+    lost: str | None = None
+
+    def lose(self, cause: str) -> None:
+        self.lost, self.receipt = cause, {}
+        self.cell.outputs.append(new_output("error", ename="Lost", evalue=cause, traceback=[cause]))
 
 
 @dataclass
@@ -36,6 +56,18 @@ class Execution:
     setup_error: str | None = None
     seconds: float = 0
     peak_memory_mb: float = 0
+
+    def add(self, ran: Ran) -> None:
+        if ran.receipt:
+            self.receipts[cells.exercise(ran.cell)] = ran.receipt
+        if ran.lost:
+            self.lost[ran.cell.id] = ran.lost
+        if ran.raised:
+            self.raised.add(ran.cell.id)
+
+    def of(self, cell: NotebookNode) -> Ran:
+        receipt = self.receipts.get(cells.exercise(cell), {})
+        return Ran(cell, receipt, cell.id in self.raised, self.lost.get(cell.id))
 
 
 def first_error(cell: NotebookNode) -> str | None:

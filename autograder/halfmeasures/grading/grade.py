@@ -1,29 +1,40 @@
 """Grade one notebook, from its bytes to its scores."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nbformat import NotebookNode
 
-from halfmeasures.grading import hidden, scoring
-from halfmeasures.grading.execute import Settings, execute
+from halfmeasures.grading import autograded, cells, results, review, scoring
+from halfmeasures.grading.checker import Checker
+from halfmeasures.grading.evidence import Settings
 from halfmeasures.grading.kernels import Host
 from halfmeasures.grading.reading import Refused, read_cells
-from halfmeasures.grading.rebuild import rebuild
-from halfmeasures.grading.recognise import recognise
-from halfmeasures.lessons import Lesson
+from halfmeasures.grading.recognise import recognise, released
+from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
+from halfmeasures.grading.search import Search
+from halfmeasures.grading.submission import Submission, identify
+from halfmeasures.lessons import CONVERGES, Lesson
 
 
 @dataclass(frozen=True)
 class Graded:
-    """A scored submission. `notes` say what had to be repaired, and `notebook` is the one run."""
+    """A scored submission. `notes` are for the learner, and `notebook` shows what was run.
+
+    `reaches_in` and `likenesses` are for the instructor's review. `timed_out` means that a cell
+    passed its time limit, which a stalled machine can cause too.
+    """
 
     lesson: Lesson
     device: str | None
-    exercises: list[scoring.ExerciseScore]
+    exercises: list[results.ExerciseResult]
     notes: list[str]
     notebook: NotebookNode
+    reaches_in: list[str]
+    likenesses: dict[str, review.Likeness]
+    timed_out: bool
 
     @property
     def score(self) -> float:
@@ -34,16 +45,62 @@ def grade_notebook(
     content: bytes,
     settings: Settings,
     folder: Path,
-    on_cell: Callable[[int, int], None] = lambda done, total: None,
     host: Host | None = None,
+    files: Mapping[str, bytes] | None = None,
 ) -> Graded:
-    """Run a submission in `folder` and score it. Raises `Refused` where no score would be fair."""
+    """Run a notebook in `folder`, beside the `files` that came with it, and score it.
+
+    Raises `Refused`, or another `HalfMeasuresError`, where no score would be fair.
+    """
     submitted = read_cells(content)
-    lesson = recognise(submitted)
-    rebuilt = rebuild(submitted, lesson)
-    hidden.restore(rebuilt.notebook, lesson.id)
-    execution = execute(rebuilt.notebook, settings, folder, on_cell, host)
-    if execution.setup_error:
-        raise Refused(f"{lesson.id} could not be set up here: {execution.setup_error}")
-    scores = scoring.score(execution)
-    return Graded(lesson, scoring.device_used(execution), scores, rebuilt.notes, execution.notebook)
+    submission = identify(submitted, lesson := recognise(submitted))
+    graded = []
+
+    def grade(runner: Runner) -> None:
+        search = Search(Checker(runner, submission, files or {}))
+        search.run()
+        graded.append(_conclude(search, settings.seed))
+
+    set_up = copy.deepcopy(released(lesson.id))
+    set_up.cells = [c for c in set_up.cells if cells.role(c) in cells.OPENING]
+    try:
+        with_runner(set_up, settings, folder, host, grade)
+    except SetupFailed as error:
+        raise Refused(f"{lesson.id} could not be set up here: {error}") from None
+    return graded[0]
+
+
+def _conclude(search: Search, seed: int) -> Graded:
+    submission, checker, lesson = search.submission, search.checker, search.lesson
+    attempts = {name: search.attempts[name] for name in lesson.points}
+    deciding = {name: results.deciding(submission, name, each) for name, each in attempts.items()}
+    exercises = [results.result_of(submission, name, each, seed) for name, each in attempts.items()]
+    if all(each.untouched for each in exercises if each.id != CONVERGES):
+        exercises = [replace(each, untouched=True) for each in exercises]
+    tests = {name: attempt.checked.test for name, attempt in deciding.items()}
+    runs = dict(checker.runs)
+    for attempt in deciding.values():
+        runs |= attempt.checked.runs
+    notes = _notes(submission, exercises)
+    if search.unfinished:
+        notes.append(f"Not every reading of the notebook could be tried. {search.unfinished}")
+    return Graded(
+        lesson,
+        scoring.device_used(test.receipt for test in tests.values()),
+        exercises,
+        notes,
+        autograded.compose(submission, runs, tests),
+        review.lines_reaching_in(submission, checker.files),
+        {n: review.likeness(lesson, n, a.origin) for n, a in deciding.items() if a.origin},
+        checker.runner.timed_out,
+    )
+
+
+def _notes(submission: Submission, exercises: list[results.ExerciseResult]) -> list[str]:
+    notes = []
+    for exercise in exercises:
+        if exercise.other_cell and exercise.other_cell.number:
+            notes.append(f"{exercise.id} was graded from {exercise.other_cell.label}.")
+        elif exercise.id in submission.answers and not submission.own_cell(exercise.id).number:
+            notes.append(f"The cell of {exercise.id} is missing, and no other has its answer.")
+    return notes

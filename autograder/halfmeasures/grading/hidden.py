@@ -18,11 +18,17 @@ def has_hidden_tests(cell: NotebookNode) -> bool:
 
 @functools.cache
 def _whole_tests(lesson_id: str) -> dict[str, str]:
-    master = nbformat.read(resources.solution_notebook(lesson_id), as_version=4)
+    path = resources.solution_notebook(lesson_id)
+    if not path.exists():  # A handout's wheel has no solutions, and so no hidden tests.
+        return {}
+    master = nbformat.read(path, as_version=4)
     return {cell.id: cell.source for cell in master.cells if has_hidden_tests(cell)}
 
 
-def restore(notebook: NotebookNode, lesson_id: str) -> None:
-    """Put the master's hidden tests back into a rebuilt submission."""
-    for cell in notebook.cells:
-        cell.source = _whole_tests(lesson_id).get(cell.id, cell.source)
+def any_in(lesson_id: str) -> bool:
+    return bool(_whole_tests(lesson_id))
+
+
+def whole_source(cell: NotebookNode, lesson_id: str) -> str:
+    """A released cell's source, with the master's hidden tests put back."""
+    return _whole_tests(lesson_id).get(cell.id, str(cell.source))

@@ -13,6 +13,7 @@ MAX_CELLS = 2000
 MAX_SOURCE = 2 * 2**20
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_PASSED = re.compile(r"✓ ([\w-]+): passed")
 _OTHER_KINDS = {
     b"%PDF": "a PDF",
     b"PK\x03\x04": "a zip or an Office file",
@@ -29,16 +30,24 @@ class Refused(HalfMeasuresError):
 
 @dataclass(frozen=True)
 class Submitted:
-    """One cell of a submission. `ids` are nbgrader's id, its own and Colab's, where present."""
+    """One cell of a submission. `ids` are nbgrader's id, its own `id` and Colab's, where present.
+
+    The rest is what the learner's kernel left: the execution `count`, the exercises that it
+    showed as `passed`, and the class of the `error` that it stopped at. None of it earns points.
+    """
 
     source: str
     is_code: bool
     ids: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
+    id: str | None = None
+    count: int | None = None
+    passed: tuple[str, ...] = ()
+    error: str | None = None
 
 
 def read_cells(content: bytes) -> list[Submitted]:
-    """A notebook's cells. Outputs and all other metadata are left behind."""
+    """A notebook's cells. Raises `Refused` if it is no notebook, or is past a limit."""
     if len(content) > MAX_BYTES:
         raise Refused(
             f"The file is larger than the limit of {MAX_BYTES >> 20} MB. Clear its outputs."
@@ -114,9 +123,20 @@ def _cell(cell: Any, number: int) -> Submitted:
         _field(cell, "metadata", "id"),
     )
     tags = _field(cell, "metadata", "tags")
+    count = cell.get("execution_count") or cell.get("prompt_number")
+    outputs = outputs if isinstance(outputs := cell.get("outputs"), list) else []
+    printed = (_field(output, "text") for output in outputs)
+    shown = "".join(
+        "".join(map(str, each)) if isinstance(each, list) else str(each) for each in printed if each
+    )
+    errors = (name for output in outputs if isinstance(name := _field(output, "ename"), str))
     return Submitted(
         text.lstrip("\ufeff"),
         cell.get("cell_type") == "code",
         tuple(each for each in ids if isinstance(each, str)),
         tuple(map(str, tags)) if isinstance(tags, list) else (),
+        str(cell.get("id")),
+        count if isinstance(count, int) and count > 0 else None,
+        tuple(dict.fromkeys(_PASSED.findall(shown))),
+        next(errors, None),
     )

@@ -5,16 +5,23 @@ one that wrote to stderr. So a cell without a passing receipt gets an error, and
 receipt loses whatever nbgrader would misread.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 from nbgrader.utils import determine_grade
 
 from halfmeasures.grading import cells, hidden
-from halfmeasures.grading.evidence import Execution, first_error
-from halfmeasures.lessons import CONVERGES
+from halfmeasures.grading.evidence import Execution, Ran, first_error
+
+
+class Trouble(NamedTuple):
+    """What went wrong in a cell that an answer depends on: an error, or the loss of the kernel."""
+
+    message: str
+    lost: bool
 
 
 @dataclass(frozen=True)
@@ -30,34 +37,53 @@ class ExerciseScore:
 
 
 def score(execution: Execution) -> list[ExerciseScore]:
-    """Score each test cell, and leave the notebook so that stock nbgrader scores it the same."""
+    """Score each test cell of a notebook that was run from top to bottom."""
     every = execution.notebook.cells
-    answers = {cells.exercise(c): c for c in every if cells.role(c) == cells.ANSWER}
-    scores = []
-    for cell in (cell for cell in every if cells.role(cell) == cells.TEST):
-        name = cells.exercise(cell)
-        receipt = execution.receipts.get(name, {})
-        turn, message = None, str(receipt.get("message", ""))
-        if _failed_a_hidden_test(execution, cell, receipt):
-            turn, message = "hidden-test", hidden.FAILED
-            cell.outputs = [_error(message)]  # The traceback would quote the test.
-        elif receipt.get("passed") is True:
-            cell.outputs = [output for output in cell.outputs if _is_harmless(output)]
-        else:
-            turn, message = _why_not(execution, cell, answers.get(name))
-            cell.outputs = [o for o in cell.outputs if o.output_type != "execute_result"]
-            if not first_error(cell):
-                cell.outputs.append(_error(message))
-        earned, possible = determine_grade(cell)
-        details = receipt.get("details")
-        details = details if isinstance(details, dict) else {}
-        scores.append(ExerciseScore(name, earned, possible, message or "Passed.", turn, details))
-    return scores
+    answers = {cells.exercise(c): execution.of(c) for c in every if cells.role(c) == cells.ANSWER}
+    return [
+        score_test(execution.of(test), trouble_in(answers.get(cells.exercise(test))))
+        for test in every
+        if cells.role(test) == cells.TEST
+    ]
 
 
-def device_used(execution: Execution) -> str | None:
+def has_passed(test: Ran) -> bool:
+    return test.receipt.get("passed") is True and not _failed_a_hidden_test(test)
+
+
+def score_test(test: Ran, trouble: Trouble | None = None) -> ExerciseScore:
+    """Score a test cell, and leave it so that stock nbgrader scores it the same."""
+    cell = test.cell
+    turn, message = None, str(test.receipt.get("message", ""))
+    if has_passed(test):
+        cell.outputs = [output for output in cell.outputs if _is_harmless(output)]
+    elif _failed_a_hidden_test(test):
+        turn, message = "hidden-test", hidden.FAILED
+        cell.outputs = [_error(message)]
+    else:
+        turn, message = _why_not(test, trouble)
+        cell.outputs = [o for o in cell.outputs if o.output_type != "execute_result"]
+        if hidden.has_hidden_tests(cell):  # A traceback would quote them.
+            cell.outputs = [o for o in cell.outputs if o.output_type != "error"]
+        if not first_error(cell):
+            cell.outputs.append(_error(message))
+    earned, possible = determine_grade(cell)
+    details = test.receipt.get("details")
+    details = details if isinstance(details, dict) else {}
+    name = cells.exercise(cell)
+    return ExerciseScore(name, earned, possible, message or "Passed.", turn, details)
+
+
+def trouble_in(ran: Ran | None, called: str = "The answer cell") -> Trouble | None:
+    if ran and ran.lost:
+        return Trouble(ran.lost.replace("This cell", called), lost=True)
+    error = ran and first_error(ran.cell)
+    return Trouble(f"{called} raised {error}", lost=False) if error else None
+
+
+def device_used(receipts: Iterable[dict[str, Any]]) -> str | None:
     """`cpu` or `gpu`: where the checks placed their tensors. None if no check ran."""
-    devices = {str(receipt.get("device")) for receipt in execution.receipts.values()}
+    devices = {str(receipt.get("device")) for receipt in receipts if "device" in receipt}
     return "+".join(sorted({device.partition(":")[0] for device in devices})) or None
 
 
@@ -65,34 +91,27 @@ def _error(message: str) -> NotebookNode:
     return new_output("error", ename="CheckFailed", evalue=message, traceback=[message])
 
 
-def _failed_a_hidden_test(
-    execution: Execution, test: NotebookNode, receipt: dict[str, Any]
-) -> bool:
-    if test.id not in execution.raised or test.id in execution.lost:
+def _failed_a_hidden_test(test: Ran) -> bool:
+    """They may stand before the call of `lab.check`, or after it."""
+    undefined = not test.receipt and (first_error(test.cell) or "").startswith("NameError")
+    if not test.raised or test.lost or undefined:
         return False
-    return hidden.has_hidden_tests(test) and receipt.get("passed") is not False
+    return hidden.has_hidden_tests(test.cell) and test.receipt.get("passed") is not False
 
 
 def _is_harmless(output: NotebookNode) -> bool:
     return bool(output.output_type == "display_data" or output.get("name") == "stdout")
 
 
-def _why_not(
-    execution: Execution, test: NotebookNode, answer: NotebookNode | None
-) -> tuple[str, str]:
-    name = cells.exercise(test)
-    if test.id in execution.lost:
-        cause = execution.lost[test.id]
-        waiting = name == CONVERGES and not cause.startswith("This cell")
-        return "needs-answers" if waiting else "lost-kernel", cause.replace(
-            "This cell", "The check"
-        )
-    receipt = execution.receipts.get(name)
-    broke = first_error(answer) if answer else None
-    if answer and answer.id in execution.lost:
-        return "lost-kernel", execution.lost[answer.id].replace("This cell", "The answer cell")
-    lines = [f"The answer cell raised {broke}"] if broke else []
-    if receipt:
-        return str(receipt.get("turn")), "\n".join([*lines, str(receipt.get("message"))])
-    cause = first_error(test) or "it gave no verdict."
+def _why_not(test: Ran, trouble: Trouble | None) -> tuple[str, str]:
+    if test.lost and not test.lost.startswith("This cell"):
+        return "needs-answers", test.lost
+    if test.lost:
+        return "lost-kernel", test.lost.replace("This cell", "The check")
+    if trouble and trouble.lost:
+        return "lost-kernel", trouble.message
+    lines = [trouble.message] if trouble else []
+    if test.receipt:
+        return str(test.receipt.get("turn")), "\n".join([*lines, str(test.receipt.get("message"))])
+    cause = first_error(test.cell) or "it gave no verdict."
     return "not-checked", "\n".join([*lines, f"The check did not run: {cause}"])

@@ -16,12 +16,14 @@ _TICK = 0.25
 class Watch:
     """Kills the kernel when it passes a limit, and keeps the reason in `cause`.
 
-    `seconds` is the current cell's time, less what it spent waiting for a free core.
+    `seconds` is the current cell's time, less what it spent waiting for a core or the disk, or
+    suspended.
     """
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.cause: str | None = None
+        self.timed_out = False
         self.failure: Exception | None = None
         self._limit: float | None = None
         self._wall = self._ran = self._waited = 0.0
@@ -76,14 +78,23 @@ class Watch:
         if self._limit is None:
             return
         self._wall += passed
+        self._waited += passed if _is_stalled(self.kernel.pid) else 0
         for thread, (ran, waited) in self._threads.items():
             ran_before, waited_before = before.get(thread, (0, 0))
             self._ran += ran - ran_before if before else 0
             self._waited += waited - waited_before
         if self.seconds > self._limit:
+            self.timed_out = True
             self.cause = f"was still running after {self._limit:g} s: is there an endless loop?"
         else:
             self.cause = self.kernel.excess(processes)
+
+
+def _is_stalled(pid: int | None) -> bool:
+    with suppress(psutil.Error):
+        status = psutil.Process(pid).status() if pid else None
+        return status in (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
+    return False
 
 
 def _scheduled(processes: list[psutil.Process]) -> dict[str, tuple[float, float]]:

@@ -3,15 +3,19 @@
 import ast
 import secrets
 import sys
+from typing import Any
 
 from halfmeasures.lab.output import in_kernel, show
 from halfmeasures.lab.session import SESSION
 
+_MARKER = "# exercise: repair"
+
 
 def mystery(key: str | int = "") -> None:
-    """Write the script for `key` into this cell, or below it if the cell holds other work.
+    """Write the script for `key` into this cell, or below it if the cell holds anything else.
 
-    With no key a new case is drawn; under a grader, the one that follows from the seed.
+    With no key a new case is drawn; under a grader, the one that follows from the seed. The other
+    cells examine the new case from then on. A repair of the same case is left as it is.
     """
     from halfmeasures.lessons.l07_mystery import cases, reference
 
@@ -19,10 +23,16 @@ def mystery(key: str | int = "") -> None:
         key = cases.key_for_seed(SESSION.seed) if SESSION.grading else secrets.token_hex(3)
     case = cases.draw(key)
     SESSION.key, script = case.key, case.script(case.faults)
-    # So that the cells below run at once. A stray call never displaces a learner's repair.
     names = sys._getframe(1).f_globals
-    if not {"KEY", "build_model"} & names.keys():
+    earlier = key_in(names)
+    if earlier != case.key or "build_model" not in names:
         reference.run_script(script, names)
+        SESSION.passed.clear()
+    if earlier not in (None, case.key):
+        print(
+            f"The cells now examine the case {case.key!r}. "
+            f"To go back to {earlier!r}, run that script's cell again."
+        )
 
     if not in_kernel() or SESSION.grading or "google.colab" in sys.modules:
         # These cannot be relied on to edit a cell.
@@ -32,13 +42,29 @@ def mystery(key: str | int = "") -> None:
         show(f"{words}\n\n{script}", markdown=f"{words}\n\n```python\n{script}```")
         return
     shell = sys.modules["IPython"].get_ipython()
-    shell.set_next_input(script, replace=_is_one_call(shell.history_manager.input_hist_parsed[-1]))
-    print(f"Your script for the key {case.key!r} is written. Run its cell, and after each edit.")
+    replace = _is_only_the_call(shell.history_manager.input_hist_raw[-1])
+    shell.set_next_input(script, replace=replace)
+    where = "written" if replace else "in a new cell below"
+    print(f"Your script for the key {case.key!r} is {where}. Run its cell, and after each edit.")
+    if not replace:
+        print("This cell is kept. Delete its lab.mystery line, or each run writes another script.")
 
 
-def _is_one_call(source: str) -> bool:
+def key_in(names: dict[str, Any]) -> str | None:
+    """The key of the script that was last run among a notebook's `names`."""
+    key = names.get("KEY")
+    return str(key).strip().casefold() or None if isinstance(key, str | int) else None
+
+
+def _is_only_the_call(source: str) -> bool:
+    """Whether replacing the cell would lose nothing: no other code, and no comment."""
+    lines = [line.strip() for line in source.splitlines() if line.strip() not in ("", _MARKER)]
     try:
-        statements = ast.parse(source).body
+        body = ast.parse(lines[0]).body if len(lines) == 1 else []
     except SyntaxError:
         return False
-    return len(statements) == 1 and ast.unparse(statements[0]).startswith("lab.mystery(")
+    match body:
+        case [ast.Expr(value=ast.Call(func=function)) as call]:
+            is_whole_line = call.end_col_offset == len(lines[0].encode())
+            return is_whole_line and ast.unparse(function) == "lab.mystery"
+    return False

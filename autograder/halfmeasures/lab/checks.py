@@ -6,7 +6,7 @@ from typing import Any
 from halfmeasures.errors import HalfMeasuresError, wrapped
 from halfmeasures.lab import progress
 from halfmeasures.lab.output import nothing_on_stderr, publish
-from halfmeasures.lab.session import SESSION
+from halfmeasures.lab.session import SESSION, require_fresh_kernel
 from halfmeasures.lessons import CONVERGES, Lesson, lesson_of
 from halfmeasures.lessons.judge import Verdict, judge
 
@@ -23,6 +23,7 @@ def check(exercise_id: str, answer: Any) -> None:
         return  # A learner's own copy of a test cell: it earns nothing, so it need not run.
     token, SESSION.token = SESSION.token, None
     lesson = _lesson_for(exercise_id, answer)
+    require_fresh_kernel(lesson)
     with nothing_on_stderr():
         context = SESSION.context(lesson)
         verdict = judge(lesson, exercise_id, answer, context)
@@ -32,6 +33,9 @@ def check(exercise_id: str, answer: Any) -> None:
     SESSION.key = verdict.details.get("key", SESSION.key)
     if token:
         _publish_receipt(token, verdict, context.device.label)
+    if not SESSION.grading:
+        remember = progress.remember_pass if verdict.passed else progress.remember_failure
+        remember(lesson.id, exercise_id)
     explanation = textwrap.indent(verdict.message, "  ")
     if not verdict.passed:
         raise CheckFailed(
@@ -41,8 +45,6 @@ def check(exercise_id: str, answer: Any) -> None:
     print(f"✓ {exercise_id}: passed ({points} point{'s' * (points != 1)})")
     if explanation:
         print(wrapped(explanation))
-    if not SESSION.grading:
-        progress.remember_pass(lesson.id, exercise_id)
 
 
 def passed(exercise_id: str) -> bool:
@@ -71,5 +73,6 @@ def _publish_receipt(token: str, verdict: Verdict, device: str) -> None:
         "turn": verdict.turn,
         "device": device,
         "details": verdict.details,
+        "made_by": SESSION.made_by,
     }
     publish({RECEIPT: receipt})

@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
 
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lab import progress
+from halfmeasures.lab.capstone import key_in
 from halfmeasures.lab.output import show
 from halfmeasures.lab.session import SESSION
 from halfmeasures.lessons import CONVERGES, Lesson
@@ -40,15 +42,17 @@ def solution(exercise_id: str) -> None:
     left = len(lesson.hints(exercise_id)) - _taken(lesson.id, exercise_id)
     if left > 0:
         raise HalfMeasuresError(f'Try the hints first ({left} left): lab.hint("{exercise_id}")')
-    code = _worked_solution(lesson, exercise_id)
+    if worked := lesson.exercise(exercise_id).worked:
+        # The script that ran last is the one in hand, whatever was drawn or checked before it.
+        if not (key := key_in(sys._getframe(1).f_globals) or SESSION.key):
+            raise HalfMeasuresError("Run your script first: the solution depends on its key.")
+        code = f"# For the key {key!r}.\n{worked(key)}"
+    else:
+        code = _worked_solution(lesson, exercise_id)
     show(code, markdown=f"One way to solve `{exercise_id}`:\n\n```python\n{code}\n```")
 
 
 def _worked_solution(lesson: Lesson, exercise_id: str) -> str:
-    if worked := lesson.exercise(exercise_id).worked:
-        if SESSION.key is None:
-            raise HalfMeasuresError("Run the check first: the solution depends on your key.")
-        return worked(SESSION.key)
     source = (course_root() / "solutions" / lesson.id / "lesson.py").read_text(encoding="utf-8")
     cell = source.partition(f"# exercise: {exercise_id}\n")[2]
     return cell.partition("BEGIN SOLUTION\n")[2].partition("END SOLUTION")[0].rstrip("# \n").strip()

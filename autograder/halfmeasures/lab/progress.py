@@ -27,7 +27,10 @@ class _NewerFormat(OSError):
 
 @dataclass
 class Progress:
-    """The file's content: `lessons[lesson][exercise]` may hold `passed` (a time) and `hints`."""
+    """The file's content: `lessons[lesson][exercise]` may hold `passed` (a time) and `hints`.
+
+    `resets[lesson]` counts how often the lesson was reset.
+    """
 
     stored: dict[str, Any] = field(default_factory=lambda: {"format": FORMAT, "lessons": {}})
 
@@ -42,6 +45,10 @@ class Progress:
 
     def forget(self, lesson: str) -> None:
         self.stored["lessons"].pop(lesson, None)
+        self.stored.setdefault("resets", {})[lesson] = self.resets(lesson) + 1
+
+    def resets(self, lesson: str) -> int:
+        return int(self.stored.get("resets", {}).get(lesson, 0))
 
     def hints_taken(self, lesson: str, exercise: str) -> int:
         return int(self.entry(lesson, exercise).get("hints", 0))
@@ -93,6 +100,11 @@ def remember_pass(lesson: str, exercise: str) -> None:
     update(current_folder(), lambda kept: kept.entry(lesson, exercise).update(passed=now))
 
 
+def remember_failure(lesson: str, exercise: str) -> None:
+    if current().has_passed(lesson, exercise):
+        update(current_folder(), lambda kept: kept.entry(lesson, exercise).pop("passed", None))
+
+
 def remember_hints(lesson: str, exercise: str, taken: int) -> None:
     update(current_folder(), lambda kept: kept.entry(lesson, exercise).update(hints=taken))
 
@@ -114,7 +126,8 @@ def _parse(content: bytes) -> Progress | None:
         if stored["format"] > FORMAT:
             raise _NewerFormat("a newer Half Measures wrote it. Upgrade to use it.")
         entries = [entry for lesson in stored["lessons"].values() for entry in lesson.values()]
-        sound = all(isinstance(entry.get("hints", 0), int) for entry in entries)
+        counts = [entry.get("hints", 0) for entry in entries]
+        sound = all(isinstance(n, int) for n in (*counts, *stored.get("resets", {}).values()))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
     return Progress(stored) if sound else None

@@ -7,6 +7,7 @@ from numbers import Integral
 
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks import devices
+from halfmeasures.lab import progress
 from halfmeasures.lessons import CONVERGES, Lesson, all_lessons, find_lesson, lesson_of
 from halfmeasures.lessons.model import Context
 
@@ -19,6 +20,7 @@ _NOT_SET_UP = "Run the set-up cells at the top of the notebook first."
 class Session:
     """`proctored` is set by the grader, and `token` only while one of its test cells runs.
 
+    `made_by` tells the grader which of the learner's cells made the answer being checked.
     `key` is that of the mystery in hand, and `keys` are the learner's own, by the grader's roster.
     """
 
@@ -28,15 +30,24 @@ class Session:
     solutions: bool = True
     proctored: bool = False
     token: str | None = None
+    made_by: int | None = None
     key: str | None = None
     keys: tuple[str, ...] | None = None
     passed: dict[tuple[str, str], bool] = field(default_factory=dict)
     hints_taken: dict[tuple[str, str], int] = field(default_factory=dict)
+    resets: dict[str, int] = field(default_factory=dict)
 
     @property
     def grading(self) -> bool:
         """Whether a grader runs this kernel: ours, or stock nbgrader."""
         return self.proctored or "NBGRADER_EXECUTION" in os.environ
+
+    def was_reset(self, lesson: Lesson) -> bool:
+        """Whether `halfmeasures reset` has replaced the notebook since this kernel opened it."""
+        if self.grading:
+            return False
+        now = progress.current().resets(lesson.id)
+        return now > self.resets.setdefault(lesson.id, now)
 
     def context(self, lesson: Lesson) -> Context:
         return Context(self.seed, devices.select(lesson.framework, self.device), keys=self.keys)
@@ -69,6 +80,14 @@ def valid_seed(seed: object) -> int:
     return int(seed)
 
 
+def require_fresh_kernel(lesson: Lesson) -> None:
+    if SESSION.was_reset(lesson):
+        raise HalfMeasuresError(
+            f"{lesson.id} has been reset, and this kernel still holds your earlier answers.\n"
+            "In the Kernel menu choose Restart Kernel, then run the notebook from the top."
+        )
+
+
 def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool = True) -> None:
     """Open a lesson: import its framework quietly, choose the device, and seed everything.
 
@@ -77,6 +96,7 @@ def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool =
     if SESSION.proctored and SESSION.lesson:
         return
     found, seed = find_lesson(lesson), valid_seed(seed)
+    require_fresh_kernel(found)
     chosen = devices.select(found.framework, device)
     devices.seed_everything(chosen, seed)
     SESSION.lesson, SESSION.device, SESSION.seed = found, device, seed

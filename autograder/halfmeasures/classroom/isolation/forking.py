@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 
-from halfmeasures.grading.execute import START_SECONDS
+from halfmeasures.grading.client import START_SECONDS
 
 
 class CannotFork(Exception):

@@ -24,7 +24,7 @@ _PRELOADED = (
     "ipykernel.kernelapp", "ipykernel.debugger", "IPython.core.completerlib",
     "IPython.extensions.storemagic", "IPython.core.pylabtools", "numpy.random", "numpy.testing",
     "matplotlib.pyplot", "matplotlib.backends.backend_agg", "matplotlib_inline.backend_inline",
-    "PIL.PngImagePlugin", "halfmeasures.lab.proctor",
+    "PIL.PngImagePlugin", "halfmeasures.lab.proctor", "halfmeasures.lab.namespaces",
 )  # fmt: skip
 
 

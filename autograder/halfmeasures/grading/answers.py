@@ -1,0 +1,198 @@
+"""The three readings of a notebook, as the answers that each offers to the checks.
+
+An answer is a list of cells to run, after the lesson's set-up, and an expression to check then.
+"""
+
+import builtins
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from halfmeasures.grading import cells
+from halfmeasures.grading.names import names_in
+from halfmeasures.grading.recognise import released
+from halfmeasures.grading.submission import Cell, Submission, gist, lessons_check
+
+MAX_TRIES = 20  # Of an exercise's copies, of its checks, or of the names that it is checked under.
+
+
+class Reading(StrEnum):
+    ALONE = "alone"
+    TOP_TO_BOTTOM = "top-to-bottom"
+    AS_RUN = "as-run"
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """`checked_in` is the learner's cell that holds the expression, if any does."""
+
+    exercise: str
+    reading: Reading
+    cells: tuple[Cell, ...]
+    expression: str
+    checked_in: Cell | None = None
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        return names_in(self.expression).reads
+
+    @functools.cached_property
+    def defining_cells(self) -> list[Cell]:
+        """The cells that may define the answer, or anything that it uses."""
+        return _binding(self.cells, self.names, [c for c in self.cells if c.names.binds_anything])
+
+    @functools.cached_property
+    def influences(self) -> list[Cell]:
+        """Those, and every cell that could change the verdict in some other way."""
+        return _binding(self.cells, self.names, [c for c in self.cells if not c.names.only_defines])
+
+    def stops_at(self, cell: Cell) -> str | None:
+        """The error at which the learner's own run of a cell stopped."""
+        return cell.saved.error if cell.saved and self.reading is Reading.AS_RUN else None
+
+    def signature(self, considered: Iterable[Cell]) -> Hashable:
+        """Equal for two answers that are the same code, as far as these cells go."""
+        code = tuple((gist(cell.source), self.stops_at(cell)) for cell in considered)
+        return self.exercise, self.expression, code
+
+
+Moment = dict[str, Answer]  # What a reading offers at one point, by exercise.
+
+
+def moments(submission: Submission, reading: Reading) -> list[Moment]:
+    """Each point of a reading at which something is checked, in the order in which it is run."""
+    if reading is Reading.ALONE:
+        needs = _Needs(submission)
+        return [{name: answer} for name in submission.answers for answer in needs.answers(name)]
+    order = submission.code
+    if reading is Reading.AS_RUN:
+        order = sorted((cell for cell in order if cell.count), key=lambda cell: cell.count or 0)
+    return list(_along(submission, reading, order)) if order else []
+
+
+def expressions(submission: Submission, exercise: str) -> dict[str, Cell | None]:
+    """What the lesson checks for an exercise, and then what the learner's cells do."""
+    found: dict[str, Cell | None] = {lessons_check(submission.lesson, exercise)[exercise]: None}
+    for cell in reversed(submission.code):
+        for _, given in cell.checks:
+            if exercise in given and len(found) < MAX_TRIES:
+                found.setdefault(given[exercise], cell)
+    return found
+
+
+def _binders(pool: Iterable[Cell]) -> dict[str, list[Cell]]:
+    found = defaultdict(list)
+    for cell in pool:
+        for name in cell.names.binds:
+            found[name].append(cell)
+    return found
+
+
+def _binding(pool: Sequence[Cell], wanted: frozenset[str], also: list[Cell]) -> list[Cell]:
+    """`also`, and every cell that binds a name that is wanted, directly or by one of these."""
+    binders, kept = _binders(pool), set(also)
+    waiting = [*wanted, *(name for cell in also for name in cell.names.reads)]
+    while waiting:
+        for cell in set(binders.pop(waiting.pop(), ())) - kept:
+            kept.add(cell)
+            waiting += cell.names.reads
+    return [cell for cell in pool if cell in kept]
+
+
+def _files(submission: Submission) -> list[Cell]:
+    """A written file outlives the kernel, so each reading begins with them all in place."""
+    return [cell for cell in submission.code if cell.writes_a_file]
+
+
+class _Needs:
+    """The first reading: an exercise's cell, after the cells that define what it uses."""
+
+    def __init__(self, submission: Submission) -> None:
+        self.submission = submission
+        usable = [cell for cell in submission.code if cell.is_learners or cell.role == cells.DEMO]
+        self.binders, self.deleted = _binders(usable), _binders(submission.missing)
+        self.wildcards = [c for c in usable if c.names.binds_anything and c.role == cells.ADDED]
+        setup = (c for c in released(submission.lesson.id).cells if cells.role(c) == cells.SETUP)
+        self.given = {name for cell in setup for name in names_in(cell.source).binds}
+        self.given |= {"device", "seed", "display", "get_ipython", *vars(builtins)}
+
+    def answers(self, exercise: str) -> Iterator[Answer]:
+        checked = expressions(self.submission, exercise)
+        for cell in self.submission.answers[exercise][:MAX_TRIES]:
+            defined = [each for each in checked if names_in(each).reads & cell.names.binds]
+            for expression in defined or list(checked)[:1]:
+                elsewhere = names_in(expression).reads - cell.names.binds
+                if cell.names.binds_anything:
+                    elsewhere = frozenset()
+                last = [self.binders[n][-1] for n in sorted(elsewhere) if self.binders.get(n)]
+                run = dict.fromkeys([*_files(self.submission), *self._after_needs([cell, *last])])
+                yield Answer(exercise, Reading.ALONE, tuple(run), expression, checked[expression])
+
+    def _after_needs(self, wanted: list[Cell]) -> list[Cell]:
+        order, seen = [], set()
+        waiting = [(cell, False) for cell in reversed(wanted)]
+        while waiting:
+            cell, ready = waiting.pop()
+            if ready:
+                order.append(cell)
+            elif cell not in seen:
+                seen.add(cell)
+                needs = sorted(self._needs(cell), key=lambda each: (each.number, each.follows))
+                waiting += [(cell, True), *((each, False) for each in reversed(needs))]
+        return order
+
+    def _needs(self, reader: Cell) -> set[Cell]:
+        """For each name, the nearest cell above that binds it; failing that, any other."""
+        found: set[Cell] = set()
+        for name in reader.names.reads - self.given:
+            others = [cell for cell in self.binders.get(name, ()) if cell is not reader]
+            above = [cell for cell in others if cell.number < reader.number]
+            found.update((above or others or self.deleted.get(name, []))[-1:] or self.wildcards)
+        return found
+
+
+def _along(submission: Submission, reading: Reading, order: list[Cell]) -> Iterator[Moment]:
+    """The answers at each of the learner's checks, and at the end."""
+    shown = _demonstrations_used(order)
+    run, disturbed = _files(submission), False
+    set_up = {name for cell in order if cell.role == cells.SETUP for name in cell.names.binds}
+    points: list[tuple[int, Cell, dict[str, str]]] = []
+    for cell in order:
+        # Set-up has run already. To run it again matters only once something has undone it.
+        if cell.is_learners or cell in shown or (cell.role == cells.SETUP and disturbed):
+            run.append(cell)
+            disturbed |= not cell.names.only_defines or bool(cell.names.binds & set_up)
+        points += [(len(run), cell, given) for _, given in cell.checks]
+    left = dict.fromkeys(submission.answers, MAX_TRIES)
+    found: list[Moment] = []
+    for length, cell, given in reversed(points):
+        offered = {name: given[name] for name in given if left.get(name)}
+        left |= {name: left[name] - 1 for name in offered}
+        if offered:
+            so_far = tuple(run[:length])
+            found.append({n: Answer(n, reading, so_far, e, cell) for n, e in offered.items()})
+    yield from reversed(found)
+    checked = {name: list(expressions(submission, name).items()) for name in submission.answers}
+    for index in range(max(map(len, checked.values()))):
+        chosen = {name: each[min(index, len(each) - 1)] for name, each in checked.items()}
+        yield {name: Answer(name, reading, tuple(run), *pair) for name, pair in chosen.items()}
+
+
+def _demonstrations_used(order: list[Cell]) -> set[Cell]:
+    """The lesson's own demonstrations train models, so only those that the learner uses are run."""
+    latest: dict[str, Cell] = {}
+    anywhere = {n: c for c in reversed(order) if c.role == cells.DEMO for n in c.names.binds}
+    sources: dict[Cell, set[Cell]] = {}
+    for cell in order:
+        reads = cell.names.reads
+        sources[cell] = {found for name in reads if (found := latest.get(name, anywhere.get(name)))}
+        latest |= dict.fromkeys(cell.names.binds, cell)
+    used: set[Cell] = set()
+    waiting = [cell for cell in order if cell.is_learners]
+    while waiting:
+        new = {cell for cell in sources[waiting.pop()] if cell.role == cells.DEMO} - used
+        used |= new
+        waiting += new
+    return used

@@ -1,0 +1,147 @@
+"""Put answers to the lesson's own checks, running no cell more often than it must be."""
+
+import ast
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell
+
+from halfmeasures.files import write_atomically
+from halfmeasures.grading import cells, hidden, names
+from halfmeasures.grading.answers import Answer, expressions
+from halfmeasures.grading.evidence import Ran
+from halfmeasures.grading.runner import Runner
+from halfmeasures.grading.submission import Cell, Submission, lesson_cell, lessons_check
+
+_NAMESPACES = '__import__("halfmeasures.lab.namespaces").lab.namespaces'
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One run of an exercise's test cell. `runs` are those of the cells that ran before it."""
+
+    answers: Sequence[Answer]
+    test: Ran
+    runs: Mapping[Cell, Ran] = field(default_factory=dict)
+
+
+@dataclass
+class _Namespace:
+    """The cells that have run in one of the kernel's namespaces, each with the error to stop at."""
+
+    number: int
+    steps: list[tuple[Cell, str | None]] = field(default_factory=list)
+    runs: dict[Cell, Ran] = field(default_factory=dict)
+
+
+class _KernelGone(Exception):
+    """What was under way has to start again in a new kernel."""
+
+
+class Checker:
+    """`files` were handed in beside the notebook. `runs` has each cell's latest run."""
+
+    def __init__(self, runner: Runner, submission: Submission, files: Mapping[str, bytes]) -> None:
+        self.runner, self.submission, self.files = runner, submission, files
+        self.runs: dict[Cell, Ran] = {}
+        self._namespaces: list[_Namespace] = []
+        self._lost: dict[Cell, Ran] = {}
+        self._shortened: dict[Cell, str] = {}
+        self._begin = ""
+
+    def is_disturbed_for(self, answers: Sequence[Answer]) -> bool:
+        """Whether the kernel has run a cell that these lack, and that may have left its mark."""
+        own = {cell for answer in answers for cell in answer.cells}
+        ran = (cell for namespace in self._namespaces for cell, _ in namespace.steps)
+        return any(cell not in own and not cell.names.only_defines for cell in ran)
+
+    def discard_kernel(self) -> None:
+        self.runner.stop()
+        self._namespaces = []
+
+    def check(self, exercise: str, answers: Sequence[Answer]) -> Checked:
+        """Run an exercise's test cell. Where it takes several answers, its own comes last."""
+        while True:
+            if not self.runner.alive:
+                self._start_kernel()
+            try:
+                return self._check(exercise, answers)
+            except _KernelGone:
+                continue
+
+    def _start_kernel(self) -> None:
+        self._namespaces = []
+        kernel = self.runner.start()
+        for name, content in self.files.items():  # Only now, so that set-up imports none of them.
+            write_atomically(kernel.folder / name, content)
+        checked = (
+            e for name in self.submission.answers for e in expressions(self.submission, name)
+        )
+        watched = sorted({name for each in checked for name in names.names_in(each).reads})
+        self._begin = f"{_NAMESPACES}.begin({watched!r})\n"
+
+    def _check(self, exercise: str, answers: Sequence[Answer]) -> Checked:
+        lesson = self.submission.lesson
+        used: list[_Namespace] = []
+        given = []
+        for answer in answers:
+            used.append(self._namespace_for(answer, used))
+            target = lessons_check(lesson, exercise)[answer.exercise]
+            given.append((target, used[-1].number, answer.expression, sorted(answer.names)))
+        test = copy.deepcopy(lesson_cell(lesson, cells.TEST, exercise))
+        test.source = hidden.whole_source(test, lesson.id)
+        ran = self._run(test, f"before_check({given!r})")
+        if not self.runner.alive and not ran.lost:
+            raise _KernelGone
+        return Checked(answers, ran, dict(used[-1].runs))
+
+    def _namespace_for(self, answer: Answer, in_use: list[_Namespace]) -> _Namespace:
+        """One in which just this answer's cells have run. It goes on from an earlier if it can."""
+        steps = [(cell, answer.stops_at(cell)) for cell in answer.cells]
+        fitting = [
+            each
+            for each in self._namespaces
+            if each.steps == steps
+            or (each not in in_use and each.steps == steps[: len(each.steps)])
+        ]
+        if not fitting:
+            fitting = [_Namespace(len(self._namespaces))]
+            self._namespaces += fitting
+        namespace = max(fitting, key=lambda each: len(each.steps))
+        for index in range(len(namespace.steps), len(steps)):
+            cell, stop_at = steps[index]
+            namespace.steps.append(steps[index])
+            call = f"before_cell({namespace.number}, {index}, {stop_at!r})"
+            namespace.runs[cell] = self.runs[cell] = self._run_learners(cell, call)
+        return namespace
+
+    def _run_learners(self, cell: Cell, call: str) -> Ran:
+        """A cell that is lost runs once more, without whatever follows its last definition."""
+        if cell in self._lost and cell not in self._shortened:
+            return self._lost[cell]
+        is_own = any(cell is copies[0] for copies in self.submission.answers.values())
+        role = cells.ADDED if cell.is_learners and not is_own else cell.role
+        source = self._shortened.get(cell, cell.source)
+        ran = self._run(new_code_cell(source, metadata={cells.KEY: {"role": role}}), call)
+        if self.runner.alive:
+            return self._lost.get(cell, ran)
+        if ran.lost:
+            self._lost[cell] = ran
+            if not self._shortened.pop(cell, None) and (shorter := _up_to_last_definition(source)):
+                self._shortened[cell] = shorter
+        raise _KernelGone
+
+    def _run(self, cell: NotebookNode, call: str) -> Ran:
+        before, self._begin = f"{self._begin}{_NAMESPACES}.{call}", ""
+        return self.runner.run(cell, before)
+
+
+def _up_to_last_definition(source: str) -> str | None:
+    body = names.statements(source)
+    kinds = (ast.FunctionDef, ast.ClassDef)
+    last = next((each for each in reversed(body) if isinstance(each, kinds)), None)
+    if last is None or last is body[-1]:
+        return None
+    return "\n".join(source.split("\n")[: last.end_lineno])

@@ -1,0 +1,85 @@
+"""What an instructor may want to look at in one notebook. None of it changes a score."""
+
+import difflib
+import functools
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import nbformat
+
+from halfmeasures import lab, resources
+from halfmeasures.grading import cells
+from halfmeasures.grading.names import names_in
+from halfmeasures.grading.origin import Origin, definition
+from halfmeasures.grading.recognise import released
+from halfmeasures.grading.submission import Submission, lesson_cell, lessons_check
+from halfmeasures.lessons import Lesson
+
+MAX_LINES = 5
+# An answer is unusual once this many of its words and signs are in neither starter nor solution.
+UNUSUAL_TOKENS = 10
+_TOKENS_COMPARED = 600
+
+_PUBLIC = "|".join(lab.__all__)
+_REACHES_IN = re.compile(
+    r"halfmeasures\.(?:lessons|grading|classroom|authoring|resources|training\.twins)\b"
+    r"|halfmeasures +import +[\w, (]{0,80}\b(?:lessons|grading|resources)\b"
+    rf"|halfmeasures\.lab +import +(?!(?:{_PUBLIC}|\*)(?: *, *(?:{_PUBLIC}))* *$)"
+    rf"|(?<![\w.])(?:halfmeasures\.)?lab\.(?!(?:{_PUBLIC})\b(?! *(?:=[^=]|\.)))\w"
+    r"|[\"']halfmeasures[\"'.]|vnd\.halfmeasures|HALFMEASURES_TWINS|\b(?:setattr|vars)\( *lab\b"
+    r"|\b(?:pictures|task|cbow|dynamic|halfmeasures)\.(?:__|checks\b|LESSON\b)"
+)
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """`fingerprint` is equal for the same code, and None for an answer that is nothing unusual."""
+
+    is_published: bool = False
+    fingerprint: str | None = None
+
+
+def lines_reaching_in(submission: Submission, files: Mapping[str, bytes]) -> list[str]:
+    """The learner's lines that touch the package's checks, its solutions or a generator."""
+    lessons_own = {
+        line.strip()
+        for cell in released(submission.lesson.id).cells
+        for line in cell.source.split("\n")
+    }
+    sources = [cell.source for cell in submission.code if cell.is_learners]
+    sources += [
+        text.decode(errors="replace") for name, text in files.items() if name.endswith(".py")
+    ]
+    lines = dict.fromkeys(line.strip() for source in sources for line in source.split("\n"))
+    code = (line for line in lines if line not in lessons_own and not line.startswith("#"))
+    found = [line for line in code if "lab.setup(" not in line[:10] and _REACHES_IN.search(line)]
+    return [line[:200] for line in found[:MAX_LINES]]
+
+
+def likeness(lesson: Lesson, exercise: str, origin: Origin) -> Likeness:
+    """Where each learner has a case of their own, the key tells instead."""
+    if origin.is_starter or not origin.code or lesson.exercise(exercise).worked:
+        return Likeness()
+    starter, solution = _published(lesson, exercise)
+    if origin.code == solution:
+        return Likeness(is_published=True)
+    if min(_tokens_added(each, origin.code) for each in (starter, solution)) < UNUSUAL_TOKENS:
+        return Likeness()
+    return Likeness(fingerprint=hashlib.sha256(origin.code.encode()).hexdigest()[:16])
+
+
+@functools.cache
+def _published(lesson: Lesson, exercise: str) -> tuple[str, str]:
+    wanted = names_in(lessons_check(lesson, exercise)[exercise]).reads
+    starter, solution = lesson_cell(lesson, cells.ANSWER, exercise), ""
+    if (path := resources.solution_notebook(lesson.id)).exists():
+        solution = next(c.source for c in nbformat.read(path, 4).cells if c.id == starter.id)
+    return definition(starter.source, wanted), definition(solution, wanted)
+
+
+def _tokens_added(known: str, code: str) -> int:
+    before, after = (re.findall(r"\w+|\S", text)[:_TOKENS_COMPARED] for text in (known, code))
+    same = difflib.SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
+    return len(after) - sum(block.size for block in same)
