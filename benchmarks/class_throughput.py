@@ -18,7 +18,7 @@ from class_common import timed_grade, write_class
 from nbgrader.api import Gradebook
 
 from halfmeasures import resources
-from halfmeasures.classroom.machine import default_jobs
+from halfmeasures.classroom.workers.machine import default_jobs
 from halfmeasures.lessons import find_lesson
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import halfmeasures
 from halfmeasures import resources
-from halfmeasures.classroom.isolation.sandbox import why_unusable
+from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.cli import main
 from submissions import LIGHT, add_cell, as_bytes, submission
 

@@ -4,9 +4,9 @@ import copy
 
 import pytest
 
-from halfmeasures.classroom import gradebook
 from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.results import Result
+from halfmeasures.classroom.records import gradebook
+from halfmeasures.classroom.records.report import Result
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.recognise import released
 from submissions import LIGHT

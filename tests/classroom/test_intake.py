@@ -10,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from classroom.support import blank, right, write, write_zip
-from halfmeasures.classroom import intake, sources, students
-from halfmeasures.classroom.results import Result
-from halfmeasures.classroom.roster import read_roster
+from halfmeasures.classroom.intake import downloads as intake
+from halfmeasures.classroom.intake import sources
+from halfmeasures.classroom.intake.rosters import read_roster
+from halfmeasures.classroom.records import people as students
+from halfmeasures.classroom.records.report import Result
 from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT
 

@@ -22,7 +22,7 @@ from classroom.support import (
     write,
 )  # fmt: skip
 from halfmeasures import resources
-from halfmeasures.classroom.isolation import sandbox
+from halfmeasures.classroom.workers.isolation import sandbox
 from submissions import LIGHT, as_bytes, submission
 
 LOOK = """

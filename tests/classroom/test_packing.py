@@ -16,8 +16,8 @@ from packaging.requirements import Requirement
 
 from classroom.support import call, grade, partly, printed, right, run, scores, write
 from halfmeasures import resources
-from halfmeasures.classroom import wheel
-from halfmeasures.classroom.isolation.sandbox import why_unusable
+from halfmeasures.classroom.handout import wheel
+from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
 from known_answers import cell_of
 from submissions import LIGHT, submission

@@ -4,9 +4,9 @@ import pytest
 
 from classroom.support import write
 from halfmeasures.classroom.course import read_course
-from halfmeasures.classroom.results import Result
-from halfmeasures.classroom.roster import read_roster
-from halfmeasures.classroom.tables import as_csv
+from halfmeasures.classroom.intake.rosters import read_roster
+from halfmeasures.classroom.intake.tables import as_csv
+from halfmeasures.classroom.records.report import Result
 from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT
 

@@ -26,7 +26,7 @@ from classroom.support import (
     wait_for,
     write,
 )  # fmt: skip
-from halfmeasures.classroom import machine
+from halfmeasures.classroom.workers import machine
 from submissions import LIGHT, as_bytes, submission
 
 CLASS = {"ada.ipynb": right(), "bob.ipynb": partly(), "cy.ipynb": blank()}

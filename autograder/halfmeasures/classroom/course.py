@@ -11,10 +11,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from halfmeasures.classroom import layout
-from halfmeasures.classroom.isolation.limits import Limits
-from halfmeasures.classroom.results import Result
-from halfmeasures.classroom.tables import read_text
+from halfmeasures.classroom import paths
+from halfmeasures.classroom.intake.tables import read_text
+from halfmeasures.classroom.records.report import Result
+from halfmeasures.classroom.workers.isolation.limits import Limits
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 from halfmeasures.lessons import find_lesson
@@ -74,7 +74,7 @@ class Course:
         return find_lesson(lesson).max_score if points is None else points
 
     def gradebook_url(self, out: Path) -> str:
-        return self.gradebook or f"sqlite:///{out.resolve() / layout.GRADEBOOK}"
+        return self.gradebook or f"sqlite:///{out.resolve() / paths.GRADEBOOK}"
 
     def days_late(self, result: Result, due: datetime | None) -> int:
         """Days begun since `due`. Canvas says only that a file was late, which counts as one."""
@@ -164,7 +164,7 @@ def find_course(given: Path | None, out: Path | None = None) -> Course:
     if given:
         return read_course(given)
     here = Path(FILE_NAME)
-    if out and (note := out / layout.STATE / "course.json").exists():
+    if out and (note := out / paths.STATE / "course.json").exists():
         used = (out / json.loads(note.read_bytes())["course"]).resolve()
         if used.exists():
             return read_course(used)
@@ -177,4 +177,4 @@ def remember(course: Course, out: Path) -> None:
     if course.path:
         path = os.path.relpath(course.path.resolve(), out.resolve())
         note = json.dumps({"format": FORMAT, "course": path})
-        write_atomically(out / layout.STATE / "course.json", note)
+        write_atomically(out / paths.STATE / "course.json", note)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from halfmeasures.classroom import layout
+from halfmeasures.classroom import paths
 
 
 def sqlite_file(url: str) -> Path | None:
@@ -18,14 +18,14 @@ def sqlite_file(url: str) -> Path | None:
 @contextmanager
 def exclusive(out: Path, url: str, say: Callable[[str], None]) -> Iterator[None]:
     """Wait for any other run. The system frees a lock when its holder dies."""
-    (out / layout.STATE).mkdir(parents=True, exist_ok=True)
+    (out / paths.STATE).mkdir(parents=True, exist_ok=True)
     if file := sqlite_file(url):
         beside = file.with_name(f".{file.name}.lock")
     else:
         digest = hashlib.sha256(f"{Path.home()} {url}".encode()).hexdigest()[:16]
         beside = Path(tempfile.gettempdir(), f"halfmeasures-{digest}.lock")
     with ExitStack() as stack:
-        for lock in (FileLock(out / layout.STATE / "lock"), FileLock(beside)):
+        for lock in (FileLock(out / paths.STATE / "lock"), FileLock(beside)):
             try:
                 stack.enter_context(lock.acquire(timeout=0))
             except Timeout:

@@ -7,22 +7,26 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from halfmeasures.classroom import (
-    gradebook,
-    intake,
-    locking,
-    nbgrader_folder,
-    pages,
-    students,
-)
-from halfmeasures.classroom.cache import Cache
+from halfmeasures.classroom import locking
 from halfmeasures.classroom.course import Course, remember, same_id
-from halfmeasures.classroom.intake import HandIn
-from halfmeasures.classroom.jobs import Job, Outcome, Plan
-from halfmeasures.classroom.publish import Publisher
-from halfmeasures.classroom.results import UNFINISHED, Result, Standings, shared_keys, write_report
-from halfmeasures.classroom.roster import read_roster
-from halfmeasures.classroom.venue import Venue
+from halfmeasures.classroom.handout import exchange as nbgrader_folder
+from halfmeasures.classroom.intake import downloads as intake
+from halfmeasures.classroom.intake.downloads import HandIn
+from halfmeasures.classroom.intake.rosters import read_roster
+from halfmeasures.classroom.pages import feedback as pages
+from halfmeasures.classroom.pages.publish import Publisher
+from halfmeasures.classroom.records import gradebook
+from halfmeasures.classroom.records import people as students
+from halfmeasures.classroom.records.report import (
+    UNFINISHED,
+    Result,
+    Standings,
+    shared_keys,
+    write_report,
+)
+from halfmeasures.classroom.workers.backend import Venue
+from halfmeasures.classroom.workers.cache import Cache
+from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
 from halfmeasures.grading.evidence import Settings
 from halfmeasures.grading.reading import Refused
 from halfmeasures.lessons import find_lesson

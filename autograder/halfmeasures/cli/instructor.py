@@ -85,7 +85,10 @@ def _handout(arguments: argparse.Namespace) -> int:
     course = find_course(arguments.course, folder)
     if arguments.out.suffix.lower() != ".zip":
         raise HalfMeasuresError(f"--out names the zip to write, and {arguments.out} is not a .zip.")
-    from halfmeasures.classroom import gradebook, handout, locking, nbgrader_folder
+    from halfmeasures.classroom import locking
+    from halfmeasures.classroom.handout import archive as handout
+    from halfmeasures.classroom.handout import exchange as nbgrader_folder
+    from halfmeasures.classroom.records import gradebook
 
     write_atomically(arguments.out, handout.handout(list(map(find_lesson, lessons)), course))
     solutions = "with worked solutions" if course.solutions else "no solutions"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from halfmeasures.classroom import naming
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.exports.sheet import Export, Row
-from halfmeasures.classroom.tables import as_csv, fold, read_table
+from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.intake.tables import as_csv, fold, read_table
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lessons import find_lesson
 

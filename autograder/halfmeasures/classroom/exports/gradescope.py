@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from halfmeasures.classroom import wheel
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.exports.sheet import Export
+from halfmeasures.classroom.handout import wheel
 from halfmeasures.classroom.run import Order, grade_class
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from halfmeasures.classroom import naming
 from halfmeasures.classroom.exports.sheet import MISSING, Export, Row
-from halfmeasures.classroom.tables import Table, as_csv, fold, read_table
+from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.intake.tables import Table, as_csv, fold, read_table
 from halfmeasures.errors import HalfMeasuresError
 
 _PARTICIPANT = re.compile(r"[^\W\d_][^\d,;\t|]*?([0-9]+)")

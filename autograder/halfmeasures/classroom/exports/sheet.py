@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from halfmeasures.classroom import gradebook, layout, locking, pages
+from halfmeasures.classroom import locking, paths
 from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.gradebook import Marks
-from halfmeasures.classroom.publish import Publisher
-from halfmeasures.classroom.results import GRADED, REFUSED, Result, Standings
-from halfmeasures.classroom.roster import Student, read_roster
-from halfmeasures.classroom.tables import as_csv
+from halfmeasures.classroom.intake.rosters import Student, read_roster
+from halfmeasures.classroom.intake.tables import as_csv
+from halfmeasures.classroom.pages import feedback as pages
+from halfmeasures.classroom.pages.publish import Publisher
+from halfmeasures.classroom.records import gradebook
+from halfmeasures.classroom.records.gradebook import Marks
+from halfmeasures.classroom.records.report import GRADED, REFUSED, Result, Standings
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lessons import all_lessons
 
@@ -58,7 +60,7 @@ def read_rows(
         raise HalfMeasuresError(f"There is no gradebook at {file}. Run `halfmeasures grade` first.")
     listed = {s.id: s for s in read_roster(course.roster).students} if course.roster else {}
     with locking.exclusive(out, url, say), gradebook.opened(url, course) as book:
-        report = out / layout.REPORT
+        report = out / paths.REPORT
         if report.exists() and json.loads(report.read_bytes()).get("complete") is False:
             raise HalfMeasuresError(f"The last run in {out} did not finish. Run it again first.")
         standings = list(Standings(out))

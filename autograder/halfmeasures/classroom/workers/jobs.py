@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from halfmeasures.classroom.isolation.limits import Limits
+from halfmeasures.classroom.workers.isolation.limits import Limits
 from halfmeasures.grading.evidence import Settings
 
 WORKER_LOST = "Every worker that ran it died. Run the command again."

@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from halfmeasures.classroom.isolation.limits import remove
-from halfmeasures.classroom.jobs import WORKER_LOST, Job, Outcome, Plan
-from halfmeasures.classroom.work import Worker
+from halfmeasures.classroom.workers.isolation.limits import remove
+from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, Outcome, Plan
+from halfmeasures.classroom.workers.worker import Worker
 from halfmeasures.grading.kernels import short_temporary_root
 
 _TRIES = 2

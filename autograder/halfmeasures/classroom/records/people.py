@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from halfmeasures.classroom import naming
-from halfmeasures.classroom.intake import HandIn
-from halfmeasures.classroom.results import Result
-from halfmeasures.classroom.roster import Roster
+from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.intake.downloads import HandIn
+from halfmeasures.classroom.intake.rosters import Roster
+from halfmeasures.classroom.records.report import Result
 
 
 def assign(handins: Sequence[HandIn], roster: Roster | None, earlier: Sequence[Result]) -> None:

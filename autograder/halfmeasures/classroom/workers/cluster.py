@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from halfmeasures.classroom import cache, machine
-from halfmeasures.classroom.isolation import limits, sandbox
-from halfmeasures.classroom.jobs import WORKER_LOST, Job, Outcome, Plan
-from halfmeasures.classroom.work import Worker
+from halfmeasures.classroom.workers import cache, machine
+from halfmeasures.classroom.workers.isolation import limits, sandbox
+from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, Outcome, Plan
+from halfmeasures.classroom.workers.worker import Worker
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.kernels import short_temporary_root
 

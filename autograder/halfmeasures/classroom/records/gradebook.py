@@ -15,7 +15,7 @@ from nbgrader import api, dbutil, utils
 from sqlalchemy.exc import SQLAlchemyError
 
 from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.results import Result
+from halfmeasures.classroom.records.report import Result
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import hidden
 from halfmeasures.grading.recognise import released

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 from jupyter_client.kernelspec import KernelSpec
 
-from halfmeasures.classroom.isolation import limits, sandbox
-from halfmeasures.classroom.isolation.forking import CannotFork, ForkServer, Provisioner
-from halfmeasures.classroom.jobs import Plan
+from halfmeasures.classroom.workers.isolation import limits, sandbox
+from halfmeasures.classroom.workers.isolation.forking import CannotFork, ForkServer, Provisioner
+from halfmeasures.classroom.workers.jobs import Plan
 from halfmeasures.grading.kernels import Host, Kernel, kernel_spec
 from halfmeasures.training import twins
 

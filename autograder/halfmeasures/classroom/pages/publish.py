@@ -6,10 +6,11 @@ from pathlib import Path
 
 from nbformat.v4 import new_markdown_cell
 
-from halfmeasures.classroom import layout, pages
-from halfmeasures.classroom.gradebook import Gradebook, Marks
-from halfmeasures.classroom.jobs import Outcome
-from halfmeasures.classroom.results import GRADED, REFUSED, Result, Standings
+from halfmeasures.classroom import paths
+from halfmeasures.classroom.pages import feedback as pages
+from halfmeasures.classroom.records.gradebook import Gradebook, Marks
+from halfmeasures.classroom.records.report import GRADED, REFUSED, Result, Standings
+from halfmeasures.classroom.workers.jobs import Outcome
 from halfmeasures.files import write_atomically
 
 _REVIEW = "Manual marks given to an earlier file still count. Review them in formgrader."
@@ -58,8 +59,8 @@ class Publisher:
 
     def _copy_exchange_files(self, result: Result, lesson: str) -> None:
         given = self.besides.get(result.path, {})
-        for place in (layout.autograded, layout.feedback):
-            for name in layout.EXCHANGE_FILES:
+        for place in (paths.autograded, paths.feedback):
+            for name in paths.EXCHANGE_FILES:
                 path = (self.out / place(result.student, lesson)).with_name(name)
                 if name in given:
                     write_atomically(path, given[name])
@@ -67,7 +68,7 @@ class Publisher:
                     path.unlink(missing_ok=True)
 
     def _record(self, result: Result, lesson: str, notebook: str) -> None:
-        path = layout.autograded(result.student, lesson)
+        path = paths.autograded(result.student, lesson)
         write_atomically(self.out / path, notebook)
         result.notebook = path.as_posix()
         self.book.record(result, changed=self._is_new_file(result))
@@ -77,7 +78,7 @@ class Publisher:
 
     def _withdraw(self, result: Result, lesson: str) -> None:
         self.book.withdraw(result)
-        path = self.out / layout.autograded(result.student, lesson)
+        path = self.out / paths.autograded(result.student, lesson)
         if path.exists():
             notebook = json.loads(path.read_bytes())
             if notebook["cells"][0].get("id") != _STALE_ID:
@@ -90,7 +91,7 @@ class Publisher:
         marks = self.book.marks(result)
         result.grade, result.days_late = (marks.grade, marks.days_late) if marks else (None, 0)
         result.out_of = self.book.course.points(result.lesson)
-        result.feedback = layout.feedback(result.student, result.lesson).as_posix()
+        result.feedback = paths.feedback(result.student, result.lesson).as_posix()
         pages.write_feedback(self.out, self.book.course, result, marks)
         self.standings.put(result)
         return marks

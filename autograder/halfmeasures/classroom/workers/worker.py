@@ -9,9 +9,9 @@ from typing import Any
 from filelock import FileLock
 from nbformat.v4 import new_code_cell
 
-from halfmeasures.classroom.defuse import defuse
-from halfmeasures.classroom.isolation.host import ConfinedHost
-from halfmeasures.classroom.jobs import Job, Outcome, Plan
+from halfmeasures.classroom.workers.defuse import defuse
+from halfmeasures.classroom.workers.isolation.host import ConfinedHost
+from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from nbgrader.utils import parse_utc
 
-from halfmeasures.classroom import layout, naming, sources
-from halfmeasures.classroom.naming import Sender
-from halfmeasures.classroom.sources import Source
+from halfmeasures.classroom import paths as layout
+from halfmeasures.classroom.intake import naming, sources
+from halfmeasures.classroom.intake.naming import Sender
+from halfmeasures.classroom.intake.sources import Source
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.reading import Refused, read_cells
 from halfmeasures.grading.recognise import recognise

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from halfmeasures.classroom import cache, machine
-from halfmeasures.classroom.cluster import Cluster
-from halfmeasures.classroom.isolation import sandbox
-from halfmeasures.classroom.jobs import Job, Outcome, Plan
-from halfmeasures.classroom.pool import LocalPool
+from halfmeasures.classroom.workers import cache, machine
+from halfmeasures.classroom.workers.cluster import Cluster
+from halfmeasures.classroom.workers.isolation import sandbox
+from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
+from halfmeasures.classroom.workers.pool import LocalPool
 from halfmeasures.errors import HalfMeasuresError
 
 _NO_GPU = (

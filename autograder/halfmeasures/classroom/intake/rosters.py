@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from halfmeasures.classroom import naming
-from halfmeasures.classroom.naming import Sender
-from halfmeasures.classroom.tables import Table, fold, read_table
+from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.intake.naming import Sender
+from halfmeasures.classroom.intake.tables import Table, fold, read_table
 from halfmeasures.errors import HalfMeasuresError
 
 # The first of these that a row has is the student's id. All of them are the student's keys.

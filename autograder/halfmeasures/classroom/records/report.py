@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from halfmeasures.classroom import layout
+from halfmeasures.classroom import paths
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 
@@ -49,7 +49,7 @@ class Result:
 
 def write_report(out: Path, results: Iterable[Result], **more: Any) -> None:
     report = {"format": FORMAT, **more, "submissions": [vars(each) for each in results]}
-    write_atomically(out / layout.REPORT, json.dumps(report, indent=1) + "\n")
+    write_atomically(out / paths.REPORT, json.dumps(report, indent=1) + "\n")
 
 
 def shared_keys(results: Iterable[Result]) -> dict[str, list[str]]:
@@ -66,7 +66,7 @@ class Standings:
     """The hand-in that counts for each student and lesson, over every run into one folder."""
 
     def __init__(self, out: Path) -> None:
-        self.folder = out / layout.STATE / "standings"
+        self.folder = out / paths.STATE / "standings"
 
     def _path(self, student: str, lesson: str | None) -> Path:
         return self.folder / (lesson or "unknown") / f"{student}.json"

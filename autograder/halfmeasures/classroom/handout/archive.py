@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import nbformat
 
 from halfmeasures import resources
-from halfmeasures.classroom import wheel
 from halfmeasures.classroom.course import Course
+from halfmeasures.classroom.handout import wheel
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
 from halfmeasures.grading.recognise import released

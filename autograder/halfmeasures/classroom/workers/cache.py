@@ -10,8 +10,8 @@ from pathlib import Path
 
 import halfmeasures
 from halfmeasures import resources
-from halfmeasures.classroom import layout
-from halfmeasures.classroom.jobs import Outcome, Plan
+from halfmeasures.classroom import paths
+from halfmeasures.classroom.workers.jobs import Outcome, Plan
 from halfmeasures.files import write_atomically
 
 FORMAT = 1
@@ -46,7 +46,7 @@ class Cache:
     """`traits` describe where the work runs: what `auto` comes to there, and its libraries."""
 
     def __init__(self, out: Path, plan: Plan, traits: object) -> None:
-        self.folder = out / layout.STATE / "cache"
+        self.folder = out / paths.STATE / "cache"
         settings = [vars(plan.settings), asdict(plan.limits), plan.sandbox]
         self.common = [FORMAT, course_digest(), settings, traits]
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from halfmeasures.classroom.sources import Source
+from halfmeasures.classroom.intake.sources import Source
 from halfmeasures.lessons import all_lessons
 
 CANVAS, MOODLE, NBGRADER, FOLDER, FILE = "canvas", "moodle", "nbgrader", "folder", "file"

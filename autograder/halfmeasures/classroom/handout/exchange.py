@@ -5,7 +5,7 @@ from pathlib import Path
 
 from halfmeasures import resources
 from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.handout import learner_copy
+from halfmeasures.classroom.handout.archive import learner_copy
 from halfmeasures.files import write_atomically
 
 _MARK = "# Written by Half Measures, format 1."

@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from halfmeasures.classroom.isolation import namespaces
+from halfmeasures.classroom.workers.isolation import namespaces
 
 READY = "ready"
 _PRELOADED = (

@@ -12,10 +12,10 @@ import jinja2
 import nbformat
 from nbformat import NotebookNode
 
-from halfmeasures.classroom import layout
+from halfmeasures.classroom import paths
 from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.gradebook import Marks
-from halfmeasures.classroom.results import GRADED, Result, shared_keys
+from halfmeasures.classroom.records.gradebook import Marks
+from halfmeasures.classroom.records.report import GRADED, Result, shared_keys
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells, hidden
 from halfmeasures.grading.evidence import first_error
@@ -52,7 +52,7 @@ def write_feedback(out: Path, course: Course, result: Result, marks: Marks | Non
         pictures={cells.exercise(cell): _pictures(cell) for cell in of_role(cells.TEST)},
         added=[(cell.source, "" if secret else _printed(cell)) for cell in added],
     )  # fmt: skip
-    write_atomically(out / layout.feedback(result.student, result.lesson), page)
+    write_atomically(out / paths.feedback(result.student, result.lesson), page)
 
 
 def _pictures(cell: NotebookNode) -> list[str]:
@@ -73,7 +73,7 @@ def write_class_page(out: Path, course: Course, standings: Sequence[Result]) -> 
         refused=[each for each in standings if each.status != GRADED],
         lessons=[_summary(lesson, group) for lesson, group in groups if group],
     )  # fmt: skip
-    write_atomically(out / layout.CLASS_PAGE, page)
+    write_atomically(out / paths.CLASS_PAGE, page)
 
 
 def _summary(lesson: Lesson, graded: list[Result]) -> dict[str, Any]:

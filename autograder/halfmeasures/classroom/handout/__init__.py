@@ -1,0 +1,1 @@
+"""What goes out to students: the zip, its wheel, and the files of nbgrader's exchange."""

@@ -1,0 +1,1 @@
+"""What people open: each student's feedback and notebook, and the class page."""
