@@ -1,7 +1,34 @@
+import functools
+from contextlib import ExitStack
+
 import pytest
+
+from halfmeasures.classroom.workers import backend, cache
+from halfmeasures.classroom.workers.isolation import sandbox
+
+_OUTCOMES = {}
+_versions, _why_unusable = functools.cache(cache.versions), functools.cache(sandbox.why_unusable)
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(monkeypatch, tmp_path):
     """The commands look for course.toml and grades/ in the working folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run_once(monkeypatch):
+    """Each different notebook is really graded once, and its outcome then serves every test."""
+    start = backend.Backend.start
+
+    def remembered(self, jobs, count, at_once):
+        for job in jobs:
+            work = job.content, *job.files.items()
+            if work not in _OUTCOMES:
+                with ExitStack() as self.stack:
+                    [(_, _OUTCOMES[work])] = start(self, [job], 1, 1)
+            yield job.key, _OUTCOMES[work]
+
+    monkeypatch.setattr(backend.Backend, "start", remembered)
+    monkeypatch.setattr(cache, "versions", _versions)
+    monkeypatch.setattr(sandbox, "why_unusable", _why_unusable)

@@ -11,12 +11,17 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from nbgrader.api import Gradebook
 
 import halfmeasures
 from halfmeasures import resources
+from halfmeasures.classroom.records import record
+from halfmeasures.classroom.records.entries import HandIn
 from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.cli import main
-from submissions import LIGHT, add_cell, as_bytes, submission
+from halfmeasures.grading import cells
+from known_answers import cell_of
+from submissions import LIGHT, as_bytes, submission
 
 RIGHT_LENGTH = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))"
 WRONG_LENGTH = "def length(x):\n    return np.float16(np.sqrt(np.sum(x * x)))"
@@ -26,10 +31,10 @@ PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 needs_sandbox = pytest.mark.skipif(bool(why_unusable()), reason=str(why_unusable()))
 
 
-def right(*extra_cells):
+def right(*more_code):
+    """10 of 10. `more_code` follows the first answer, in its cell, so that it is sure to run."""
     nb = submission()
-    for source in reversed(extra_cells):
-        add_cell(nb, source, after="test-decode")
+    cell_of(nb, cells.ANSWER, "decode").source += "\n".join(["", *more_code])
     return as_bytes(nb)
 
 
@@ -79,10 +84,37 @@ def scores(found):
 
 
 def printed(out, student, lesson=LIGHT):
-    """All that the cells which a student added have printed or raised."""
+    """All that a student's own cells have printed or raised."""
     nb = json.loads((out / "autograded" / student / lesson / f"{lesson}.ipynb").read_text())
-    added = [cell for cell in nb["cells"] if cell["id"].startswith("added")]
-    return "".join(o.get("text") or o.get("evalue", "") for c in added for o in c["outputs"])
+    own = [cell for cell in nb["cells"] if cell["id"].startswith(("added", "answer"))]
+    return "".join(o.get("text") or o.get("evalue", "") for c in own for o in c["outputs"])
+
+
+def standing(out="grades"):
+    """By student and the lesson's number: the exported grade, or else the status."""
+    assert run("export", out) == 0
+    _, *table = read_csv(Path(out, "grades.csv"))
+    return {f"{row[0]} {row[3][:2]}".strip(): float(row[5]) if row[5] else row[4] for row in table}
+
+
+def mark(student, score=None, comment=None, out="grades", lesson=LIGHT, exercise="length"):
+    """As formgrader does it."""
+    with Gradebook(f"sqlite:///{out}/gradebook.db") as book:
+        given = book.find_grade(f"test-{exercise}", lesson, lesson, student)
+        given.manual_score, given.needs_manual_grade = score, False
+        if comment:
+            book.find_comment(exercise, lesson, lesson, student).manual_comment = comment
+        book.db.commit()
+
+
+def number_of(name, out="grades"):
+    """The number of the latest hand-in whose path has `name` in it."""
+    with record.opened(Path(out), dry_run=True) as kept:
+        return [each.number for each in kept.all(HandIn) if name in each.path][-1]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def read_csv(path):

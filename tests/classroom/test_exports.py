@@ -1,11 +1,12 @@
 """From an LMS download to the file that goes back, with manual marks on the way."""
 
 import shutil
+import zipfile
 
 import pytest
 from nbgrader.api import Gradebook
 
-from classroom.support import grade, partly, read_csv, right, run, write, write_zip
+from classroom.support import grade, number_of, partly, read_csv, right, run, write, write_zip
 from submissions import LIGHT
 
 COURSE = """format = 1
@@ -86,10 +87,70 @@ def test_canvas_csv(term, capsys):
         ["Cy Young", "103", "", "", "", "14"],
     ]
     assert "make a new assignment" in capsys.readouterr().err
-    write(term, {"w.csv": "Student,ID,Quiz (4),Week 1: Sixteen Bits (77)\n", "r.csv": "id\ns1"})
-    table = export(term, "canvas", "--worksheet", "w.csv", "--roster", "r.csv", status=1)
-    assert (table[0][5], len(table)) == ("Week 1: Sixteen Bits (77)", 4)
-    assert "s3 (00-float16) has no Canvas id" in capsys.readouterr().err
+    sheet = "Student,ID,Quiz (4),Week 1: Sixteen Bits (77)\nPoints Possible,,5,50.00\n"
+    write(term, {"w.csv": sheet + "Ada,101,1,\nBob,102,1,12.00\nDi,104,1,40.00"})
+    header, *table = export(term, "canvas", "--worksheet", "w.csv", status=1)
+    assert header[5:] == ["Week 1: Sixteen Bits (77)"]
+    assert [(row[1], row[5]) for row in table] == [("", "50"), ("101", "50"), ("102", "30")]
+    said = capsys.readouterr().err
+    assert "s3 (00-float16) is not in the worksheet" in said
+    assert "s2 (00-float16) has 12.00 in Canvas, which this replaces" in said
+
+
+def test_a_canvas_export_never_clears_a_grade(term):
+    assert run("set-grade", "s1", "01", 4) == run("excuse", "s5", "01") == 0
+    assert [row[1:2] + row[5:] for row in export(term, "canvas", status=1)[2:]] == [
+        ["101", "20", "4"]
+    ]
+    further = {
+        name[:2]: read_csv(term / f"x-{name}.csv")[2:] for name in (LIGHT, "01-custom-activation")
+    }
+    assert {name: [(row[1], *row[5:]) for row in table] for name, table in further.items()} == {
+        "00": [("102", "12"), ("103", "14")],
+        "01": [("105", "EX")],
+    }
+    sheet = f"Student,ID,{LIGHT} (1),01-custom-activation (2)\nPoints Possible,,20,10\n"
+    write(term, {"w.csv": sheet + "A,101,,\nB,102,,8.50\nC,103,,\nE,105,EX,"})
+    table = export(term, "canvas", "--worksheet", "w.csv")
+    assert [row[5:] for row in table[2:]] == [["20", "4"], ["12", "8.50"], ["14", ""], ["EX", "EX"]]
+
+
+def pages_in(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name).decode() for name in archive.namelist()}
+
+
+def test_canvas_would_return_each_page_to_its_student(term, capsys):
+    """Canvas takes a name's first two whole numbers as the user and their current attachment."""
+    assert run("choose", number_of("_900_")) == 0
+    assert run("export", "--format", "canvas-feedback", "--out", "f.zip") == 1
+    pages = {
+        tuple(filter(str.isdigit, n.split("_"))): page for n, page in pages_in("f.zip").items()
+    }
+    assert pages.keys() == {("101", "901"), ("102", "902"), ("104", "904")}
+    assert "14 / 20" in pages["101", "901"]
+    assert "Not graded" in pages["104", "904"]
+    assert "s3 (00-float16) has no file in Canvas" in capsys.readouterr().err
+
+
+def test_moodle_would_return_each_page_to_its_student(term, capsys):
+    """Moodle splits a name at its first four underscores."""
+    assert run("export", "--format", "moodle-feedback") == 2
+    assert "--worksheet" in capsys.readouterr().err
+    write(term, {"w.csv": ENGLISH.replace("Ada Lovelace", "Ada_1_Lovelace")})
+    assert (
+        run("export", "--format", "moodle-feedback", "--worksheet", "w.csv", "--out", "f.zip") == 0
+    )
+    pages = {tuple(name.split("_", 4)[1:4]): page for name, page in pages_in("f.zip").items()}
+    assert pages.keys() == {(str(number), "assignsubmission", "file") for number in range(11, 15)}
+    assert "Cy Young" in pages["13", "assignsubmission", "file"]
+
+
+def test_export_warns_of_days_late_for_nobody(term, capsys):
+    write(term, {"course.toml": COURSE + 'days_late = { s9 = 1, "ada@example.org" = 2 }'})
+    assert export(term, "csv")[1][5] == "16"
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "days_late" in line]
+    assert warnings == [f"days_late names s9, but no one of that id has handed in {LIGHT}."]
 
 
 @pytest.mark.parametrize(
@@ -97,13 +158,14 @@ def test_canvas_csv(term, capsys):
     [(f"{ENGLISH}Total,,,,,500".encode("utf-8-sig"), "."), (GERMAN.encode("utf-16"), ",")],
     ids=["english", "german"],
 )
-def test_moodle_worksheet(term, content, point):
+def test_moodle_worksheet(term, content, point, capsys):
     write(term, {"w.csv": content})
     _, *table = export(term, "moodle", "--worksheet", "w.csv")
     assert [row[4].replace(point, "_") for row in table] == ["100_00", "60_00", "70_00", "", ""]
     assert table[1][9].startswith("See me<br>Half Measures, 00-float16<br>decode: 3/3<br>length: 0")
     assert "not graded: The notebook is truncated" in table[3][9]
     assert (table[4][9], (term / "w.csv").read_bytes()) == ("", content)
+    assert "download a fresh worksheet" in capsys.readouterr().err
     shutil.copy(term / "x.csv", term / "again.csv")
     assert export(term, "moodle", "--worksheet", "again.csv")[1:] == table
 

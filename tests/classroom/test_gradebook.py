@@ -3,36 +3,50 @@
 import copy
 
 import pytest
+from nbgrader.api import Gradebook
 
+from classroom.support import mark, partly, run, standing, write
 from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.records import gradebook
-from halfmeasures.classroom.records.report import Result
+from halfmeasures.classroom.records import gradebook_lessons
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.recognise import released
 from submissions import LIGHT
 
-
-def result(**points):
-    exercises = [{"id": name.replace("_", "-"), "score": score} for name, score in points.items()]
-    return Result("ada.ipynb", "ada", LIGHT, exercises=exercises)
+URL = "sqlite:///grades/gradebook.db"
+pytestmark = pytest.mark.usefixtures("run_once")
 
 
-def test_an_exercise_is_renamed_in_mid_term(tmp_path, monkeypatch):
+def rename_an_exercise(monkeypatch):
     edited = copy.deepcopy(released(LIGHT))
     for cell in (cell for cell in edited.cells if "nbgrader" in cell.metadata):
         cell.metadata.nbgrader.grade_id = cell.metadata.nbgrader.grade_id.replace("length", "norm")
-    with gradebook.opened(f"sqlite:///{tmp_path}/book.db", Course()) as book:
-        book.add_lesson(LIGHT)
-        book.record(result(decode=3, length=0, small_updates=4), changed=True)
-        book.book.find_grade("test-decode", LIGHT, LIGHT, "ada").manual_score = 1
-        monkeypatch.setattr(gradebook, "released", lambda lesson: edited)
-        book.add_lesson(LIGHT)
-        assert book.marks(result()) is None  # One exercise has no score until the regrade.
-        book.record(result(decode=3, norm=3, small_updates=4), changed=False)
-        assert book.marks(result()).scores == {"decode": 1, "norm": 3, "small-updates": 4}
-        assert book.marks(result()).grade == 8
+    with monkeypatch.context() as patch:
+        patch.setattr(gradebook_lessons, "released", lambda lesson: edited)
+        gradebook_lessons.add_lessons(URL, Course(), [LIGHT])
 
-        book.book.find_comment("norm", LIGHT, LIGHT, "ada").manual_comment = "Good."
-        monkeypatch.undo()
-        with pytest.raises(HalfMeasuresError, match="has manual marks or comments"):
-            book.add_lesson(LIGHT)
+
+def test_a_cell_that_comes_back_gets_its_grade_and_one_with_marks_is_kept(tmp_path, monkeypatch):
+    run("grade", write(tmp_path / "in", {"ada.ipynb": partly()}))
+    mark("ada", 1, exercise="decode")
+    rename_an_exercise(monkeypatch)
+    assert standing() == {"ada 00": 5}
+    with Gradebook(URL) as book:
+        scores = {
+            each.name: each.score for each in book.find_submission(LIGHT, "ada").notebooks[0].grades
+        }
+    assert scores == {"test-decode": 1, "test-length": 0, "test-small-updates": 4}
+    mark("ada", comment="Good.")
+    with pytest.raises(HalfMeasuresError, match="has manual marks or comments"):
+        rename_an_exercise(monkeypatch)
+
+
+def test_a_gradebook_that_is_lost_comes_back_with_its_marks(tmp_path):
+    run("grade", write(tmp_path / "in", {"ada.ipynb": partly()}))
+    mark("ada", 2, "Nearly.")
+    assert run("set-grade", "ada", "00", 9.5) == 0
+    (tmp_path / "grades/gradebook.db").unlink()
+    assert standing() == {"ada 00": 9.5}
+    with Gradebook(URL) as book:
+        submission = book.find_submission(LIGHT, "ada")
+        assert (submission.score, submission.late_submission_penalty) == (9, -0.5)
+        assert book.find_comment("length", LIGHT, LIGHT, "ada").comment == "Nearly."

@@ -3,37 +3,36 @@
 import io
 import os
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from classroom.support import blank, right, write, write_zip
-from halfmeasures.classroom.intake import downloads as intake
-from halfmeasures.classroom.intake import sources
-from halfmeasures.classroom.intake.rosters import read_roster
-from halfmeasures.classroom.records import people as students
-from halfmeasures.classroom.records.report import Result
+from classroom.support import right, write, write_zip
+from halfmeasures.classroom import admission
+from halfmeasures.classroom.intake import downloads, notebooks, sources
 from halfmeasures.errors import HalfMeasuresError
-from submissions import LIGHT
+from submissions import LIGHT, as_bytes, submission
 
-NB, OTHER = right(), blank()
+NB = right()
+SECOND = as_bytes(submission("01-custom-activation"))
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
 
-def take(*paths, roster=None, earlier=(), lessons=()):
-    found = intake.collect(paths, Path("grades"), lessons)
-    students.assign(found.handins, roster, earlier)
-    return found
+def take(*paths, **options):
+    intake = downloads.collect(notebooks.list_files(paths, Path("grades")), **options)
+    admission.require_something(paths, intake.found)
+    return intake
 
 
-def who(found):
-    return sorted((h.student, h.source.parts[-1]) for h in found.handins if not h.superseded_by)
+def who(intake):
+    return sorted(each.sender.id for each in intake.found)
 
 
 def problem(path):
-    (handin,) = take(path).handins
+    (handin,) = take(path).found
     return handin.problem
 
 
@@ -43,34 +42,54 @@ def test_a_plain_folder_names_students_by_file_or_by_folder(tmp_path):
     litter = [".ipynb_checkpoints/ada-checkpoint.ipynb", "__MACOSX/._ada.ipynb", "._ada.ipynb"]
     folder = write(tmp_path / "in", dict.fromkeys(names + litter, NB) | {"notes.pdf": "%PDF"})
     found = take(folder, folder / "ada.ipynb")
-    assert [s for s, _ in who(found)] == ["ada", "bob", "cy", "di", "eve", "fay", "x (1)"]
-    assert {handin.lesson for handin in found.handins} == {LIGHT}
+    assert who(found) == ["ada", "bob", "cy", "di", "eve", "fay", "x (1)"]
+    assert {handin.lesson for handin in found.found} == {LIGHT}
     assert found.ignored == [str(folder / "notes.pdf")]
 
 
 @pytest.mark.parametrize(
-    "names",
+    ("names", "students"),
     [
-        ["a/sam.ipynb", "b/sam.ipynb"],
-        [f"a/sam/{LIGHT}.ipynb", f"b/sam/{LIGHT}.ipynb"],
-        [f"{LIGHT}.ipynb", f"{LIGHT} (1).ipynb"],
-        ["sam.ipynb", "a/Sam.ipynb", "a-sam.ipynb", f"sam/{LIGHT}.ipynb"],
-        ["hw_1_1_ada.ipynb", "hw_1_2_bob.ipynb"],
-        ["Sam Lee_7_assignsubmission_file/a.ipynb", "Sam Lee_8_assignsubmission_file/a.ipynb"],
+        ("a/sam b/sam", "a b"),
+        (f"a/sam/{LIGHT} b/sam/{LIGHT}", "a-sam b-sam"),
+        (f"{LIGHT} {LIGHT}(1)", f"{LIGHT} {LIGHT}(1)"),
+        (f"ada/{LIGHT} bob/final", "ada bob"),
+        ("ada/hw bob/hw cy/hw cy/draft", "ada bob cy cy"),
+        ("A/ada A/bob B/cy B/di", "ada bob cy di"),
+        ("class/ada class/bob", "ada bob"),
+        ("hw_1_1_ada hw_1_2_bob", "hw_1_1_ada hw_1_2_bob"),
+        ("lab_00_1001_a lab_00_1002_b", "lab_00_1001_a lab_00_1002_b"),
+        ("ada_2027_101_x bob_2027_102_x", "ada_2027_101_x bob_2027_102_x"),
+        ("ada_1001_2027_x bob_1002_2027_x", "ada_1001_2027_x bob_1002_2027_x"),
+        ("ada_1_900_x bob_2_901_x cy", "ada_1 bob_2 cy"),
+        ("ada_1_900_x ada_1_901_x-1", "ada_1 ada_1"),
     ],
 )
-def test_two_students_are_never_merged(tmp_path, names):
-    found = take(write(tmp_path / "in", dict.fromkeys(names, NB)))
-    assert len({student.casefold() for student, _ in who(found)}) == len(names)
+def test_a_layout_is_decided_from_all_the_files(tmp_path, names, students):
+    files = {f"{name}.ipynb": NB for name in names.split()}
+    assert who(take(write(tmp_path / "in", files))) == students.split()
 
 
-def test_a_moodle_namesake_in_a_later_download_keeps_apart_and_ids_stay(tmp_path):
-    first = Result("a", "Sam Lee", LIGHT, came_from="moodle", lms_id="7")
-    second = Result("b", "Sam Lee_8", LIGHT, came_from="moodle", lms_id="8")
-    for number, earlier, expected in [(8, [first], "Sam Lee_8"), (7, [first, second], "Sam Lee")]:
-        name = f"Sam Lee_{number}_assignsubmission_file_a.ipynb"
-        download = write_zip(tmp_path / f"{number}.zip", {name: NB})
-        assert who(take(download, earlier=earlier)) == [(expected, name)]
+@pytest.mark.parametrize(
+    ("names", "layout", "students"),
+    [
+        ("lab_1_1001_ada lab_1_1002_bob", "files", "lab_1_1001_ada lab_1_1002_bob"),
+        ("ada_1_1001_draft ada_1_1002_final", "canvas", "ada_1 ada_1"),
+        ("hw_1001_20270301_a hw_1002_20270302_b", "files", "hw_1001_20270301_a hw_1002_20270302_b"),
+        ("ada/hw bob/final", "folders", "ada bob"),
+        ("A/ada A/bob B/cy", "files", "ada bob cy"),
+    ],
+)
+def test_an_ambiguous_layout_names_the_option_that_settles_it(tmp_path, names, layout, students):
+    download = write_zip(tmp_path / "d.zip", {f"{name}.ipynb": NB for name in names.split()})
+    with pytest.raises(HalfMeasuresError, match=f"--layout {layout}"):
+        take(download)
+    assert who(take(download, layout=layout)) == students.split()
+
+
+def test_known_students_settle_a_layout(tmp_path):
+    folder = write(tmp_path / "in", {"ada/hw.ipynb": NB, "bob/final.ipynb": NB})
+    assert who(take(folder, is_known=lambda sender: sender.id == "ada")) == ["ada", "bob"]
 
 
 def test_canvas_names(tmp_path):
@@ -79,9 +98,10 @@ def test_canvas_names(tmp_path):
         "byronbob_LATE_102_9002_x.ipynb": ("byronbob_102", True),
         "LATE_anon_a8Xk2_9003_x.ipynb": ("anon_a8Xk2", True),
         "王芳_104_9004_作业.ipynb": ("王芳_104", False),
+        "youngcy_105_link.html": ("youngcy_105", False),
     }
-    found = take(write_zip(tmp_path / "d.zip", dict.fromkeys(names, NB)))
-    assert {h.source.parts[-1]: (h.student, h.sender.late) for h in found.handins} == names
+    found = take(write_zip(tmp_path / "d.zip", dict.fromkeys(names, NB))).found
+    assert {h.source.parts[-1]: (h.sender.id, h.sender.late) for h in found} == names
 
 
 def test_moodle_names_a_zip_inside_and_a_student_with_no_notebook(tmp_path):
@@ -91,74 +111,62 @@ def test_moodle_names_a_zip_inside_and_a_student_with_no_notebook(tmp_path):
         "Ada Lovelace_11_assignsubmission_file_/a.pdf": "%PDF",
         "Zoë O'Neil, Jr_12_assignsubmission_file_my_1_200_work.ipynb": NB,
         "Cy_13_assignsubmission_file\\work.zip": inner,
+        "Default group_assignsubmission_file/a.ipynb": NB,
         "Di_14_assignsubmission_file/a.pdf": "%PDF",
     }
-    found = take(write_zip(tmp_path / "d.zip", files))
-    lessons = {(h.student, h.sender.lms_id): h.lesson for h in found.handins}
-    assert lessons == {
-        ("Ada Lovelace", "11"): LIGHT, ("Zoë O'Neil, Jr", "12"): LIGHT, ("Cy", "13"): LIGHT,
-        ("Di", "14"): None,
-    }  # fmt: skip
-    assert "it is a PDF" in found.handins[-1].problem
-    assert len(found.ignored) == 1
+    intake = take(write_zip(tmp_path / "d.zip", files))
+    assert [(h.sender.id, h.sender.lms_id) for h in intake.found] == [
+        ("Ada Lovelace", "11"),
+        ("Zoë O'Neil, Jr", "12"),
+        ("Cy", "13"),
+        ("Default group", None),
+        ("Di", "14"),
+    ]
+    assert {each.lesson for each in intake.found} == {LIGHT}
+    assert "it is a PDF" in intake.found[-1].problem
+    assert len(intake.ignored) == 1
 
 
-def test_the_newest_hand_in_counts_and_both_say_so(tmp_path):
-    files = {"ada_1_1000_x-1.ipynb": NB, "ada_LATE_1_999_x.ipynb": OTHER}
-    newer, older = take(write_zip(tmp_path / "d.zip", files)).handins
-    assert (newer.superseded_by, older.superseded_by) == (None, newer.source.path)
-    assert "newest of 2" in newer.notes[0]
-    assert "Superseded" in older.notes[0]
-
-    folder = write(tmp_path / "in", {f"ada/{LIGHT}.ipynb": NB, f"ada/{LIGHT} (1).ipynb": OTHER})
-    os.utime(folder / "ada" / f"{LIGHT} (1).ipynb", (1, 1))
-    assert who(take(folder)) == [("ada", f"{LIGHT}.ipynb")]
-
-
-def test_an_old_download_graded_again_does_not_undo_a_resubmission(tmp_path):
-    later = Result("late.zip/x", "ada_1", LIGHT, came_from="canvas", attachment=2000)
-    download = write_zip(tmp_path / "d.zip", {"ada_1_1000_x.ipynb": NB})
-    assert take(download, earlier=[later]).handins[0].superseded_by == "late.zip/x"
-
-
-def test_a_damaged_newer_hand_in_is_not_covered_by_an_older(tmp_path):
-    files = {"ada_1_100_x.ipynb": NB, "ada_1_101_x-1.ipynb": NB[: len(NB) // 2]}
-    assert who(take(write_zip(tmp_path / "d.zip", files))) == [("ada_1", "ada_1_101_x-1.ipynb")]
+def test_each_download_is_one_assignment(tmp_path):
+    folder = write(tmp_path / "in", {"notes.txt": ""})
+    write_zip(folder / "1.zip", {"a_1_100_x.ipynb": NB, "b_2_101_x.ipynb": b""})
+    week = {"a_1_200_x.ipynb": SECOND, "b_2_201_x.ipynb": NB}
+    write_zip(folder / "2.zip", week | {"c_3_202_x.ipynb": SECOND})
+    found = [(each.lesson[:2], each.assignment[:2]) for each in take(folder).found]
+    assert found == [("00", "00"), ("00", "00"), ("01", "01"), ("00", "01"), ("01", "01")]
+    with pytest.raises(HalfMeasuresError, match=r"from as many students\. Give --lesson"):
+        take(write_zip(tmp_path / "tied.zip", week))
+    both = take(tmp_path / "tied.zip", lessons=[LIGHT, "01-custom-activation"]).found
+    assert all(each.lesson == each.assignment for each in both)
 
 
 def test_nbgraders_tree_gives_the_student_and_the_time(tmp_path):
     files = {f"ada/{LIGHT}/x (1).ipynb": NB, f"bob/{LIGHT}/{LIGHT}.ipynb": NB}
     files[f"ada/{LIGHT}/timestamp.txt"] = "2027-03-01 12:00:00.000000 -0500"
     files[f"bob/{LIGHT}/timestamp.txt"] = "whenever"
-    ada, bob = take(write(tmp_path / "submitted", files)).handins
-    assert (ada.student, ada.time.isoformat()) == ("ada", "2027-03-01T17:00:00+00:00")
-    assert (bob.student, bob.time) == ("bob", None)
+    ada, bob = take(write(tmp_path / "submitted", files)).found
+    assert (ada.sender.id, ada.time.isoformat()) == ("ada", "2027-03-01T17:00:00+00:00")
+    assert (bob.sender.id, bob.time) == ("bob", None)
     assert "cannot be read" in bob.notes[0]
 
 
-def test_a_roster_gives_ids_and_keys(tmp_path):
-    text = "id,name,email,canvas id\ns1,Ada Lovelace,ada@example.org,101\ns2,Bob Byron,,\n"
-    roster = read_roster(write(tmp_path, {"r.csv": text}) / "r.csv")
-    names = ["a_101_900_x.ipynb", "Byron Bob_5_assignsubmission_file/x.ipynb", "cy.ipynb"]
-    download = write_zip(tmp_path / "d.zip", dict.fromkeys(names, NB))
-    found = take(download, roster=roster).handins
-    assert {h.student: h.keys for h in found} == {
-        "s1": ["s1", "ada@example.org"], "s2": ["s2"], "cy": ["cy"],
-    }  # fmt: skip
-    assert [h.keys for h in take(download).handins] == [None] * 3
-
-
-def test_a_roster_id_joins_one_students_files_and_a_name_does_not(tmp_path):
-    roster = read_roster(write(tmp_path, {"r.csv": "id,name\ns1,Ada\ns2,Sam\n"}) / "r.csv")
-    names = ["a/s1.ipynb", "b/s1.ipynb", "a/Sam.ipynb", "b/Sam.ipynb"]
-    found = take(write(tmp_path / "in", dict.fromkeys(names, NB)), roster=roster)
-    assert [student for student, _ in who(found)] == ["a-s2", "b-s2", "s1"]
-
-
-def test_another_lesson_than_the_one_asked_for_is_refused(tmp_path):
-    (handin,) = take(write(tmp_path / "in", {"a.ipynb": NB}), lessons=["01-other"]).handins
-    assert handin.lesson is None
-    assert f"is {LIGHT}, and not 01-other" in handin.problem
+@pytest.mark.parametrize(
+    ("prefix", "names", "given"),
+    [
+        ("ada_1_90{}_", "mine-1.py more.py table.csv", "mine.py more.py table.csv"),
+        ("Ada_1_assignsubmission_file/", "mine/__init__.py more.py", "mine/__init__.py more.py"),
+        ("Ada_1_assignsubmission_file_", "mine.py more.py unused.py", "mine.py more.py"),
+        (f"submitted/ada/{LIGHT}/", "mine.py table.csv", "mine.py table.csv"),
+        ("", "mine.py more.py table.csv", "mine.py more.py"),
+    ],
+    ids=["canvas", "moodle", "moodle-flat", "nbgrader", "shared-folder"],
+)
+def test_a_notebook_gets_the_files_that_its_code_names(tmp_path, prefix, names, given):
+    files = {f"{prefix.format(n)}{name}": "import more" for n, name in enumerate(names.split(), 1)}
+    files[f"{prefix.format(0)}hw.ipynb"] = right("import mine", "open('table.csv')")
+    for download in (write(tmp_path / "in", files), write_zip(tmp_path / "d.zip", files)):
+        [found] = take(download).found
+        assert sorted(found.files) == sorted(given.split())
 
 
 def test_links_out_of_the_folder_and_pipes_are_not_read(tmp_path):
@@ -166,7 +174,7 @@ def test_links_out_of_the_folder_and_pipes_are_not_read(tmp_path):
     (folder / "link.ipynb").symlink_to(tmp_path / "master.ipynb")
     (folder / "loop").symlink_to(folder)
     os.mkfifo(folder / "pipe.ipynb")
-    problems = {handin.student: handin.problem for handin in take(folder).handins}
+    problems = {handin.sender.id: handin.problem for handin in take(folder).found}
     assert problems.keys() == {"link", "ok", "pipe"}
     assert "is not followed" in problems["link"]
     assert "not an ordinary file" in problems["pipe"]
@@ -207,11 +215,13 @@ _PART = st.one_of(
 def test_any_names_give_each_file_a_safe_place_of_its_own(tmp_path_factory, paths):
     folder = tmp_path_factory.mktemp("names")
     files = dict.fromkeys(("/".join(parts) + ".ipynb" for parts in paths), NB)
-    found = take(write_zip(folder / "d.zip", files))
+    found = take(write_zip(folder / "d.zip", files), layout="files")
     assert [path.name for path in folder.iterdir()] == ["d.zip"]
-    assert len(found.handins) == len(files)
-    counted = [student.casefold() for student, _ in who(found)]
-    assert len(set(counted)) == len(counted)
+    counted = [student.casefold() for student in who(found)]
+    assert len(set(counted)) == len(files)
+    with suppress(HalfMeasuresError):  # It may ask for a layout.
+        counted += who(guessed := take(folder / "d.zip"))
+        assert len(guessed.found) == len(files)
     for student in counted:
         assert (folder / student).resolve().parent == folder
         assert len(student.encode()) < 200
@@ -228,5 +238,5 @@ def test_any_damage_to_a_zip_is_refused_or_harmless(tmp_path_factory, damage):
     for position, value in damage:
         content[position] = value
     found = take(write(tmp_path_factory.mktemp("damage"), {"d.zip": content}) / "d.zip")
-    for handin in found.handins:
+    for handin in found.found:
         assert handin.problem or handin.source.read() == NB

@@ -23,7 +23,7 @@ from classroom.support import (
 )  # fmt: skip
 from halfmeasures import resources
 from halfmeasures.classroom.workers.isolation import sandbox
-from submissions import LIGHT, as_bytes, submission
+from submissions import LIGHT, Work, as_bytes, submission
 
 LOOK = """
 import json, os, socket, sys
@@ -98,7 +98,7 @@ def test_a_limit_costs_only_the_exercise_that_passes_it(tmp_path, options):
     }
     # A stray cell's excess costs nothing, and address space that is only reserved is no excess.
     reserves = f"import mmap\nspare = mmap.mmap(-1, 2 << 30, mmap.MAP_PRIVATE)\n{RIGHT_LENGTH}"
-    files["stray.ipynb"] = right(greedy["disk"])
+    files["stray.ipynb"] = bytes(Work(length="length = len").add(greedy["disk"]).add(RIGHT_LENGTH))
     files["reserves.ipynb"] = as_bytes(submission(length=reserves))
     write(tmp_path, {"course.toml": limits})
     status, found = grade(write(tmp_path / "in", files), tmp_path / "out", *options)

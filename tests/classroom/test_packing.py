@@ -14,13 +14,14 @@ import nbformat
 import pytest
 from packaging.requirements import Requirement
 
-from classroom.support import call, grade, partly, printed, right, run, scores, write
+from classroom.support import RIGHT_LENGTH, call, grade, partly, printed, right, run, scores, write
 from halfmeasures import resources
+from halfmeasures.classroom.exports import gradescope
 from halfmeasures.classroom.handout import wheel
 from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
 from known_answers import cell_of
-from submissions import LIGHT, submission
+from submissions import LIGHT, as_bytes, submission
 
 ASKS = """
 from halfmeasures import lab
@@ -75,6 +76,28 @@ def test_a_handout_has_solutions_only_if_the_course_says_so(tmp_path, solutions)
     done = subprocess.run([python, "-c", script], capture_output=True, text=True)
     assert ("def length" in done.stdout) == solutions
     assert ("turned off" in done.stderr) != solutions
+
+
+def test_a_learner_grades_their_own_notebook_from_a_handouts_wheel(tmp_path):
+    assert run("handout", "00", "--out", "x.zip") == 0
+    folder = unzip("x.zip", tmp_path / "week1")
+    python = install(folder / wheel.NAME, tmp_path / "venv")
+    mine = {
+        f"{LIGHT}.ipynb": as_bytes(submission(decode="decode = 1", length="from mine import *"))
+    }
+    write(folder, mine | {"mine.py": f"import numpy as np\n{RIGHT_LENGTH}"})
+    for what in ("0", f"{LIGHT}.ipynb"):
+        command = [python, "-m", "halfmeasures", "grade", what]
+        said = subprocess.check_output(command, cwd=folder, text=True)
+        assert f"{LIGHT}: 7/10\n  decode: 0/3\n    For decode" in said
+    assert [path.name for path in (folder / "grades/feedback").iterdir()] == ["you"]
+
+
+def test_gradescope_gives_no_score_where_it_has_too_little_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(gradescope.machine, "memory_limit", lambda: 768 << 20)
+    found = gradescope.results(tmp_path, "01-custom-activation", 10)
+    assert "score" not in found
+    assert "has only 768 MB" in found["output"]
 
 
 def test_the_wheel_asks_for_what_the_project_does():

@@ -1,5 +1,6 @@
 """The roster and the course file: read as people save them, or refused with the cause."""
 
+import openpyxl
 import pytest
 
 from classroom.support import write
@@ -35,13 +36,29 @@ def saved(tmp_path):
     ],
 )
 def test_a_roster_reads_the_same_however_it_was_saved(saved, content):
-    found = [(s.id, s.name, s.email) for s in read_roster(saved(content)).students]
+    found = [(s.id, s.name, s.email) for s in read_roster(saved(content))]
     assert found == [("007", "Núñez, Zoë", "z@example.org"), ("s2", "Bob Byron", "b@example.org")]
+
+
+def test_a_workbook_is_a_roster(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["About this file"])
+    sheet = book.create_sheet()
+    for row in (["Class list"], [], ["ID", "Name", "Canvas ID"], [7, "Zoë", 101.0], [123456789012]):
+        sheet.append(row)
+    sheet["A4"].number_format = "000"
+    book.save(tmp_path / "r.xlsx")
+    found = [(s.id, s.name, s.canvas_id) for s in read_roster(tmp_path / "r.xlsx")]
+    assert found == [("007", "Zoë", "101"), ("123456789012", "", "")]
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "r.xlsx")
+    with pytest.raises(HalfMeasuresError, match="2 sheets that list students"):
+        read_roster(tmp_path / "r.xlsx")
 
 
 def test_canvas_gradebook_export_is_a_roster(saved):
     text = "Student,ID,SIS User ID,SIS Login ID,Section,A (1)\n    Points Possible,,,,,10\n"
-    (ada,) = read_roster(saved(text + '"Lovelace, Ada",101,s1,ada,A,\n')).students
+    (ada,) = read_roster(saved(text + '"Lovelace, Ada",101,s1,ada,A,\n'))
     assert (ada.id, ada.canvas_id, ada.ids) == ("101", "101", ("101", "s1", "ada"))
 
 
@@ -56,6 +73,7 @@ def test_canvas_gradebook_export_is_a_roster(saved):
         ("id,name\n1,Lovelace, Ada\n", "line 2, has more cells"),
         ('id,name\n1,"Ada\n2,Bob\n', "quotation mark"),
         ("id,name\n1.23E+11,Ada\n", "rounded the id"),
+        ("id,canvas id\n1,7\n2,7\n", "line 3: the Canvas id 7 is used twice"),
         ("id,ID\n1,2\n", "two columns"),
         (b"PK\x03\x04", "Save it as CSV"),
     ],
@@ -118,6 +136,8 @@ def test_the_late_penalty(saved, student, time, marked, penalty):
         ("points", "pionts", "no setting lessons.00.pionts"),
         ("s = 20", "s = nan", "points must be a number"),
         ("s = 20", "s = true", "points must be a number"),
+        ("excused = 0", "excused = -1", "lessons.00.days_late.excused must be a whole number"),
+        ("[late]", "late = 3\n[later]", "late must be a table"),
         ("-05:00", "", "with its offset"),
         ("lessons.00", "lessons.99", "no lesson '99'"),
         ("= 10", "= 110", "above 100"),

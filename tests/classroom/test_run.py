@@ -7,14 +7,15 @@ import subprocess
 
 import psutil
 import pytest
-from nbformat.v4 import new_code_cell
 
 from classroom.support import (
+    RIGHT_LENGTH,
     blank,
     call,
     command,
     copy_of_course,
     grade,
+    needs_sandbox,
     partly,
     printed,
     read_csv,
@@ -23,10 +24,14 @@ from classroom.support import (
     rows,
     run,
     scores,
+    snapshot,
     wait_for,
     write,
-)  # fmt: skip
-from halfmeasures.classroom.workers import machine
+    write_zip,
+)
+from halfmeasures.classroom.workers import cache, machine
+from halfmeasures.grading import cells
+from known_answers import cell_of
 from submissions import LIGHT, as_bytes, submission
 
 CLASS = {"ada.ipynb": right(), "bob.ipynb": partly(), "cy.ipynb": blank()}
@@ -48,6 +53,7 @@ def test_every_file_is_reported_and_none_is_changed(tmp_path, capsys):
     assert (found["cut"]["status"], found["cy"]["status"]) == ("refused", "graded")
     assert "truncated" in found["cut"]["message"]
     assert (found["cy"]["device"], found["cy"]["max_score"]) == ("cpu", 10)
+    assert found["empty"]["lesson"] == LIGHT
     assert [each["max_score"] for each in found["cy"]["exercises"]] == [3, 3, 4]
     assert "The file is empty." in capsys.readouterr().out
     assert exported(folder / "out")["cut"] == ("refused", "")
@@ -72,26 +78,86 @@ def test_only_a_change_runs_a_submission_again(tmp_path):
     assert (cached, first.split()[:2]) == (False, ["0", "None"])
     assert again() == (True, first)
     assert again("--seed", 3)[1].startswith("3 None")
+    assert again()[1].startswith("3 None")  # An earlier command, repeated, changes nothing.
     assert again("--roster", "r.csv")[1].startswith('0 ["ada", "a@example.org"]')
     assert not again("--device", "auto")[0]
     assert again("--force")[1] != first
 
 
-def test_a_regrade_that_crashes_never_passes_the_old_score_off(tmp_path, monkeypatch):
+def test_a_regrade_that_the_machine_fails_is_reported_and_takes_no_grade_away(
+    tmp_path, monkeypatch, capsys
+):
     folder, out = write(tmp_path / "in", {"ada.ipynb": right()}), tmp_path / "out"
     grade(folder, out)
     write(tmp_path / "broken", {"ipykernel/__init__.py": "raise SystemExit(1)"})
     with monkeypatch.context() as broken:
         broken.setenv("PYTHONPATH", str(tmp_path / "broken"))
-        for options in (["--force"], []):
-            status, found = grade(folder, out, *options)
-            assert (status, scores(found)) == (1, {"ada": None})
-    assert "The kernel did not start" in found["ada"]["message"]
+        status, found = grade(folder, out, "--force")
+        assert (status, scores(found)) == (1, {"ada": None})
+        assert "The kernel did not start" in found["ada"]["message"]
+        assert "the earlier grade stands" in capsys.readouterr().out
+        assert exported(out) == {"ada": ("graded", "10")}
+        assert grade(write(folder, {"ada.ipynb": partly()}), out)[0] == 1
+    # The old score is another file's, and is not passed off as this one's.
     assert exported(out) == {"ada": ("refused", "")}
     assert "Not graded" in (out / found["ada"]["feedback"]).read_text()
     assert "Out of date" in (out / "autograded/ada" / LIGHT / f"{LIGHT}.ipynb").read_text()
-    assert scores(grade(folder, out)[1]) == {"ada": 10}
-    assert exported(out) == {"ada": ("graded", "10")}
+    assert scores(grade(folder, out)[1]) == {"ada": 7}
+    assert exported(out) == {"ada": ("graded", "7")}
+
+
+def test_a_time_out_is_run_again_and_never_lowers_a_grade(tmp_path, capsys):
+    """While the file `stall` exists, the answer is as slow as on a machine that has stalled."""
+    stall = tmp_path / "stall"
+    slow = f"import os, time\nif os.path.exists({str(stall)!r}):\n    time.sleep(99)\n"
+    folder = write(tmp_path / "in", {"ada.ipynb": as_bytes(submission(length=slow + RIGHT_LENGTH))})
+    options = (tmp_path / "out", "--no-sandbox", "--timeout", 4)
+    stall.touch()
+    assert scores(grade(folder, *options)[1]) == {"ada": 7}
+    assert "A cell ran out of time" in capsys.readouterr().out
+    stall.unlink()
+    assert scores(grade(folder, *options)[1]) == {"ada": 10}
+    stall.touch()
+    assert scores(grade(folder, *options, "--force")[1]) == {"ada": 10}
+
+
+def test_the_cache_follows_any_packages_version(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    seen = set()
+    for version in ("2.20.0", "2.21.0"):
+        metadata = f"Name: tensorflow-cpu\nVersion: {version}\n"
+        write(tmp_path, {"tensorflow_cpu-2.dist-info/METADATA": metadata})
+        seen.add(cache.versions())
+    assert len(seen) == 2
+
+
+def test_an_ascii_locale_takes_any_name(tmp_path):
+    write_zip(tmp_path / "d.zip", {"Zoë 王_7_assignsubmission_file/é.ipynb": right("print('✓ é')")})
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0, "PYTHONIOENCODING": "ascii"}
+    assert "Zo? ?, 00-float16: 10/10" in call("halfmeasures", "grade", "d.zip", **locale)
+    assert printed(tmp_path / "grades", "Zoë 王") == "✓ é\n"
+
+
+@needs_sandbox
+@pytest.mark.parametrize("kilobytes", [16, 100, 230])
+def test_a_full_disk_is_one_line(tmp_path, kilobytes):
+    """The results folder is a small file system of its own."""
+    write(tmp_path / "in", {"ada.ipynb": right()})
+    small = [
+        "bwrap",
+        "--dev-bind",
+        "/",
+        "/",
+        "--size",
+        kilobytes << 10,
+        "--tmpfs",
+        tmp_path / "out",
+    ]
+    grading = command("halfmeasures", "grade", "in", "--out", "out", "--no-sandbox")
+    done = subprocess.run([*map(str, small), *grading], capture_output=True, text=True)
+    _, line = done.stderr.splitlines()  # The first says that there is no sandbox.
+    assert done.returncode == 2
+    assert "disk is full" in line or "No space left" in line
 
 
 def start(folder, out):
@@ -178,15 +244,15 @@ def test_a_lesson_runs_in_a_kernel_of_its_own(tmp_path, monkeypatch):
 
 def test_a_training_lesson_converges_beside_the_graders_own_twin(tmp_path):
     nb = submission("01-custom-activation")
-    nb.cells.append(new_code_cell("import os\nprint(os.listdir(os.environ['HALFMEASURES_TWINS']))"))
-    nested = "twice = tf.function(lambda x: 2 * x)\n"  # It hangs if TensorFlow has too few threads.
-    nested += "print(int(tf.function(lambda: tf.py_function(twice, [21], tf.int32))()))"
-    nb.cells.append(new_code_cell(nested))
+    more = "import os\nprint(os.listdir(os.environ['HALFMEASURES_TWINS']))\n"
+    more += "twice = tf.function(lambda x: 2 * x)\n"  # It hangs if TensorFlow has too few threads.
+    more += "print(int(tf.function(lambda: tf.py_function(twice, [21], tf.int32))()))"
+    cell_of(nb, cells.ANSWER, "arelu").source += more
     status, found = grade(write(tmp_path / "in", {"ada.ipynb": as_bytes(nb)}), tmp_path / "out")
     assert (status, found["ada"]["score"]) == (0, found["ada"]["max_score"])
     assert found["ada"]["exercises"][-1]["convergence"]["converged"]
     said = printed(tmp_path / "out", "ada", "01-custom-activation")
-    assert said.endswith("seed0-cpu0.json']\n42\n")
+    assert said == "[]\n42\n"  # The twin arrives only when it is needed.
     page = (tmp_path / "out" / found["ada"]["feedback"]).read_text()
     assert "data:image/png" in page.partition('id="converges"')[2]
 
@@ -196,6 +262,7 @@ def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
     environment = {"PYTHONPATH": course / "autograder"}
     tricky = (
         "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))\nlength.odd = 1"
+        "\nprint(In)"
     )
     files = {"ada.ipynb": right(), "bob.ipynb": as_bytes(submission(length=tricky))}
     call("halfmeasures", "grade", write(tmp_path / "in", files), **environment)
@@ -217,7 +284,8 @@ def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
     found = rows(out)
     assert scores(found) == {"ada": 10, "bob": 7}
     assert "hidden tests" in found["bob"]["exercises"][1]["message"]
-    assert "xyzzy" not in (out / found["bob"]["feedback"]).read_text() + json.dumps(found)
+    shown = [*snapshot(out / "feedback").values(), *snapshot(out / "autograded").values()]
+    assert not any(b"xyzzy" in each for each in (*shown, json.dumps(found).encode()))
     assert (found["ada"]["key"], report(out)["shared_keys"]) == ("k-1", {"k-1": ["ada", "bob"]})
     assert "used the key k-1: ada, bob" in said
     assert "<code>k-1</code>: ada, bob" in (out / "class.html").read_text()

@@ -15,8 +15,9 @@ from classroom.support import (
     right,
     run,
     scores,
+    standing,
     write,
-)  # fmt: skip
+)
 from halfmeasures import resources
 from halfmeasures.grading import cells
 from known_answers import cell_of, notebook
@@ -58,6 +59,8 @@ def test_stock_nbgrader_releases_the_course_and_gives_the_same_scores(tmp_path):
     assert scores(found) == {"ada": 10, "bob": 7, "cy": 0, "di": 10}
     assert in_gradebook(tmp_path / "out") == stock
 
+    assert standing(course) == {"ada 00": 10, "bob 00": 7, "cy 00": 0, "di 00": 10}
+
     # Ours also takes over the gradebook that stock nbgrader made, and leaves the sources alone.
     shutil.copytree(tmp_path / "out/.halfmeasures/cache", course / ".halfmeasures/cache")
     assert grade(course / "submitted", course)[0] == 0
@@ -79,6 +82,8 @@ def test_the_exchange_releases_collects_and_returns_feedback(tmp_path):
     call("nbgrader", "submit", LIGHT, *student, cwd=home)
     call("nbgrader", "collect", LIGHT, *shared, cwd=out)
     assert list(scores(grade(out / "submitted", out)[1]).values()) == [7]
+    # These two came by e-mail, and stand before and after the first in any order of names.
+    assert run("grade", write(tmp_path / "mail", {"0.ipynb": right(), "zz.ipynb": right()})) == 0
     call("nbgrader", "release_feedback", LIGHT, *shared, cwd=out)
     call("nbgrader", "fetch_feedback", LIGHT, *student, cwd=home)
     (page,) = (home / LIGHT).glob("feedback/*/*.html")

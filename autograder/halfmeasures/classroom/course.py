@@ -1,19 +1,19 @@
 """The course file: points, due dates, the late penalty, the roster and the gradebook."""
 
+import functools
 import json
 import math
 import os
 import tomllib
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from halfmeasures.classroom import paths
+from halfmeasures.classroom import course_schema, paths
 from halfmeasures.classroom.intake.tables import read_text
-from halfmeasures.classroom.records.report import Result
 from halfmeasures.classroom.workers.isolation.limits import Limits
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
@@ -22,20 +22,18 @@ from halfmeasures.lessons import find_lesson
 FORMAT = 1
 FILE_NAME = "course.toml"
 
-_KINDS = {
-    str: "text in quotation marks",
-    bool: "true or false",
-    float: "a number, 0 or more",
-    int: "a whole number, 0 or more",
-    dict: "a table",
-    datetime: "a time with its offset and no quotation marks, such as 2027-03-01T23:59:00-05:00",
-}
-_TOP = {
-    "format": int, "title": str, "roster": str, "gradebook": str, "solutions": bool,
-    "late": dict, "lessons": dict, "limits": dict,
-}  # fmt: skip
-_LATE = {"percent_per_day": float, "max_percent": float, "grace_minutes": float}
-_LESSON = {"points": float, "due": datetime, "canvas_column": str, "days_late": dict}
+
+class Arrival(Protocol):
+    """Who handed in which lesson, and what is known of when."""
+
+    @property
+    def student(self) -> str: ...
+    @property
+    def lesson(self) -> str | None: ...
+    @property
+    def handed_in(self) -> str | None: ...
+    @property
+    def marked_late(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -71,15 +69,15 @@ class Course:
 
     def points(self, lesson: str) -> float:
         points = self.terms(lesson).points
-        return find_lesson(lesson).max_score if points is None else points
+        return _own_points(lesson) if points is None else points
 
     def gradebook_url(self, out: Path) -> str:
         return self.gradebook or f"sqlite:///{out.resolve() / paths.GRADEBOOK}"
 
-    def days_late(self, result: Result, due: datetime | None) -> int:
+    def days_late(self, result: Arrival, due: datetime | None) -> int:
         """Days begun since `due`. Canvas says only that a file was late, which counts as one."""
         for student, days in self.terms(result.lesson or "").days_late.items():
-            if same_id(student, result.student):
+            if student == result.student or same_id(student, result.student):
                 return days
         if not (result.handed_in and due):
             return int(result.marked_late)
@@ -91,6 +89,11 @@ class Course:
     def penalty(self, days_late: int) -> float:
         """As a share of the lesson's points."""
         return min(days_late * self.late.percent_per_day, self.late.max_percent) / 100
+
+
+@functools.cache
+def _own_points(lesson: str) -> int:
+    return find_lesson(lesson).max_score
 
 
 def same_id(typed: str, student: str) -> bool:
@@ -113,43 +116,22 @@ def _course(path: Path, stored: dict[str, Any]) -> Course:
         if isinstance(version, int) and version > FORMAT:
             raise HalfMeasuresError(f"format {version} needs a newer Half Measures.")
         raise HalfMeasuresError(f"it must begin with this line, as it stands: format = {FORMAT}")
-    top = _checked(stored, _TOP, "")
-    late = Late(**_checked(top.get("late", {}), _LATE, "late."))
-    if max(late.percent_per_day, late.max_percent) > 100 or late.grace_minutes > 1e6:
-        raise HalfMeasuresError("in [late], a percentage is above 100 or the grace is years long.")
-    kinds = dict.fromkeys((each.name for each in fields(Limits)), int)
-    limits = _checked(top.get("limits", {}), kinds, "limits.")
-    for name, value in limits.items():
-        if value < (least := getattr(Limits, name) // 4):
-            raise HalfMeasuresError(f"limits.{name} below {least} could fail a right answer.")
+    given = course_schema.check(stored)
     lessons = {}
-    for name, table in _all_of(top.get("lessons", {}), dict, "lessons.").items():
-        terms = Terms(**_checked(table, _LESSON, f"lessons.{name}."))
-        _all_of(terms.days_late, int, f"lessons.{name}.days_late.")
+    for name, table in given.lessons.items():
         if (lesson := find_lesson(name).id) in lessons:
             raise HalfMeasuresError(f"it has two tables for {lesson}.")
-        lessons[lesson] = terms
-    roster = path.parent / Path(top["roster"]).expanduser() if "roster" in top else None
-    gradebook = _anchored(top["gradebook"], path.parent) if "gradebook" in top else None
-    title, solutions = top.get("title", Course.title), top.get("solutions", False)
-    return Course(path, title, roster, gradebook, solutions, late, lessons, Limits(**limits))
-
-
-def _all_of(table: Mapping[str, Any], kind: type, where: str) -> dict[str, Any]:
-    return _checked(table, dict.fromkeys(table, kind), where)
-
-
-def _checked(table: Mapping[str, Any], kinds: Mapping[str, type], where: str) -> dict[str, Any]:
-    for key, value in table.items():
-        if key not in kinds:
-            raise HalfMeasuresError(f"there is no setting {where}{key}. Try: {', '.join(kinds)}.")
-        kind = kinds[key]
-        fits = type(value) is kind or (kind is float and type(value) is int)
-        if fits and kind in (int, float):
-            fits = 0 <= value < 1e9
-        if not fits or (kind is datetime and value.tzinfo is None):
-            raise HalfMeasuresError(f"{where}{key} must be {_KINDS[kind]}.")
-    return dict(table)
+        lessons[lesson] = Terms(**dict(table))
+    return Course(
+        path=path,
+        title=given.title or Course.title,
+        roster=path.parent / Path(given.roster).expanduser() if given.roster else None,
+        gradebook=_anchored(given.gradebook, path.parent) if given.gradebook else None,
+        solutions=given.solutions,
+        late=Late(**given.late.model_dump(exclude_none=True)),
+        lessons=lessons,
+        limits=Limits(**given.limits.model_dump(exclude_none=True)),
+    )
 
 
 def _anchored(url: str, folder: Path) -> str:

@@ -4,11 +4,16 @@ from pathlib import Path
 
 from halfmeasures.errors import HalfMeasuresError
 
-STATE = ".halfmeasures"  # Marks a results folder, and holds the cache, the records and the lock.
+STATE = ".halfmeasures"  # Marks a results folder, and holds the record, the cache and the lock.
+RECORD, FILES = f"{STATE}/record.db", f"{STATE}/files"
+PUBLISHED = f"{STATE}/published.json"
+FIRST_RELEASE = f"{STATE}/standings"  # What release dc9a8bd kept in place of a record.
 REPORT, CLASS_PAGE, GRADEBOOK = "report.json", "class.html", "gradebook.db"
+YOU = "you"  # The student, where a learner grades their own notebook.
 TIMESTAMP = "timestamp.txt"
 # nbgrader's exchange puts these beside a hand-in, and needs them to return its feedback.
-EXCHANGE_FILES = (TIMESTAMP, "submission_secret.txt")
+SECRET = "submission_secret.txt"
+EXCHANGE_FILES = (TIMESTAMP, SECRET)
 _GENERATED = (STATE, "autograded", "feedback", "source", "release")
 
 
@@ -18,6 +23,11 @@ def autograded(student: str, lesson: str) -> Path:
 
 def feedback(student: str, lesson: str) -> Path:
     return Path("feedback", student, lesson, f"{lesson}.html")
+
+
+def holds_a_term(out: Path) -> bool:
+    record = out / RECORD
+    return (record.exists() and record.stat().st_size > 0) or (out / FIRST_RELEASE).exists()
 
 
 def is_generated(folder: Path, out: Path) -> bool:

@@ -1,44 +1,35 @@
 """One `grade` command: take the hand-ins in, run those that need it, and record everything."""
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from halfmeasures.classroom import locking
-from halfmeasures.classroom.course import Course, remember, same_id
-from halfmeasures.classroom.handout import exchange as nbgrader_folder
-from halfmeasures.classroom.intake import downloads as intake
-from halfmeasures.classroom.intake.downloads import HandIn
-from halfmeasures.classroom.intake.rosters import read_roster
-from halfmeasures.classroom.pages import feedback as pages
-from halfmeasures.classroom.pages.publish import Publisher
-from halfmeasures.classroom.records import gradebook
-from halfmeasures.classroom.records import people as students
-from halfmeasures.classroom.records.report import (
-    UNFINISHED,
-    Result,
-    Standings,
-    shared_keys,
-    write_report,
-)
-from halfmeasures.classroom.workers.backend import Venue
+from halfmeasures.classroom import admission, locking, own_check, paths, session
+from halfmeasures.classroom.backlog import Backlog
+from halfmeasures.classroom.course import Course, remember
+from halfmeasures.classroom.intake import downloads, notebooks, worksheets
+from halfmeasures.classroom.records import attention, moodle_sheets, report, sightings
+from halfmeasures.classroom.records.attention import Item
+from halfmeasures.classroom.records.entries import HandIn, Roster
+from halfmeasures.classroom.records.report import Result
+from halfmeasures.classroom.records.standings import Term
+from halfmeasures.classroom.workers.backend import Backend
 from halfmeasures.classroom.workers.cache import Cache
-from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import Plan
 from halfmeasures.grading.evidence import Settings
-from halfmeasures.grading.reading import Refused
-from halfmeasures.lessons import find_lesson
 
 # Given the number of notebooks to run, it yields what to call as each one ends.
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
-_CHANGED = "The file changed while the class was being graded. Run the command again."
 
 
 @dataclass(frozen=True)
 class Order:
-    """What `grade` was asked to do."""
+    """What `grade` was asked to do. docs/grading.md describes each option.
+
+    `students` says whose the files are. `teams` is None where the instructor has not said.
+    """
 
     paths: Sequence[Path]
     out: Path
@@ -50,13 +41,27 @@ class Order:
     force: bool = False
     sandbox: bool = True
     fork: bool = True
+    students: Sequence[str] = ()
+    layout: str | None = None
+    teams: bool | None = None
+    worksheet: Path | None = None
+    dry_run: bool = False
 
 
 @dataclass(frozen=True)
 class Summary:
+    """`results` are report.json's rows. `decided` says how each download was read.
+
+    `changes` are to standing grades. `term` is the whole term afterwards, and is None for a
+    notebook that is nobody's hand-in, which no record keeps.
+    """
+
     results: list[Result]
     ignored: list[str]
     shared_keys: dict[str, list[str]]
+    decided: list[str] = field(default_factory=list)
+    changes: list[Item] = field(default_factory=list)
+    term: Term | None = None
 
 
 def grade_class(
@@ -64,123 +69,124 @@ def grade_class(
     say: Callable[[str], None] = print,
     progress: Progress = lambda total: nullcontext(lambda: None),
 ) -> Summary:
-    """Outcomes are saved as they come, so the same order goes on from where it was stopped."""
-    out, course, url = order.out, order.course, order.course.gradebook_url(order.out)
-    roster = read_roster(course.roster) if course.roster else None
-    found = intake.collect(order.paths, out, order.lessons)
+    """Grade the hand-ins under `order.paths` into the results folder `order.out`.
+
+    `say` is given each warning. Outcomes are saved as they come, so the same order goes on from
+    where it was stopped. Raises `HalfMeasuresError` if the command cannot start or finish.
+
+        summary = grade_class(Order([Path("week1.zip")], Path("grades")))
+        print({result.student: result.grade for result in summary.results})
+    """
+    listing = notebooks.list_files(order.paths, order.out)
+    admission.require_something(order.paths, listing.files)
+    if not (order.students or order.layout) and own_check.is_nobodys(listing):
+        return _grade_own(order, listing, say, progress)
     with ExitStack() as stack:
-        venue = Venue(_plan(order, url), order.scheduler, stack, say)
-        stack.enter_context(locking.exclusive(out, url, say))
-        earlier = list(Standings(out))
-        students.assign(found.handins, roster, earlier)
-        results = [_unfinished(handin) for handin in found.handins]
+        backend = Backend(_plan(order), order.scheduler, stack, say)
+        held = stack.enter_context(
+            session.opened(order.out, order.course, say, dry_run=order.dry_run, create=True)
+        )
+        before = held.term
+        intake, handins = _take_in(order, listing, held)
+        backend.hide(order.out / each.path for each in held.record.all(Roster))
+        cache = Cache(order.out, backend.plan, backend.traits)
+        backlog = Backlog(held.term, handins, cache, order.force, order.dry_run)
         facts = {
             "seed": order.settings.seed,
-            "sandbox": venue.plan.sandbox,
-            "ignored": found.ignored,
+            "sandbox": backend.plan.sandbox,
+            "ignored": intake.ignored,
         }
-        write_report(out, results, complete=False, **facts)
-        remember(course, out)
+        if not order.dry_run:
+            remember(order.course, order.out)
+            held.record.save()
+            unfinished = _results(held.term, intake, handins, backlog)
+            report.write_report(order.out, unfinished, complete=False, **facts)
 
-        backlog = _Backlog(
-            Cache(out, venue.plan, venue.traits), found.handins, results, order.force
-        )
-        outcomes = venue.start(backlog.jobs(), len(backlog.to_run), order.jobs)
+        outcomes = backend.start(backlog.jobs(), len(backlog.to_run), order.jobs)
         advance = stack.enter_context(progress(len(backlog.to_run)))
-        lessons = sorted({result.lesson for result in results if result.lesson})
-        nbgrader_folder.prepare(out, course, lessons)
-        book = stack.enter_context(gradebook.opened(url, course))
-        for lesson in lessons:
-            book.add_lesson(lesson)
-        publisher = Publisher(out, book, earlier, {h.source.path: h.beside for h in found.handins})
-        backlog.settle_first(publisher)
+        if not order.dry_run:  # While the workers start.
+            held.add_lessons(
+                sorted({each.lesson for each in handins if each.lesson and not each.is_stray})
+            )
+        backlog.enter_cached()
         for key, outcome in outcomes:
-            backlog.settle(publisher, key, outcome)
+            backlog.enter(key, outcome)
             advance()
-        for key, outcome in backlog.unreadable:
-            backlog.settle(publisher, key, outcome)
 
-        standings = list(Standings(out))
-        pages.write_class_page(out, course, standings)
-        for lesson in lessons:
-            known = [each.student for each in standings if each.lesson == lesson]
-            for typed in course.terms(lesson).days_late:
-                if not any(same_id(typed, student) for student in known):
-                    say(f"days_late names {typed}, but no one of that id has handed in {lesson}.")
-        shared = shared_keys(standings)
-        write_report(out, results, complete=True, **facts, shared_keys=shared)
-    return Summary(results, found.ignored, shared)
+        held.read_gradebook()
+        held.publish()
+        term = held.term
+        results, shared = _results(term, intake, handins, backlog), attention.shared_keys(term)
+        if not order.dry_run:
+            review = [
+                {"student": item.person.id, "lesson": item.lesson, "message": item.text}
+                for item in attention.for_review(term)
+            ]
+            report.write_report(
+                order.out, results, complete=True, **facts, shared_keys=shared, review=review
+            )
+    decided = intake.decided + admission.no_longer_counted(term, handins)
+    return Summary(results, intake.ignored, shared, decided, attention.changes(before, term), term)
 
 
-def _plan(order: Order, url: str) -> Plan:
+def _grade_own(
+    order: Order, listing: notebooks.Listing, say: Callable[[str], None], progress: Progress
+) -> Summary:
+    own_check.require_no_doubt(listing, order.out)
+    course = replace(order.course, roster=None, gradebook=None)
+    with tempfile.TemporaryDirectory(prefix="hm-") as scratch:
+        trial = replace(
+            order, out=Path(scratch), course=course, students=[paths.YOU], dry_run=False
+        )
+        summary = grade_class(trial, say, progress)
+        if not order.dry_run:
+            own_check.keep(Path(scratch), order.out)
+    return Summary(summary.results, summary.ignored, {})
+
+
+def _plan(order: Order) -> Plan:
     course = order.course
-    private = (*order.paths, order.out, course.path, course.roster, locking.sqlite_file(url))
+    gradebook = locking.sqlite_file(course.gradebook_url(order.out))
+    private = (*order.paths, order.out, course.path, course.roster, order.worksheet, gradebook)
     hidden = tuple(str(path.resolve()) for path in private if path)
     return Plan(order.settings, course.limits, order.sandbox, order.fork, hidden)
 
 
-def _unfinished(handin: HandIn) -> Result:
-    sender = handin.sender
-    return Result(
-        handin.source.path, handin.student, handin.lesson, name=handin.name, notes=handin.notes,
-        message=handin.problem or UNFINISHED, superseded_by=handin.superseded_by,
-        max_score=find_lesson(handin.lesson).max_score if handin.lesson else None,
-        handed_in=handin.time.isoformat() if handin.time else None,
-        came_from=sender.kind, lms_id=sender.lms_id, attachment=sender.attachment,
-        marked_late=sender.late, sha256=handin.digest,
-    )  # fmt: skip
+def _take_in(
+    order: Order, listing: notebooks.Listing, held: session.Session
+) -> tuple[downloads.Intake, list[HandIn]]:
+    """Nothing is saved yet, so a stop here changes nothing."""
+    held.enter_roster()
+    if order.students:
+        admission.require_one_sender(listing)
+        senders = admission.named_students(held.term, order.students)
+        intake = downloads.collect_from(senders, listing, order.lessons)
+    else:
+        intake = downloads.collect(listing, order.lessons, order.layout, held.term.people.knows)
+        admission.require_owner(held.term, intake.found, order.layout)
+        if order.teams is None:
+            admission.require_word_on_teams(held.term, intake.found)
+    admission.require_something(order.paths, intake.found)
+    corrects = bool(order.students or order.layout or order.lessons or order.teams is not None)
+    handins = sightings.enter_handins(
+        held.record, intake.found, order.paths, bool(order.teams), corrects
+    )
+    if order.worksheet:
+        table = worksheets.read_worksheet(order.worksheet)
+        lessons = sorted({each.assignment for each in handins if each.assignment})
+        moodle_sheets.enter_worksheet(held.refresh(), table, lessons)
+    held.refresh()
+    return intake, handins
 
 
-class _Backlog:
-    """The hand-ins by cache key. Those with one key are the same work, and run once."""
-
-    def __init__(
-        self, cache: Cache, handins: list[HandIn], results: list[Result], force: bool
-    ) -> None:
-        self.cache, self.everything = cache, results
-        self.refused = [r for h, r in zip(handins, results, strict=True) if h.problem]
-        self.results: dict[str, list[Result]] = defaultdict(list)
-        self.unreadable: list[tuple[str, Outcome]] = []
-        first: dict[str, HandIn] = {}
-        for handin, result in zip(handins, results, strict=True):
-            if not handin.problem:
-                key = cache.key(handin.digest, handin.keys)
-                first.setdefault(key, handin)
-                self.results[key].append(result)
-        for key in first if force else ():
-            cache.drop(key)
-        self.to_run = {key: handin for key, handin in first.items() if not cache.get(key)}
-
-    def jobs(self) -> Iterator[Job]:
-        """By framework, so that a worker seldom has to import another."""
-        frameworks = {key: find_lesson(h.lesson or "").framework for key, h in self.to_run.items()}
-        for key in sorted(self.to_run, key=frameworks.__getitem__):
-            handin = self.to_run[key]
-            try:
-                content = handin.source.read()
-                if hashlib.sha256(content).hexdigest() != handin.digest:
-                    raise Refused(_CHANGED)
-            except Refused as refusal:
-                self.unreadable.append((key, Outcome(refusal=str(refusal))))
-            else:
-                yield Job(key, handin.lesson or "", content, handin.keys)
-
-    def settle_first(self, publisher: Publisher) -> None:
-        """Take down the scores that are about to be replaced, then record what needs no run."""
-        for result in (result for key in self.to_run for result in self.results[key]):
-            if (result.student, result.lesson) in publisher.digests:
-                publisher.publish(result, Outcome(refusal=UNFINISHED))
-        for student in {result.student for result in self.everything}:
-            publisher.standings.forget_unknown(student)
-        for result in self.refused:
-            publisher.publish(result, Outcome(refusal=result.message))
-        for key in (key for key in self.results if key not in self.to_run):
-            outcome = self.cache.get(key) or Outcome(refusal=UNFINISHED)
-            for result in self.results[key]:
-                result.cached = True
-                publisher.publish(result, outcome)
-
-    def settle(self, publisher: Publisher, key: str, outcome: Outcome) -> None:
-        self.cache.put(key, outcome)
-        for result in self.results[key]:
-            publisher.publish(result, outcome)
+def _results(
+    term: Term, intake: downloads.Intake, handins: list[HandIn], backlog: Backlog
+) -> list[Result]:
+    results = []
+    for found, seen in zip(intake.found, handins, strict=True):
+        if handin := term.handins.get(term.people.corrected(seen.number)):
+            run = backlog.failures.get(handin.number) or term.runs.get(handin.number)
+            for person in term.people.owners[handin.number]:
+                results.append(report.result_of(term, handin, person, found.source.path, run))
+                results[-1].cached = handin.number in backlog.cached
+    return results

@@ -4,23 +4,35 @@ Each module adds its commands with `register`, and imports what they need when t
 """
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 
 from halfmeasures import __version__
-from halfmeasures.cli import instructor, learner, maintainer
+from halfmeasures.cli import corrections, instructor, learner, maintainer
 from halfmeasures.errors import HalfMeasuresError
 
 INTERRUPTED = 130
 
 
+def _use_utf8() -> None:
+    """Students' names become file names and output, and an ASCII locale can hold neither."""
+    if os.name == "posix" and sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _use_utf8()
     parser = argparse.ArgumentParser(
         prog="halfmeasures", description="A graded course on why float16 training fails."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (learner, instructor, maintainer):
+    for module in (learner, instructor, corrections, maintainer):
         module.register(commands)
     arguments = parser.parse_args(argv)
     try:

@@ -1,23 +1,25 @@
 """`handout`, `grade` and `export`."""
 
 import argparse
-import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from halfmeasures.cli import common
+from halfmeasures.cli import common, terminal
+from halfmeasures.cli.terminal import say, warn
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 
 if TYPE_CHECKING:
     from halfmeasures.classroom.course import Course
-    from halfmeasures.classroom.run import Summary
+    from halfmeasures.classroom.records.report import Result
+    from halfmeasures.classroom.run import Order, Summary
 
-_GRADES = "grades"
+GRADES = "grades"
+_FORMATS = ("csv", "canvas", "moodle", "canvas-feedback", "moodle-feedback", "gradescope")
+_LAYOUTS = ("canvas", "moodle", "nbgrader", "folders", "files")
 
 
 def register(commands: common.Commands) -> None:
@@ -30,8 +32,19 @@ def register(commands: common.Commands) -> None:
 
     grade = commands.add_parser("grade", help="grade a notebook, a folder of them or an LMS zip")
     add = grade.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH")
-    common.add_run_options(grade, out=_GRADES)
+    add(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="or a lesson's number, for your own copy",
+    )
+    common.add_run_options(grade, out=GRADES)
+    add("--student", action="append", default=[], metavar="ID", help="whose it is; may be repeated")
+    add("--layout", choices=_LAYOUTS, help="how the files are named (default: tell from them all)")
+    add("--teams", action=argparse.BooleanOptionalAction, help="a file is its sender's team's")
+    add("--worksheet", type=Path, metavar="CSV", help="Moodle's, to tell teams and namesakes")
+    add("--dry-run", action="store_true", help="show what would change, and change nothing")
     add("--jobs", type=common.positive, metavar="N", help="at once (default one a core or a GPU)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
     add("--force", action="store_true", help="run unchanged submissions again")
@@ -39,10 +52,12 @@ def register(commands: common.Commands) -> None:
     add("--no-fork", action="store_true", help="start each kernel from nothing, which is slower")
     grade.set_defaults(run=_grade)
 
-    export = commands.add_parser("export", help="write the grades as an LMS takes them")
+    export = commands.add_parser(
+        "export", help="write the grades or the feedback as an LMS takes them"
+    )
     add = export.add_argument
-    add("grades", nargs="?", type=Path, metavar="DIR", help=f"grade's --out (default {_GRADES})")
-    add("--format", choices=("csv", "canvas", "moodle", "gradescope"), default="csv")
+    add("grades", nargs="?", type=Path, metavar="DIR", help=f"grade's --out (default {GRADES})")
+    add("--format", choices=_FORMATS, default="csv")
     add("--worksheet", type=Path, metavar="CSV", help="Moodle's worksheet, or Canvas's export")
     add("--out", type=Path, metavar="FILE", help="default a file in DIR, named after the format")
     export.set_defaults(run=_export)
@@ -50,18 +65,9 @@ def register(commands: common.Commands) -> None:
     for parser in (grade, export):
         add = parser.add_argument
         add("--lesson", action="append", default=[], help="take only this lesson; may be repeated")
-        add("--roster", type=Path, metavar="CSV", help="in place of the course file's")
+        add("--roster", type=Path, metavar="FILE", help="CSV or .xlsx; it is remembered")
     for parser in (handout, grade, export):
         parser.add_argument("--course", type=Path, metavar="TOML", help="default ./course.toml")
-
-
-def _plain(text: str) -> str:
-    """Students' text, without what a terminal would act on."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
-
-
-def _warn(text: str) -> None:
-    print(_plain(text), file=sys.stderr)
 
 
 def _ids(names: list[str]) -> list[str]:
@@ -85,66 +91,68 @@ def _handout(arguments: argparse.Namespace) -> int:
     course = find_course(arguments.course, folder)
     if arguments.out.suffix.lower() != ".zip":
         raise HalfMeasuresError(f"--out names the zip to write, and {arguments.out} is not a .zip.")
-    from halfmeasures.classroom import locking
-    from halfmeasures.classroom.handout import archive as handout
-    from halfmeasures.classroom.handout import exchange as nbgrader_folder
-    from halfmeasures.classroom.records import gradebook
+    from halfmeasures.classroom import session
+    from halfmeasures.classroom.handout import archive, wheel
 
-    write_atomically(arguments.out, handout.handout(list(map(find_lesson, lessons)), course))
+    write_atomically(arguments.out, archive.handout(list(map(find_lesson, lessons)), course))
     solutions = "with worked solutions" if course.solutions else "no solutions"
-    print(f"Wrote {arguments.out}: {', '.join(lessons)}, the package, {solutions}.")
+    say(f"Wrote {arguments.out}: {', '.join(lessons)}, the package, {solutions}.")
     if folder:
-        url = course.gradebook_url(folder)
-        with locking.exclusive(folder, url, _warn), gradebook.opened(url, course) as book:
+        with session.opened(folder, course, warn, create=True) as held:
             remember(course, folder)
-            nbgrader_folder.prepare(folder, course, lessons)
-            for lesson in lessons:
-                book.add_lesson(lesson)
-        print(f"In {folder}, run: nbgrader release_assignment {lessons[0]}")
+            held.add_lessons(lessons)
+        say("The exchange carries only notebooks. Install the zip's wheel for the hub's students:")
+        say(f'  pip install "{wheel.NAME}[course]"')
+        say(f"Then, in {folder}, run: nbgrader release_assignment {lessons[0]}")
     return 0
 
 
 @contextmanager
 def _bar(total: int) -> Iterator[Callable[[], None]]:
     with common.progress_bar() as bar:
-        task = bar.add_task(f"Running {total} notebook{'s' * (total != 1)}", total=total)
+        task = bar.add_task(f"Running {terminal.count(total, 'notebook')}", total=total)
         yield lambda: bar.advance(task)
 
 
 def _grade(arguments: argparse.Namespace) -> int:
     lessons, course = _ids(arguments.lesson), _course(arguments, arguments.out)
     settings = common.run_settings(arguments)
+    from halfmeasures.classroom import own_check
     from halfmeasures.classroom.run import Order, grade_class
 
     order = Order(
-        arguments.paths, arguments.out, settings, course, lessons, arguments.jobs,
-        arguments.scheduler, arguments.force, not arguments.no_sandbox, not arguments.no_fork,
-    )  # fmt: skip
-    summary = grade_class(order, _warn, _bar)
-    _print_summary(summary)
-    print(f"In {arguments.out}: report.json, class.html, feedback/ and autograded/.")
+        paths=list(map(own_check.path_or_own_copy, arguments.paths)),
+        out=arguments.out,
+        settings=settings,
+        course=course,
+        lessons=lessons,
+        jobs=arguments.jobs,
+        scheduler=arguments.scheduler,
+        force=arguments.force,
+        sandbox=not arguments.no_sandbox,
+        fork=not arguments.no_fork,
+        students=arguments.student,
+        layout=arguments.layout,
+        teams=arguments.teams,
+        worksheet=arguments.worksheet,
+        dry_run=arguments.dry_run,
+    )
+    summary = grade_class(order, warn, _bar)
+    _print_summary(order, summary)
     return int(any(result.score is None for result in summary.results))
 
 
-def _print_summary(summary: "Summary") -> None:
-    results = summary.results
-    adjusted = any(r.grade is not None and r.grade != r.score for r in results)
-    table = common.table("student", "lesson", "score", *["grade"] * adjusted, "")
-    for result in results:
-        score = "refused" if result.score is None else f"{result.score:g}/{result.max_score:g}"
-        grade = "-" if result.grade is None else f"{result.grade:g}/{result.out_of:g}"
-        missed = ", ".join(each["id"] for each in result.exercises if each["turn"])
-        late = f"Days late: {result.days_late}." if result.days_late else ""
-        note = " ".join(filter(None, [missed and f"Not yet: {missed}.", late, result.message]))
-        table.add_row(
-            result.student, result.lesson or "-", score, *[grade] * adjusted, _plain(note)
-        )
-    common.console().print(table)
-    if len(results) == 1:
-        for exercise in (each for each in results[0].exercises if each["turn"]):
-            print(_plain(f"{exercise['id']}: {exercise['message']}\n"))
-    for key, students in summary.shared_keys.items():
-        print(_plain(f"More than one student used the key {key}: {', '.join(students)}."))
+def _print_summary(order: "Order", summary: "Summary") -> None:
+    results, term = summary.results, summary.term
+    for line in summary.decided:
+        say(line)
+    for result in results if len(results) == 1 or not term else ():
+        _print_notebook(result)
+    if not term:
+        for page in (each.feedback for each in results if each.feedback and not order.dry_run):
+            say(f"The feedback, with pictures: {order.out / page}")
+        say("This is in no class's record. An instructor enters it with --student ID.")
+        return
     refused = sum(result.score is None for result in results)
     counts = {
         "refused": refused,
@@ -153,37 +161,48 @@ def _print_summary(summary: "Summary") -> None:
         "other files or folders ignored": len(summary.ignored),
     }
     more = "".join(f", {count} {label}" for label, count in counts.items() if count)
-    print(f"{len(results) - refused} graded{more}.")
+    say(f"{len(results) - refused} graded{more}.")
+    terminal.print_changes(summary.changes, order.dry_run)
+    kept = [f"{r.path}: {r.message}" for r in results if r.score is None and r.grade is not None]
+    terminal.section("Not run this time, so the earlier grade stands", kept, ".")
+    terminal.print_attention(term, {term.handins[r.handin or 0].assignment for r in results})
+    written = f"In {order.out}: class.html, feedback/, autograded/ and report.json."
+    say("\nThis was a dry run: nothing was changed." if order.dry_run else f"\n{written}")
+
+
+def _print_notebook(result: "Result") -> None:
+    if result.score is None:
+        say(f"{result.path} has no score. {result.message}")
+        return
+    say(f"{result.path}, {result.lesson}: {result.score:g}/{result.max_score:g}")
+    for each in result.exercises:
+        say(f"  {each['id']}: {each['score']:g}/{each['max_score']:g}")
+        said = [each["message"], each.get("saved_pass") or ""] if each["turn"] else []
+        for line in "\n".join(said).strip().splitlines():
+            say(f"    {line}")
+    if result.message:
+        say(f"  {result.message}")
 
 
 def _export(arguments: argparse.Namespace) -> int:
     folder, target, kind = arguments.grades, arguments.out, arguments.format
     into = target if target and target.is_dir() else None
-    folder = folder or into or Path(_GRADES)  # So that grade's --out can be repeated here.
+    folder = folder or into or Path(GRADES)  # So that grade's --out can be repeated here.
     lessons, course = _ids(arguments.lesson), _course(arguments, folder)
-    from halfmeasures.classroom.exports import canvas, gradescope, moodle, sheet
+    from halfmeasures.classroom.exports import formats
 
-    if kind == "gradescope":
-        lessons = lessons or list(course.lessons)
-        if len(lessons) != 1:
-            raise HalfMeasuresError("A Gradescope autograder grades one lesson. Give --lesson.")
-        name, export = f"gradescope-{lessons[0]}.zip", gradescope.autograder(lessons[0], course)
-    else:
-        name = "grades.csv" if kind == "csv" else f"{kind}.csv"
-        rows = sheet.read_rows(folder, course, lessons, _warn)
-        export = {
-            "csv": lambda: sheet.plain(rows),
-            "canvas": lambda: canvas.canvas(rows, course, arguments.worksheet),
-            "moodle": lambda: moodle.moodle(rows, arguments.worksheet),
-        }[kind]()
-        if blank := [row.label for row in rows if not row.marks]:
-            export.notices.append(f"No grade, which is not a 0, for: {', '.join(blank)}.")
+    name, export, changes = formats.export(kind, folder, course, lessons, arguments.worksheet, warn)
     target = target if target and not into else (into or folder) / name
-    for given in filter(None, (arguments.worksheet, course.roster, course.path)):
-        if target.resolve() == given.resolve():
-            raise HalfMeasuresError(f"{target} is an input, and is not written over. Give --out.")
-    write_atomically(target, export.content)
+    files = {target: export.content}
+    files |= {target.with_stem(f"{target.stem}-{end}"): more for end, more in export.more.items()}
+    inputs = {each.resolve() for each in (arguments.worksheet, course.roster, course.path) if each}
+    for path in (path for path in files if path.resolve() in inputs):
+        raise HalfMeasuresError(f"{path} is an input, and is not written over. Give --out.")
+    for path, content in files.items():
+        write_atomically(path, content)
+    if changes:
+        terminal.print_changes(changes, dry_run=False)
     for line in (*export.notices, *(f"Left out: {each}" for each in export.left_out)):
-        _warn(line)
-    print(f"Wrote {target}.")
+        warn(line)
+    say(f"Wrote {', '.join(map(str, files))}.")
     return int(bool(export.left_out))

@@ -73,10 +73,8 @@ def _field(node: Any, *path: str) -> Any:
 
 
 def _parse(content: bytes) -> Any:
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")  # Saved again by a Windows editor.
+    # Bytes of another encoding can only be in comments and strings, so they need not cost a grade.
+    text = content.decode(json.detect_encoding(content), errors="replace")
     text = text.lstrip("\ufeff").strip("\0\x1a \t\r\n")
     if not text:
         raise Refused("The file is empty.")

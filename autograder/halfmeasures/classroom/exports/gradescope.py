@@ -9,9 +9,12 @@ from typing import Any
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.exports.sheet import Export
 from halfmeasures.classroom.handout import wheel
+from halfmeasures.classroom.records.report import Result
 from halfmeasures.classroom.run import Order, grade_class
+from halfmeasures.classroom.workers import machine
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
+from halfmeasures.lessons import find_lesson
 
 _SETUP = """\
 #!/usr/bin/env bash
@@ -32,6 +35,12 @@ set -euo pipefail
 root="${{AUTOGRADER:-/autograder}}"
 exec "$root/venv/bin/python" -P -m {module} "$root" {lesson} {points}
 """
+LEAST_MEMORY_MB = 1500  # For a lesson that trains: the grader, its fork server and one kernel.
+_RESOURCES = (
+    "In the assignment's settings, choose a container with at least 1 CPU and 2 GB, and the "
+    "longest autograder timeout. The defaults, 768 MB and 10 minutes, cannot train a model."
+)
+_OUT_OF_TIME = "The autograder was stopped before it finished. Its timeout or memory is too low."
 
 
 def autograder(lesson: str, course: Course) -> Export:
@@ -43,17 +52,24 @@ def autograder(lesson: str, course: Course) -> Export:
         wheel.NAME: wheel.build(wheel.notebooks("notebooks", "solutions")),
     }
     notice = f"In Gradescope, set the autograder's points to {course.points(lesson):g}."
-    return Export(wheel.zipped(files), notices=[notice])
+    return Export(wheel.zipped(files), notices=[notice, _RESOURCES])
 
 
 def results(submission: Path, lesson: str, points: float) -> dict[str, Any]:
     """results.json. What cannot be graded gets its cause and no `score`."""
+    memory = machine.memory_limit() >> 20
+    if find_lesson(lesson).training and memory < LEAST_MEMORY_MB:
+        return _not_graded(
+            f"This autograder has only {memory} MB. For the instructor: {_RESOURCES}"
+        )
     with tempfile.TemporaryDirectory() as out:
+        order = Order([submission], Path(out), lessons=[lesson], jobs=1, students=["student"])
         try:
-            found = grade_class(Order([submission], Path(out), lessons=[lesson], jobs=1)).results
+            found = grade_class(order).results
         except HalfMeasuresError as error:
             return _not_graded(str(error))
     ours = [each for each in found if each.lesson == lesson]
+    ours = [each for each in ours if not _is_untouched(each)] or ours[:1]
     if len(ours) > 1:
         return _not_graded(f"There are {len(ours)} notebooks of {lesson}. Hand in one.")
     result = (ours or found)[0]
@@ -65,7 +81,7 @@ def results(submission: Path, lesson: str, points: float) -> dict[str, Any]:
             "name": exercise["id"],
             "score": round(exercise["score"] * scale, 4),
             "max_score": round(exercise["max_score"] * scale, 4),
-            "output": exercise["message"],
+            "output": "\n".join(filter(None, [exercise["message"], exercise["saved_pass"]])),
             "output_format": "text",
             "visibility": "visible",
         }
@@ -75,8 +91,11 @@ def results(submission: Path, lesson: str, points: float) -> dict[str, Any]:
     return {"score": score, "output": output, "output_format": "text", "tests": tests}
 
 
+def _is_untouched(result: Result) -> bool:
+    return bool(result.exercises) and all(each["untouched"] for each in result.exercises)
+
+
 def _not_graded(cause: str) -> dict[str, Any]:
-    print(f"Not graded: {cause}")
     return {
         "output": f"Not graded: {cause}",
         "output_format": "text",
@@ -86,5 +105,8 @@ def _not_graded(cause: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     root = Path(sys.argv[1])
+    path = root / "results" / "results.json"
+    write_atomically(path, json.dumps(_not_graded(_OUT_OF_TIME)))
     verdict = results(root / "submission", sys.argv[2], float(sys.argv[3]))
-    write_atomically(root / "results" / "results.json", json.dumps(verdict, indent=1))
+    write_atomically(path, json.dumps(verdict, indent=1))
+    print(verdict["output"])

@@ -2,73 +2,49 @@
 
 import html
 import re
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 
-from halfmeasures.classroom.exports.sheet import MISSING, Export, Row
-from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.intake.tables import Table, as_csv, fold, read_table
+from halfmeasures.classroom.exports.sheet import Export, label
+from halfmeasures.classroom.intake.tables import Table, as_csv
+from halfmeasures.classroom.intake.worksheets import participants
+from halfmeasures.classroom.records.standings import EXCUSED, GRADED, MISSING, Standing, Term
 from halfmeasures.errors import HalfMeasuresError
 
-_PARTICIPANT = re.compile(r"[^\W\d_][^\d,;\t|]*?([0-9]+)")
 _NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?([Ee]\+[0-9]{1,2})?")
 _SIGNATURE = "Half Measures, "
-_NOT_ONE = (
-    "is not a Moodle grading worksheet: it has no Identifier column of participants. "
-    "In the assignment, choose Download grading worksheet."
+_STALE = (
+    "Moodle skips, in silence, any grade that has changed there since this worksheet was "
+    "downloaded, as by an earlier upload. For a regrade, download a fresh worksheet, or tick the "
+    "upload's option to allow updating records that were modified more recently."
 )
 
 
-def moodle(rows: Sequence[Row], worksheet: Path | None) -> Export:
-    if not worksheet:
-        raise HalfMeasuresError(
-            "Moodle takes its own worksheet back. In the assignment, choose Download grading "
-            "worksheet, and give that file as --worksheet."
-        )
-    table = _participants(read_table(worksheet, _is_header, _NOT_ONE))
+def moodle(term: Term, table: Table, lesson: str) -> Export:
+    """The worksheet's participants must be in the record."""
     grade, most, comments = _columns(table)
-    places = _places(table, [row for row in rows if row.result.status != MISSING or row.marks])
-    lessons = sorted({row.result.lesson for row, _ in places if row.result.lesson})
-    if len(lessons) != 1:
-        fault = f"has students of {' and '.join(lessons)}. Choose one with --lesson"
-        none = "has none of the graded students. Is it from another assignment?"
-        raise HalfMeasuresError(f"{worksheet} {fault + '.' if lessons else none}")
-    export, placed = Export(), {id(row) for row, _ in places}
-    export.left_out = [
-        f"{row.label} is not in the worksheet."
-        for row in rows
-        if row.marks and row.result.lesson == lessons[0] and id(row) not in placed
-    ]
-    filled: set[int] = set()
-    for row, cells in sorted(places, key=lambda place: place[0].marks is not None):
-        if row.marks:
-            if id(cells) in filled:
-                raise HalfMeasuresError(f"Two graded students fit one row: one is {row.label}.")
-            filled.add(id(cells))
-            share = row.marks.grade / row.marks.out_of if row.marks.out_of else 0
+    export, placed = Export(notices=[_STALE]), set()
+    for row, cells in zip(participants(table, ()), table.rows, strict=True):
+        person = term.people.participant(lesson, row.number)
+        if not person or (each := term.standing(person, lesson)).status == MISSING:
+            continue
+        placed.add(person)
+        if each.grade is not None:
+            share = each.grade / each.out_of if each.out_of else 0
             mark = f"{min(max(share, 0), 1) * float(cells[most].replace(',', '.')):.2f}"
             cells[grade] = mark.replace(".", ",") if "," in cells[most] else mark
         elif cells[grade]:
-            export.notices.append(f"{row.label} keeps the grade {cells[grade]} that Moodle had.")
+            export.notices.append(f"{label(each)} keeps the grade {cells[grade]} that Moodle had.")
+        if each.status == EXCUSED:
+            export.notices.append(f"{label(each)} is excused: exclude them in Moodle's gradebook.")
         if comments is not None:
             theirs = cells[comments].partition(_SIGNATURE)[0].removesuffix("<br>")
-            cells[comments] = "<br>".join(filter(None, [theirs, _comment(row)]))
+            cells[comments] = "<br>".join(filter(None, [theirs, _comment(each)]))
+    export.left_out = [
+        f"{label(each)} is not in the worksheet."
+        for each in term.standings
+        if each.status == GRADED and each.lesson == lesson and each.person not in placed
+    ]
     export.content = as_csv([table.header, *table.rows])
     return export
-
-
-def _is_header(row: list[str], following: list[str]) -> bool:
-    if "identifier" in map(fold, row):
-        return True
-    return sum(map(bool, row)) > 5 and bool(following and _PARTICIPANT.fullmatch(following[0]))
-
-
-def _participants(table: Table) -> Table:
-    """Without rows that are no student's, such as a total that was added in a spreadsheet."""
-    identifier = table.column("identifier") or 0
-    kept = [n for n, row in enumerate(table.rows) if _PARTICIPANT.fullmatch(row[identifier])]
-    return replace(table, rows=[table.rows[n] for n in kept], lines=[table.lines[n] for n in kept])
 
 
 def _columns(table: Table) -> tuple[int, int, int | None]:
@@ -96,40 +72,23 @@ def _columns(table: Table) -> tuple[int, int, int | None]:
     return grade, most, comments
 
 
-def _places(table: Table, rows: Sequence[Row]) -> list[tuple[Row, list[str]]]:
-    """Each student's line: by Moodle's own number, or else by the email address on the roster."""
-    identifier, lines = table.column("identifier") or 0, {}
-    for cells in table.rows:
-        if found := _PARTICIPANT.fullmatch(cells[identifier]):
-            lines[found[1]] = cells
-            lines |= {cell.casefold(): cells for cell in cells if "@" in cell}
-    places = []
-    for row in rows:
-        email = row.listed.email.casefold() if row.listed else ""
-        label = row.result.lms_id if row.result.came_from == naming.MOODLE else email
-        if label in lines:
-            places.append((row, lines[label]))
-    return places
-
-
-def _comment(row: Row) -> str:
+def _comment(standing: Standing) -> str:
     """Moodle shows a comment as HTML."""
-    result, marks = row.result, row.marks
-    if not marks:
-        return html.escape(f"{_SIGNATURE}not graded: {result.message}")
-    lines = [f"{_SIGNATURE}{result.lesson}"]
-    checks = {exercise["id"]: exercise for exercise in result.exercises}
-    for name in checks or marks.scores:
+    if standing.grade is None:
+        why = "excused." if standing.ruling else f"not graded: {standing.refusal}"
+        return html.escape(_SIGNATURE + why)
+    lines = [_SIGNATURE + standing.lesson]
+    checks = {exercise["id"]: exercise for exercise in standing.exercises}
+    for name, score in standing.scores.items():
         check = checks.get(name)
-        lines.append(
-            f"{name}: {marks.scores[name]:g}" + (f"/{check['max_score']:g}" if check else "")
-        )
+        lines.append(f"{name}: {score:g}" + (f"/{check['max_score']:g}" if check else ""))
         if check and check["turn"]:
-            lines += check["message"].splitlines()
-        if name in marks.comments:
-            lines += f"Your instructor: {marks.comments[name]}".splitlines()
-    if marks.penalty:
-        lines.append(
-            f"Days late: {marks.days_late}, at a cost of {marks.penalty:g} of {marks.out_of:g}."
-        )
+            lines += [*check["message"].splitlines(), *filter(None, [check.get("saved_pass")])]
+        if name in standing.comments:
+            lines += f"Your instructor: {standing.comments[name]}".splitlines()
+    if standing.ruling:
+        lines.append("Your instructor set this grade.")
+    if standing.penalty:
+        cost = f"{standing.penalty:g} of {standing.out_of:g}"
+        lines.append(f"Days late: {standing.days_late}, at a cost of {cost}.")
     return "<br>".join(map(html.escape, lines))

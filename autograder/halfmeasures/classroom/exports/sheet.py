@@ -1,98 +1,76 @@
-"""Every student's grade in every lesson, with the manual marks, and as plain CSV."""
+"""What every export has in common, and the plain CSV: one row for each student and lesson."""
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from halfmeasures.classroom import locking, paths
-from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.intake.rosters import Student, read_roster
 from halfmeasures.classroom.intake.tables import as_csv
-from halfmeasures.classroom.pages import feedback as pages
-from halfmeasures.classroom.pages.publish import Publisher
-from halfmeasures.classroom.records import gradebook
-from halfmeasures.classroom.records.gradebook import Marks
-from halfmeasures.classroom.records.report import GRADED, REFUSED, Result, Standings
+from halfmeasures.classroom.records.standings import REFUSED, Standing, Term
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.lessons import all_lessons
 
-MISSING = "missing"
 _COLUMNS = (
-    "student", "name", "email", "lesson", "status", "grade", "out_of", "days_late", "late_penalty",
-    "comments", "message",
-)  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Row:
-    """`marks` is None where there is no grade, and `listed` where the roster lacks the student."""
-
-    result: Result
-    marks: Marks | None
-    listed: Student | None
-
-    @property
-    def name(self) -> str:
-        return (self.listed.name if self.listed else "") or self.result.name
-
-    @property
-    def label(self) -> str:
-        return f"{self.result.student} ({self.result.lesson or 'unknown lesson'})"
+    "student",
+    "name",
+    "email",
+    "lesson",
+    "status",
+    "grade",
+    "out_of",
+    "days_late",
+    "late_penalty",
+    "comments",
+    "message",
+)
 
 
 @dataclass
 class Export:
-    """`left_out` are grades that the format cannot carry, and `notices` what else to know."""
+    """`left_out` are grades that the file cannot carry, and `notices` what else to know.
+
+    `more` are further files to write beside it, by what is added to its name.
+    """
 
     content: bytes = b""
     left_out: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    more: dict[str, bytes] = field(default_factory=dict)
 
 
-def read_rows(
-    out: Path, course: Course, lessons: Sequence[str], say: Callable[[str], None]
-) -> list[Row]:
-    """The pages are brought up to date on the way, since marks may have changed in formgrader."""
-    url = course.gradebook_url(out)
-    file = locking.sqlite_file(url)
-    if file and not file.exists():
-        raise HalfMeasuresError(f"There is no gradebook at {file}. Run `halfmeasures grade` first.")
-    listed = {s.id: s for s in read_roster(course.roster).students} if course.roster else {}
-    with locking.exclusive(out, url, say), gradebook.opened(url, course) as book:
-        report = out / paths.REPORT
-        if report.exists() and json.loads(report.read_bytes()).get("complete") is False:
-            raise HalfMeasuresError(f"The last run in {out} did not finish. Run it again first.")
-        standings = list(Standings(out))
-        publisher = Publisher(out, book, standings, {})
-        found = [(each, publisher.refresh(each) if each.lesson else None) for each in standings]
-        pages.write_class_page(out, course, standings)
-        seen = {(each.student, each.lesson) for each in standings}
-        for lesson in (each.id for each in all_lessons() if each.id in book.lessons()):
-            entered = book.students(lesson)  # Also those whom stock nbgrader graded.
-            for student in dict.fromkeys([*entered, *listed]):
-                if (student, lesson) not in seen:
-                    status = REFUSED if student in entered else MISSING
-                    result = Result("", student, lesson, status=status, message="")
-                    result.out_of = course.points(lesson)
-                    found.append((result, book.marks(result)))
-    rows = [Row(result, marks, listed.get(result.student)) for result, marks in found]
-    rows = [row for row in rows if not lessons or row.result.lesson in (*lessons, None)]
+def label(standing: Standing) -> str:
+    return f"{standing.person.id} ({standing.lesson})"
+
+
+def selected(term: Term, lessons: Sequence[str]) -> list[Standing]:
+    """The standings in these lessons, or in all."""
     for lesson in lessons:
-        if not any(row.result.lesson == lesson for row in rows):
-            raise HalfMeasuresError(f"Nothing in {out} was handed in for {lesson}.")
-    return sorted(rows, key=lambda row: (row.result.student.casefold(), row.result.lesson or ""))
+        if lesson not in term.lessons:
+            raise HalfMeasuresError(f"Nothing in {term.record.out} was handed in for {lesson}.")
+    chosen = [each for each in term.standings if not lessons or each.lesson in lessons]
+    if any(each.is_unfinished for each in chosen):
+        raise HalfMeasuresError(
+            f"The last run in {term.record.out} did not finish. Run it again first."
+        )
+    return chosen
 
 
-def plain(rows: Sequence[Row]) -> Export:
-    table: list[Sequence[str | float | None]] = [_COLUMNS]
-    for row in rows:
-        result, marks = row.result, row.marks
-        comments = "\n".join(f"{k}: {v}" for k, v in marks.comments.items()) if marks else ""
-        table.append((
-            result.student, row.name, row.listed.email if row.listed else "", result.lesson,
-            GRADED if marks else MISSING if result.status == MISSING else REFUSED,
-            marks.grade if marks else None, result.out_of, marks.days_late if marks else None,
-            marks.penalty if marks else None, comments, result.message,
-        ))  # fmt: skip
-    return Export(as_csv(table))
+def one_lesson(term: Term, lessons: Sequence[str]) -> str:
+    choices = lessons or term.lessons
+    if len(choices) != 1:
+        raise HalfMeasuresError("This export is for one assignment. Choose it with --lesson.")
+    return choices[0]
+
+
+def plain(term: Term, standings: Sequence[Standing]) -> Export:
+    rows: list[tuple[str | float | None, ...]] = []
+    for each in standings:
+        person, is_graded = each.person, each.grade is not None
+        said = [each.refusal] if each.refusal else each.run.notes if each.run else []
+        said = [*said, "The instructor set this grade."] if each.ruling and is_graded else said
+        who = person.id, person.name, person.email, each.lesson
+        late = (each.days_late, each.penalty) if is_graded else (None, None)
+        comments = "\n".join(f"{name}: {text}" for name, text in sorted(each.comments.items()))
+        rows.append((*who, each.status, each.grade, each.out_of, *late, comments, " ".join(said)))
+    for handin in term.unplaced:
+        for person in term.people.owners[handin.number]:
+            who = person.id, person.name, person.email, ""
+            rows.append((*who, REFUSED, None, None, None, None, "", handin.problem))
+    return Export(as_csv([_COLUMNS, *sorted(rows, key=lambda row: str(row[0]).casefold())]))

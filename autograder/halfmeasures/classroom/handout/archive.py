@@ -31,7 +31,10 @@ On Windows, start with `py -3.11 -m venv .venv`, and write .venv\\Scripts\\ for 
 On Colab: upload a notebook, upload {wheel} in the Files panel,
 and run the first cell.
 
-Hand in the .ipynb file, one for each lesson. It is run afresh, so its outputs do not matter.
+Hand in the .ipynb file, one for each lesson, and any module of your own that it imports.
+It is run afresh, so its outputs earn nothing. To see its score first, on your own computer:
+
+    .venv/bin/halfmeasures grade {first}
 """
 
 
@@ -68,7 +71,9 @@ def handout(lessons: Sequence[Lesson], course: Course) -> bytes:
     listing = "\n".join(_terms(lesson, course) for lesson in lessons)
     if course.late.percent_per_day:
         listing += f"\n\nEach day late costs {course.late.percent_per_day:g}% of the points."
-    instructions = _INSTRUCTIONS.format(title=course.title, lessons=listing, wheel=wheel.NAME)
+    instructions = _INSTRUCTIONS.format(
+        title=course.title, lessons=listing, wheel=wheel.NAME, first=chosen[0][:2]
+    )
     files = {"README.txt": instructions.encode(), wheel.NAME: wheel.build(packed)}
     return wheel.zipped(files | {f"{name}.ipynb": copies[name] for name in chosen})
 

@@ -34,5 +34,6 @@ def prepare(out: Path, course: Course, lessons: Iterable[str]) -> None:
         return
     for lesson in lessons:
         name = Path(lesson, f"{lesson}.ipynb")
-        write_atomically(out / "source" / name, resources.solution_notebook(lesson).read_bytes())
+        if (solution := resources.solution_notebook(lesson)).exists():  # Not in a handout's wheel.
+            write_atomically(out / "source" / name, solution.read_bytes())
         write_atomically(out / "release" / name, learner_copy(lesson, course.solutions))

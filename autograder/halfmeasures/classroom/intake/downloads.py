@@ -1,49 +1,41 @@
-"""Turn the paths that an instructor gives into hand-ins, each with its sender and its lesson."""
+"""Turn the files that an instructor gives into hand-ins, each with its sender and its lesson."""
 
-import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 
 from nbgrader.utils import parse_utc
 
-from halfmeasures.classroom import paths as layout
-from halfmeasures.classroom.intake import naming, sources
+from halfmeasures.classroom import paths
+from halfmeasures.classroom.intake import companions, layouts, naming
+from halfmeasures.classroom.intake.layouts import Group, Notebook, Placed
 from halfmeasures.classroom.intake.naming import Sender
+from halfmeasures.classroom.intake.notebooks import Listing, examine
 from halfmeasures.classroom.intake.sources import Source
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.grading.reading import Refused, read_cells
-from halfmeasures.grading.recognise import recognise
-from halfmeasures.lessons import all_lessons
-
-_LITTER = {"__MACOSX", "__pycache__", ".ipynb_checkpoints", ".git", ".DS_Store", "Thumbs.db"}
+from halfmeasures.grading.reading import Refused
 
 
 @dataclass
-class HandIn:
-    """One file to grade. With a `problem` it is refused, and its `lesson` is at most a guess."""
+class Found:
+    """One file to grade. `assignment` is the lesson that it was handed in for."""
 
     source: Source
     sender: Sender
-    lesson: str | None = None
-    digest: str = ""
+    sha256: str
+    lesson: str | None
+    assignment: str | None
     problem: str | None = None
-    time: datetime | None = (
-        None  # Only from nbgrader's timestamp: a file's own date proves nothing.
-    )
-    beside: dict[str, bytes] = field(default_factory=dict)
-    student: str = ""
-    name: str = ""
-    keys: list[str] | None = None
+    files: dict[str, Source] = field(default_factory=dict)
+    time: datetime | None = None  # Only from nbgrader's timestamp: a file's date proves nothing.
+    exchange: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    superseded_by: str | None = None
 
     @property
     def age(self) -> tuple[float, int, float]:
-        """Larger for a newer hand-in."""
+        """Larger for the newer of one student's files in one download."""
         copy = re.search(r"[(-](\d{1,3})\)?$", naming.stem(self.source.parts[-1]))
         official = self.time.timestamp() if self.time else 0
         modified = self.source.modified + (int(copy[1]) / 1e6 if copy else 0)
@@ -52,104 +44,153 @@ class HandIn:
 
 @dataclass
 class Intake:
-    """`ignored` are the files that are no notebook and no one's only hand-in."""
+    """`decided` says how each download was read. `ignored` are files that no hand-in needs."""
 
-    handins: list[HandIn]
-    ignored: list[str]
-
-
-def collect(paths: Sequence[Path], out: Path, lessons: Collection[str] = ()) -> Intake:
-    """Read every file once. With `lessons`, a notebook of any other is refused."""
-    ignored: list[str] = []
-
-    def skip(folder: Path) -> bool:
-        is_environment = (folder / "pyvenv.cfg").is_file()
-        skipped = folder.name in _LITTER or is_environment or layout.is_generated(folder, out)
-        if skipped and folder.name not in _LITTER:
-            ignored.append(sources.printable(f"{folder}/"))
-        return skipped
-
-    files: list[Source] = []
-    seen: set[tuple[str, ...]] = set()
-    for path in paths:
-        if not path.exists():
-            raise HalfMeasuresError(f"There is no file or folder {str(path)!r}.")
-        layout.require_outside(path, out)
-        found = [each for each in sources.walk(path, skip) if each.parts not in seen]
-        seen |= {each.parts for each in found}
-        files += [each for each in found if not _is_litter(each)]
-
-    besides: dict[tuple[str, ...], dict[str, Source]] = defaultdict(dict)
-    for source in filter(_is_from_exchange, files):
-        besides[source.parts[:-1]][source.parts[-1]] = source
-    handins, others = [], []
-    for source in (each for each in files if not _is_from_exchange(each)):
-        beside, sender = besides[source.parts[:-1]], naming.sender_of(source)
-        if beside and not sender.lms_id:
-            sender = naming.in_nbgrader_tree(source)
-        if _is_meant_as_notebook(source):
-            handins.append(_read(source, sender, beside, lessons))
-        else:
-            others.append((source, sender, beside))
-    heard = {each.sender.origin for each in handins}
-    for source, sender, beside in others:
-        if (sender.lms_id or sender.kind == naming.NBGRADER) and sender.origin not in heard:
-            handins.append(_read(source, sender, beside, lessons))  # Say why they have no score.
-        else:
-            ignored.append(source.path)
-    if not handins:
-        raise HalfMeasuresError(f"There is no notebook in {', '.join(map(str, paths))}.")
-    return Intake(handins, ignored)
+    found: list[Found] = field(default_factory=list)
+    decided: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
 
 
-def _is_from_exchange(source: Source) -> bool:
-    parts = source.parts
-    if parts[-1] not in layout.EXCHANGE_FILES or len(parts) <= max(3, source.given):
-        return False
-    return parts[-4] == "submitted" or naming.lesson_named(parts[-2]) is not None
+def collect(
+    listing: Listing,
+    lessons: Sequence[str] = (),
+    layout: str | None = None,
+    is_known: Callable[[Sender], bool] = lambda sender: False,
+) -> Intake:
+    """`lessons` and `layout` are the instructor's word. Raises where one of them is needed."""
+    groups = layouts.place(listing.files, layouts.Clues(listing.notebooks, layout, is_known))
+    return _collect(groups, listing, lessons)
 
 
-def _is_litter(source: Source) -> bool:
-    found = source.parts[source.given :]
-    return any(part in _LITTER or part.startswith("._") for part in found)
+def collect_from(senders: Sequence[Sender], listing: Listing, lessons: Sequence[str]) -> Intake:
+    """Every file is each of these students', whatever it is called."""
+    group = Group(layouts.GIVEN, listing.files[0].parts[: listing.files[0].given])
+    for sender in senders:
+        for source in listing.files:
+            name = source.parts[source.given :] or source.parts[-1:]
+            group.files.append(Placed(source, sender, name))
+    return _collect([group], listing, lessons)
 
 
-def _is_meant_as_notebook(source: Source) -> bool:
-    name = source.parts[-1].lower()
-    if len(source.parts) == source.given or ".ipynb" in name:
-        return True
-    if source.problem:  # It may be, or hold, someone's work.
-        return name.endswith(".zip") or "." not in name
-    try:
-        start = source.read(4096).replace(b"\0", b"")
-    except Refused:
-        return False
-    return bool(re.match(rb'\W{0,20}\{\s*"(cells|nbformat|nbformat_minor|metadata)"\s*:', start))
+def _collect(groups: list[Group], listing: Listing, lessons: Sequence[str]) -> Intake:
+    intake = Intake()
+    placed = {each.source for group in groups for each in group.files}
+    loose = {source.parts: source for source in listing.files if source not in placed}
+    for group in groups:
+        by_sender: dict[tuple[str, str], list[Placed]] = defaultdict(list)
+        for each in group.files:
+            by_sender[each.sender.label].append(each)
+        wanted = _assignments(group, listing, lessons)
+        found = [
+            each
+            for own in by_sender.values()
+            for each in _hand_ins(group, own, listing, wanted, loose)
+        ]
+        intake.found += found
+        intake.decided += [_describe(group, found)] if found else []
+    used = {source.parts for f in intake.found for source in (f.source, *f.files.values())}
+    unused = (s for s in listing.files if s.parts not in used)
+    intake.ignored = listing.skipped + [
+        source.path for source in unused if source.parts[-1] not in paths.EXCHANGE_FILES
+    ]
+    return intake
 
 
-def _read(
-    source: Source, sender: Sender, beside: dict[str, Source], lessons: Collection[str]
-) -> HandIn:
-    handin, content = HandIn(source, sender), b""
-    try:
-        content = source.read()
-        handin.digest = hashlib.sha256(content).hexdigest()
-        handin.lesson = recognise(read_cells(content)).id
-    except Refused as refusal:
-        handin.problem, handin.lesson = str(refusal), _guess_lesson(source, content)
-    if lessons and handin.lesson and handin.lesson not in lessons:
-        wanted = ", ".join(lessons)
-        handin.problem = handin.problem or f"The notebook is {handin.lesson}, and not {wanted}."
-        handin.lesson = None
-    if beside and sender.kind == naming.NBGRADER:
-        try:
-            handin.beside = {name: each.read(200) for name, each in beside.items()}
-            handin.time = _time(handin.beside[layout.TIMESTAMP].decode("utf-8-sig").strip())
-        except (Refused, KeyError, ValueError, OverflowError):
-            handin.notes.append(
-                f"Its {layout.TIMESTAMP} cannot be read, so it is taken as on time."
+def _assignments(group: Group, listing: Listing, chosen: Sequence[str]) -> Sequence[str]:
+    """The lessons that a group's files were handed in for. Empty means any."""
+    if group.layout == layouts.NBGRADER and (named := naming.lesson_named(group.root[-1])):
+        return [named] if not chosen or named in chosen else chosen
+    if chosen or group.layout not in (layouts.CANVAS, layouts.MOODLE):
+        return chosen
+    sent = {(each.sender.label, listing.notebooks.get(each.source)) for each in group.files}
+    for readable in (True, False):  # Only where no file can be read do damaged ones' names count.
+        votes = {
+            (who, n.lesson) for who, n in sent if n and n.lesson and readable != bool(n.problem)
+        }
+        ranked = Counter(lesson for _, lesson in votes).most_common()
+        if len(ranked) == 1 or (ranked and ranked[0][1] > ranked[1][1]):
+            return [ranked[0][0]]
+        if ranked:
+            tied = " and ".join(sorted(name for name, count in ranked if count == ranked[0][1]))
+            raise HalfMeasuresError(
+                f"{_shown(group)} has {tied} from as many students. Give --lesson to say which "
+                "assignment it is, or once for each if it took both."
             )
-    return handin
+    raise HalfMeasuresError(
+        f"{_shown(group)} has no notebook that can be read. Give --lesson to say which "
+        "assignment it is."
+    )
+
+
+def _hand_ins(
+    group: Group,
+    own: list[Placed],
+    listing: Listing,
+    wanted: Sequence[str],
+    loose: dict[tuple[str, ...], Source],
+) -> list[Found]:
+    """One sender's notebooks. If an LMS has none of theirs, the file that says why."""
+    notebooks = {e: listing.notebooks[e.source] for e in own if e.source in listing.notebooks}
+    others = [each for each in own if each not in notebooks]
+    instead = [
+        each for each in others if each.name[-1:] and each.name[-1] not in paths.EXCHANGE_FILES
+    ]
+    if not notebooks and instead and group.layout != layouts.GIVEN:
+        notebooks = {instead[0]: examine(instead[0].source)}
+    found = []
+    for placed, notebook in notebooks.items():
+        lesson, assignment = _lessons_of(notebook, wanted, group, listing)
+        each = Found(
+            placed.source, placed.sender, notebook.sha256, lesson, assignment, notebook.problem
+        )
+        if placed.sender.id != naming.safe_id(placed.sender.name) and not placed.sender.is_from_lms:
+            each.notes.append(f"Another hand-in is also named {placed.sender.name}.")
+        offered = _beside(placed, others)
+        if group.layout == layouts.NBGRADER:
+            _read_exchange_files(each, offered)
+        if group.layout == layouts.FILES or len(placed.source.parts) == placed.source.given:
+            offered = companions.modules_beside(placed.source, loose) | offered
+        if offered and not each.problem:
+            each.files = companions.named_by(placed.source.read(), offered)
+        found.append(each)
+    return found
+
+
+def _lessons_of(
+    notebook: Notebook, wanted: Sequence[str], group: Group, listing: Listing
+) -> tuple[str | None, str | None]:
+    """The lesson that a file is, and the one that it was handed in for."""
+    if not notebook.problem:
+        return (
+            notebook.lesson,
+            notebook.lesson if notebook.lesson in wanted or not wanted else wanted[0],
+        )
+    if len(wanted) == 1:
+        return wanted[0], wanted[0]
+    lesson = notebook.lesson if notebook.lesson in wanted or not wanted else None
+    if not lesson and not wanted:
+        readable = (listing.notebooks.get(each.source) for each in group.files)
+        around = {each.lesson for each in readable if each and not each.problem}
+        lesson = around.pop() if len(around) == 1 else None
+    return lesson, lesson
+
+
+def _beside(notebook: Placed, others: list[Placed]) -> dict[str, Source]:
+    folder = notebook.name[:-1]
+    near = [each for each in others if each.name[: len(folder)] == folder and each.name]
+    near.sort(key=lambda each: each.sender.attachment)
+    files = {"/".join(each.name[len(folder) :]): each.source for each in near}
+    return companions.with_original_names(files) if notebook.sender.kind == naming.CANVAS else files
+
+
+def _read_exchange_files(found: Found, offered: dict[str, Source]) -> None:
+    try:
+        for name in (name for name in paths.EXCHANGE_FILES if name in offered):
+            found.exchange[name] = offered[name].read(200).decode("utf-8-sig")
+        if paths.TIMESTAMP in found.exchange:
+            found.time = _time(found.exchange[paths.TIMESTAMP].strip())
+    except (Refused, ValueError, OverflowError):
+        found.notes.append(f"Its {paths.TIMESTAMP} cannot be read, so it is taken as on time.")
 
 
 def _time(text: str) -> datetime:
@@ -158,12 +199,18 @@ def _time(text: str) -> datetime:
     return parsed.replace(tzinfo=UTC)
 
 
-def _guess_lesson(source: Source, content: bytes) -> str | None:
-    """The lesson that a damaged file was meant for, so that an older score does not stand in."""
-    if ".ipynb" not in source.parts[-1].lower():
-        return None
-    for text in (source.parts[-1].lower(), content[: 2**16].decode(errors="ignore")):
-        named = [lesson.id for lesson in all_lessons() if lesson.id in text]
-        if len(named) == 1:
-            return named[0]
-    return None
+def _shown(group: Group) -> str:
+    """The group's folder or zip, as the instructor wrote it."""
+    source = group.files[0].source
+    depth = len(group.root) - (group.layout == layouts.NBGRADER)
+    kept = source.path.replace("\\", "/").split("/")[: depth - len(source.parts)]
+    is_one_file = len(group.files) == 1 and len(source.parts) == source.given
+    return source.path if is_one_file else "/".join(kept) or "This folder"
+
+
+def _describe(group: Group, found: list[Found]) -> str:
+    senders = sorted({each.sender.id for each in found})
+    lessons = ", ".join(sorted({each.assignment for each in found if each.assignment}))
+    who = senders[0] if len(senders) == 1 else f"{len(senders)} senders, such as {senders[0]}"
+    layout = layouts.DESCRIPTIONS[group.layout]
+    return f"{_shown(group)}: read as {layout}, with {lessons or 'no known lesson'} from {who}."

@@ -1,44 +1,68 @@
-"""Tell whose file it is from its path: Canvas, Moodle, nbgrader's tree or a plain folder."""
+"""What a file's name says: an LMS's sender, a lesson, or a student's id."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 
-from halfmeasures.classroom.intake.sources import Source
 from halfmeasures.lessons import all_lessons
 
+# Where a hand-in's student comes from. GIVEN is the instructor's own word.
 CANVAS, MOODLE, NBGRADER, FOLDER, FILE = "canvas", "moodle", "nbgrader", "folder", "file"
+GIVEN = "given"
+ANONYMOUS = "anon"
 MAX_ID_BYTES = 100
 
-_MOODLE = re.compile(r"(?P<name>.*?)_(?P<id>[0-9]{1,18})_assignsubmission_[a-z]+(?:_.*)?", re.S)
+# A team with no group has no number.
+_MOODLE = re.compile(
+    r"(?P<name>.*?)(?:_(?P<id>[0-9]{1,18}))?_assignsubmission_[a-z]+(?:_(?P<file>.*))?", re.S
+)
 _CANVAS = re.compile(
-    r"(?P<early>LATE_)?(?P<name>.*?)(?P<late>_(?:LATE|late))?"
-    r"_(?P<id>[0-9]{1,18})_(?P<attachment>[0-9]{1,18})_.+",
+    r"(?P<early>LATE_)?(?P<name>.*?)(?P<late>_(?:LATE|late))?_(?P<id>[1-9][0-9]{0,17})"
+    r"_(?:(?P<attachment>[1-9][0-9]{0,17})_(?P<file>.+)|(?:text|link)\.html)",
     re.S,
 )
 _ANONYMOUS = re.compile(
-    r"(?P<early>LATE_)?(?P<name>anon)(?P<late>)_(?P<id>[A-Za-z0-9]+)_(?P<attachment>[0-9]{1,18})_.+",
+    r"(?P<early>LATE_)?(?P<name>anon)(?P<late>)_(?P<id>[A-Za-z0-9]+)"
+    r"_(?P<attachment>[0-9]{1,18})_(?P<file>.+)",
     re.S,
 )
-_COPY_MARKS = re.compile(r"^copy of |(?: ?\(\d+\)|-\d+|[ _-]+copy ?\d*)+$", re.I)
-_EXTENSIONS = re.compile(r"(\.(ipynb|json|txt|zip))+$", re.I)
+_COPY_MARK = re.compile(r"^copy of |(?: ?\(\d+\)|-\d{1,2}|[ _-]{1,3}copy ?\d*){1,3}$", re.I)
+_EXTENSIONS = re.compile(r"(\.(ipynb|json|txt|zip)){1,4}$", re.I)
 
 
 @dataclass(frozen=True)
 class Sender:
-    """Who a path says that a file is from. Files with one `origin` are surely one student's."""
+    """Who a hand-in says that it is from. `id` is the student's id where no roster gives one.
+
+    `known_as` refers to the student of the record whom the instructor named. `former_id` is the id
+    under which the first release kept the hand-in.
+    """
 
     kind: str
     id: str
     name: str
-    origin: str
     lms_id: str | None = None
     late: bool = False
     attachment: int = 0
+    known_as: str | None = None
+    former_id: str | None = None
+
+    @property
+    def is_from_lms(self) -> bool:
+        return self.kind in (CANVAS, MOODLE)
+
+    @property
+    def label(self) -> tuple[str, str]:
+        """The same for all of one sender's files in one download."""
+        return self.kind if self.is_from_lms else FILE, self.lms_id or self.id.casefold()
 
 
 def stem(name: str) -> str:
     return _EXTENSIONS.sub("", name)
+
+
+def without_copy_marks(name: str) -> str:
+    return _COPY_MARK.sub("", name)
 
 
 def safe_id(text: str) -> str:
@@ -47,55 +71,40 @@ def safe_id(text: str) -> str:
     return text.encode()[:MAX_ID_BYTES].decode(errors="ignore").strip(". ") or "unnamed"
 
 
+def words(name: str) -> list[str]:
+    """A name's words, without case, accents or apostrophes."""
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    return re.findall(r"[^\W_]+", re.sub(r"[\u0300-\u036f'’]", "", letters))
+
+
 def lesson_named(name: str) -> str | None:
     """The lesson that a file or folder is named after, whatever marks a copy left on it."""
     ids = {lesson.id for lesson in all_lessons()}
-    for form in (stem(name), _COPY_MARKS.sub("", stem(name))):
+    for form in (stem(name), without_copy_marks(stem(name))):
         if (found := re.sub(r"[_ ]", "-", form.lower())) in ids:
             return found
     return None
 
 
-def sender_of(source: Source) -> Sender:
-    parts = source.parts
-    for part in parts[source.given - 1 :]:
-        if sender := _moodle(part) or _canvas(part, zipped=source.zips > 0):
-            return sender
-    if len(parts) > 3 and parts[-4] == "submitted":
-        return in_nbgrader_tree(source)
-    if lesson_named(parts[-1]):
-        above = [n for n in range(1, len(parts) - 1) if not lesson_named(parts[n])]
-        if above:
-            name = stem(parts[above[-1]])
-            return Sender(FOLDER, safe_id(name), name, "/".join(parts[: above[-1] + 1]))
-    return by_file_name(source)
+def plain_sender(kind: str, name: str) -> Sender:
+    return Sender(kind, safe_id(name), name)
 
 
-def in_nbgrader_tree(source: Source) -> Sender:
-    name = source.parts[-3]
-    return Sender(NBGRADER, safe_id(name), name, f"{NBGRADER}:{name}")
-
-
-def by_file_name(source: Source) -> Sender:
-    name = stem(source.parts[-1])
-    return Sender(FILE, safe_id(name), name, "/".join(source.parts))
-
-
-def _moodle(part: str) -> Sender | None:
+def moodle_sender(part: str) -> tuple[Sender, str] | None:
+    """The sender, and what is left of the name. The number holds for one assignment only."""
     if not (found := _MOODLE.fullmatch(part)):
         return None
-    # The number is the student's in this assignment alone, so it cannot be their id in the course.
     name, number = found["name"], found["id"]
-    return Sender(MOODLE, safe_id(name or number), name, f"{MOODLE}:{number}", number)
+    return Sender(MOODLE, safe_id(name or number or ""), name, number), found["file"] or ""
 
 
-def _canvas(part: str, zipped: bool) -> Sender | None:
+def canvas_sender(part: str) -> tuple[Sender, str] | None:
+    """The sender, and the file's own name, if this could be Canvas's name for a file."""
     found = _ANONYMOUS.fullmatch(part) or _CANVAS.fullmatch(part)
-    if not found or "." not in part:
+    # Canvas keeps numbers out of the student's name, since it finds the ids by them.
+    if not found or "." not in part or any(map(str.isdigit, found["name"].split("_")[1:])):
         return None
-    name, number, attachment = found["name"], found["id"], found["attachment"]
-    if attachment.startswith("0") or (not zipped and len(attachment) < 3):
-        return None  # More likely a date or a version, as in ada_2027_01_final.ipynb.
+    name, number = found["name"], found["id"]
     student = safe_id(f"{name[:20] if len(name.encode()) > 80 else name}_{number}")
-    late = bool(found["early"] or found["late"])
-    return Sender(CANVAS, student, name, f"{CANVAS}:{student}", number, late, int(attachment))
+    late, attachment = bool(found["early"] or found["late"]), int(found["attachment"] or 0)
+    return Sender(CANVAS, student, name, number, late, attachment), found["file"] or part

@@ -1,13 +1,10 @@
-"""The class list: a plain CSV, Canvas's gradebook export, or Moodle's list of participants."""
+"""The class list: a plain table, Canvas's gradebook export, or Moodle's list of participants."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.tables import Table, fold, read_table
 from halfmeasures.errors import HalfMeasuresError
 
@@ -16,12 +13,14 @@ _IDS = (
     "id", "student id", "id number", "student number", "sis user id", "sis login id", "username",
     "login", "user id", "email", "email address",
 )  # fmt: skip
-_CANVAS_IDS = ("canvas id", "lms user id")
+_CANVAS_IDS = ("canvas id", "canvas user id", "lms user id")
 _NO_HEADER = "has no column of ids. Head one of them id, student id, username or email."
 
 
 @dataclass(frozen=True)
 class Student:
+    """One row. `ids` are all the ids and addresses that it has, and `id` is the first of them."""
+
     id: str
     name: str
     ids: tuple[str, ...]
@@ -30,54 +29,26 @@ class Student:
     sis_user_id: str = ""
     sis_login_id: str = ""
     section: str = ""
+    group: str = ""
 
 
-@dataclass(frozen=True)
-class Roster:
-    students: tuple[Student, ...]
-
-    @cached_property
-    def _index(self) -> dict[tuple[str, str], list[Student]]:
-        index: dict[tuple[str, str], list[Student]] = {}
-        for student in self.students:
-            labels = {("id", naming.safe_id(each).casefold()) for each in student.ids}
-            labels |= {("canvas", student.canvas_id), ("name", _words(student.name))}
-            for label in labels:
-                index.setdefault(label, []).append(student)
-        return index
-
-    def find(self, sender: Sender) -> Student | None:
-        """The one student that a hand-in can be from. Two who fit are no match."""
-        if sender.kind == naming.CANVAS:
-            labels = [("canvas", sender.lms_id or "")]
-            if not any(student.canvas_id for student in self.students):
-                labels = [("id", sender.lms_id or "")]
-        else:
-            labels = [("id", sender.id.casefold()), ("name", _words(sender.name))]
-        for label in labels:
-            if label[1] and (found := self._index.get(label)):
-                return found[0] if len(found) == 1 else None
-        return None
-
-
-def _words(name: str) -> str:
-    """A name in any order and case, so that "Lovelace, Ada" is "Ada Lovelace"."""
-    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold())
-    return " ".join(sorted(words))
-
-
-def read_roster(path: Path) -> Roster:
+def read_roster(path: Path) -> tuple[Student, ...]:
     headings = set(map(fold, _IDS))
     table = read_table(path, lambda row, _: bool(headings & set(map(fold, row))), _NO_HEADER)
     students: dict[str, Student] = {}
+    canvas_ids: dict[str, Student] = {}
     for line, row in zip(table.lines, table.rows, strict=True):
         if student := _student(table, row, line):
             other = students.setdefault(student.id.casefold(), student)
             if other != student:
                 raise HalfMeasuresError(f"{path}, line {line}: the id {student.id} is used twice.")
+            if student.canvas_id and canvas_ids.setdefault(student.canvas_id, student) != student:
+                raise HalfMeasuresError(
+                    f"{path}, line {line}: the Canvas id {student.canvas_id} is used twice."
+                )
     if not students:
         raise HalfMeasuresError(f"{path} lists no students.")
-    return Roster(tuple(students.values()))
+    return tuple(students.values())
 
 
 def _student(table: Table, row: list[str], line: int) -> Student | None:
@@ -101,8 +72,13 @@ def _student(table: Table, row: list[str], line: int) -> Student | None:
                 "Download the roster again, or format that column as text."
             )
     return Student(
-        naming.safe_id(ids[0]), name, ids,
+        id=naming.safe_id(ids[0]),
+        name=name,
+        ids=ids,
         canvas_id=cell(*_CANVAS_IDS) or (cell("id") if from_canvas else ""),
-        email=cell("email", "email address"), sis_user_id=cell("sis user id"),
-        sis_login_id=cell("sis login id"), section=cell("section"),
-    )  # fmt: skip
+        email=cell("email", "email address"),
+        sis_user_id=cell("sis user id"),
+        sis_login_id=cell("sis login id"),
+        section=cell("section", "sections"),
+        group=cell("group", "team", "group name", "team name", "groups"),
+    )

@@ -19,6 +19,7 @@ from halfmeasures.grading.reading import MAX_BYTES, Refused
 MAX_ENTRIES = 20_000
 MAX_UNPACKED = 8 * 2**30
 MAX_INNER_ZIP = 200 * 2**20
+MAX_NAME, MAX_PATH = 500, 4096
 MAX_ZIP_DEPTH = 2  # An LMS download, and a student's own zip in it.
 
 _MAX_DIRECTORY = MAX_ENTRIES * 1000
@@ -162,7 +163,9 @@ def _entry(archive: Source, info: zipfile.ZipInfo) -> Source:
     with suppress(ValueError):
         modified = datetime(*info.date_time, tzinfo=UTC).timestamp()
     name = _name(info)
-    parts = (*archive.parts, *(part for part in name.split("/") if part.strip(".")))
+    parts = (*archive.parts, *(part[-MAX_NAME:] for part in name.split("/") if part.strip(".")))
+    if len(name) > MAX_PATH:
+        parts, problem = (*archive.parts, parts[-1]), "Its name is longer than any disk allows."
     return Source(
         f"{archive.path}/{name}", parts, archive.given, lambda: _archive(archive).open(info),
         modified, archive.zips + 1, problem,

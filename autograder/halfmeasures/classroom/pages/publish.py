@@ -1,97 +1,136 @@
-"""Put one hand-in's result where people look for it: the gradebook, autograded/ and feedback/."""
+"""Bring autograded/, feedback/ and the class page into line with the record.
 
+Only what has changed is written, and only files that we wrote are ever removed.
+"""
+
+import functools
+import hashlib
+import hmac
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-
-from nbformat.v4 import new_markdown_cell
+from typing import NamedTuple
 
 from halfmeasures.classroom import paths
-from halfmeasures.classroom.pages import feedback as pages
-from halfmeasures.classroom.records.gradebook import Gradebook, Marks
-from halfmeasures.classroom.records.report import GRADED, REFUSED, Result, Standings
-from halfmeasures.classroom.workers.jobs import Outcome
+from halfmeasures.classroom.pages import class_page, feedback, rendering
+from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.standings import MISSING, Standing, Term
 from halfmeasures.files import write_atomically
 
-_REVIEW = "Manual marks given to an earlier file still count. Review them in formgrader."
-_STALE_ID = "withdrawn"
-_STALE = "# Out of date\n\nThis is from an earlier run. The latest hand-in has no automatic score."
+FORMAT = 1
+_OUT_OF_DATE = {
+    "id": "withdrawn",
+    "cell_type": "markdown",
+    "metadata": {},
+    "source": "# Out of date\n\nThis is an earlier hand-in. The latest has no automatic score.",
+}
 
 
-class Publisher:
-    """Each step can be repeated, so a run that was killed in the middle of one mends it."""
+class _File(NamedTuple):
+    """`version` changes whenever `content` would give something else."""
 
-    def __init__(
-        self,
-        out: Path,
-        book: Gradebook,
-        earlier: Sequence[Result],
-        besides: Mapping[str, Mapping[str, bytes]],
-    ) -> None:
-        """`besides` has the files of nbgrader's exchange, by the path of their hand-in."""
-        self.besides = besides
-        self.out, self.book, self.standings = out, book, Standings(out)
-        self.digests = {(each.student, each.lesson): each.sha256 for each in earlier}
+    path: str
+    version: str
+    content: Callable[[], str | bytes]
 
-    def publish(self, result: Result, outcome: Outcome) -> None:
-        """Fill in `result`, and unless it is superseded make it the student's standing."""
-        if outcome.refusal:
-            result.status, result.message = REFUSED, outcome.refusal
-        else:
-            result.status, result.device = GRADED, outcome.device
-            result.exercises, result.repairs = outcome.exercises, outcome.notes
-            result.score = sum(exercise["score"] for exercise in outcome.exercises)
-            result.key = next(filter(None, (each["key"] for each in outcome.exercises)), None)
-            result.message = " ".join([*result.notes, *result.repairs])
-        if result.superseded_by:
-            return
-        if result.lesson:
-            self._copy_exchange_files(result, result.lesson)
-            if outcome.refusal:
-                self._withdraw(result, result.lesson)
-            else:
-                self._record(result, result.lesson, outcome.notebook)
-            marks = self.refresh(result)
-            if marks and marks.by_hand and self._is_new_file(result):
-                result.message = f"{result.message} {_REVIEW}".strip()
-        else:
-            self.standings.put(result)
 
-    def _copy_exchange_files(self, result: Result, lesson: str) -> None:
-        given = self.besides.get(result.path, {})
-        for place in (paths.autograded, paths.feedback):
-            for name in paths.EXCHANGE_FILES:
-                path = (self.out / place(result.student, lesson)).with_name(name)
-                if name in given:
-                    write_atomically(path, given[name])
-                else:
-                    path.unlink(missing_ok=True)
+def write_pages(term: Term) -> None:
+    out, notes = term.record.out, term.record.out / paths.PUBLISHED
+    by_exchange = {each.lesson for each in term.handins.values() if each.exchange}
+    wanted = [
+        file
+        for standing in term.standings
+        if standing.status != MISSING
+        for file in _files(term, standing, standing.lesson in by_exchange)
+    ]
+    own_checks = (
+        f for name in ("autograded", "feedback") for f in out.glob(f"{name}/{paths.YOU}/*/*")
+    )
+    written = {each.relative_to(out).as_posix(): "" for each in own_checks} | _read_notes(
+        term, notes
+    )
+    due = [file for file in wanted if written.get(file.path) != _stamp(out, file)]
+    obsolete = written.keys() - {file.path for file in wanted}
+    if due or obsolete:
+        _write_notes(notes, written | {file.path: "" for file in due})  # In case we are killed.
+        for path in obsolete:
+            _remove(out, path)
+            del written[path]
+        for file in due:
+            write_atomically(out / file.path, file.content(), durable=False)
+            written[file.path] = _stamp(out, file)
+        _write_notes(notes, written)
+    write_atomically(out / paths.CLASS_PAGE, class_page.render(term))
 
-    def _record(self, result: Result, lesson: str, notebook: str) -> None:
-        path = paths.autograded(result.student, lesson)
-        write_atomically(self.out / path, notebook)
-        result.notebook = path.as_posix()
-        self.book.record(result, changed=self._is_new_file(result))
 
-    def _is_new_file(self, result: Result) -> bool:
-        return self.digests.get((result.student, result.lesson)) != result.sha256
+def _files(term: Term, standing: Standing, uses_exchange: bool) -> Iterator[_File]:
+    student, lesson = standing.person.id, standing.lesson
+    shown = feedback.feedback_of(term, standing)
+    version = hashlib.sha256(ascii([rendering.edition(), *vars(shown).values()]).encode())
+    pages, executed = f"feedback/{student}/{lesson}", f"autograded/{student}/{lesson}"
+    page = functools.partial(feedback.render, term, shown)
+    yield _File(f"{pages}/{lesson}.html", version.hexdigest()[:16], page)
+    if digest := term.notebook_of(standing):
+        is_current = digest == shown.notebook
+        content = functools.partial(_notebook, term.record.file, digest, is_current)
+        yield _File(f"{executed}/{lesson}.ipynb", f"{digest[:16]} {is_current}", content)
+        for name, text in standing.handin.exchange.items() if standing.handin else ():
+            yield _File(f"{executed}/{name}", text, text.encode)
+    if uses_exchange:
+        for name, text in _for_release_feedback(term, standing).items():
+            yield _File(f"{pages}/{name}", text, text.encode)
 
-    def _withdraw(self, result: Result, lesson: str) -> None:
-        self.book.withdraw(result)
-        path = self.out / paths.autograded(result.student, lesson)
-        if path.exists():
-            notebook = json.loads(path.read_bytes())
-            if notebook["cells"][0].get("id") != _STALE_ID:
-                notebook["cells"].insert(0, new_markdown_cell(_STALE, id=_STALE_ID))
-                write_atomically(path, json.dumps(notebook))
 
-    def refresh(self, result: Result) -> Marks | None:
-        """Bring a standing and its feedback page up to date with the gradebook's marks."""
-        assert result.lesson
-        marks = self.book.marks(result)
-        result.grade, result.days_late = (marks.grade, marks.days_late) if marks else (None, 0)
-        result.out_of = self.book.course.points(result.lesson)
-        result.feedback = paths.feedback(result.student, result.lesson).as_posix()
-        pages.write_feedback(self.out, self.book.course, result, marks)
-        self.standings.put(result)
-        return marks
+def _notebook(file: Callable[[str], Path], digest: str, is_current: bool) -> str | bytes:
+    if is_current:
+        return file(digest).read_bytes()
+    notebook = json.loads(file(digest).read_bytes())
+    own = (cell for cell in notebook["cells"] if cell.get("id") != _OUT_OF_DATE["id"])
+    return json.dumps(notebook | {"cells": [_OUT_OF_DATE, *own]})
+
+
+def _for_release_feedback(term: Term, standing: Standing) -> dict[str, str]:
+    """nbgrader opens both files for every page, and stops at the first that lacks one.
+
+    A student's last use of the exchange lets them fetch the page. With none, the secret is one
+    that nobody has.
+    """
+    sent: list[HandIn] = [*standing.strays, *standing.history, *filter(None, [standing.handin])]
+    own = next((each.exchange for each in reversed(sent) if each.exchange), {})
+    whose = f"{standing.person.id} {standing.lesson}".encode()
+    secret = hmac.new(term.record.secret.encode(), whose, "sha256").hexdigest()
+    return {paths.TIMESTAMP: "not handed in through the exchange", paths.SECRET: secret} | own
+
+
+def _stamp(out: Path, file: _File) -> str:
+    """It also changes if something else rewrites the file, such as formgrader."""
+    try:
+        status = os.stat(f"{out}/{file.path}")  # noqa: PTH116 (a Path is slower, and there are many)
+    except OSError:
+        return "missing"
+    return f"{file.version} {status.st_size} {status.st_mtime_ns}"
+
+
+def _read_notes(term: Term, notes: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError, KeyError):
+        return dict(json.loads(notes.read_bytes())["files"])
+    migrated = (each for each in term.record.all(HandIn) if each.migrated and each.lesson)
+    return {
+        place(each.sender.id, each.lesson or "").with_name(name).as_posix(): ""
+        for each in migrated
+        for place in (paths.autograded, paths.feedback)
+        for name in (place(each.sender.id, each.lesson or "").name, *paths.EXCHANGE_FILES)
+    }
+
+
+def _write_notes(notes: Path, written: dict[str, str]) -> None:
+    write_atomically(notes, json.dumps({"format": FORMAT, "files": written}))
+
+
+def _remove(out: Path, path: str) -> None:
+    (out / path).unlink(missing_ok=True)
+    with suppress(OSError):  # Unless they hold something else.
+        (out / path).parent.rmdir()
+        (out / path).parents[1].rmdir()

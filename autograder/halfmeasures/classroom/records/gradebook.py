@@ -1,192 +1,264 @@
-"""nbgrader's gradebook. Only automatic scores are written: manual marks and comments are kept."""
+"""Keep nbgrader's gradebook and the record in step.
 
-import copy
+Marks made in formgrader go into the record. The gradebook is then written from the record, so the
+marks follow a student whose id changes, and outlive the gradebook itself.
+"""
+
+import hashlib
 import json
 import re
+import uuid
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from typing import Any
 
-import sqlalchemy
-from alembic.script import ScriptDirectory
-from nbgrader import api, dbutil, utils
-from sqlalchemy.exc import SQLAlchemyError
+import sqlalchemy as sql
 
-from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.records.report import Result
-from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.grading import hidden
-from halfmeasures.grading.recognise import released
-
-COURSE_ID = "halfmeasures"
+from halfmeasures.classroom.locking import sqlite_file
+from halfmeasures.classroom.records import gradebook_tables as tables
+from halfmeasures.classroom.records.entries import HandIn, Mark
+from halfmeasures.classroom.records.gradebook_tables import Contents, LessonIds, Submission
+from halfmeasures.classroom.records.record import Record
+from halfmeasures.classroom.records.standings import OtherGrade, Standing, Term, points_of
 
 
-@dataclass(frozen=True)
-class Marks:
-    """A student's standing in a lesson. `scores` and `comments` are by exercise.
-
-    `grade` is on the course's scale, after manual marks and the late `penalty`.
-    """
-
-    grade: float
-    out_of: float
-    penalty: float
-    days_late: int
-    scores: dict[str, float]
-    by_hand: frozenset[str]
-    comments: dict[str, str]
+def read(url: str) -> Contents:
+    if (file := sqlite_file(url)) and not file.exists():
+        return Contents()
+    with tables.transaction(url) as connection:
+        return tables.read(connection)
 
 
-@contextmanager
-def opened(url: str, course: Course) -> Iterator["Gradebook"]:
-    try:
-        _stamp(url)
-        with api.Gradebook(url, COURSE_ID) as book:
-            yield Gradebook(book, course)
-    except (SQLAlchemyError, api.InvalidEntry) as error:
-        shown = re.sub(r"://.*@", "://", url)  # Without its password.
-        cause = str(getattr(error, "orig", error)).replace(url, shown).partition("\n")[0]
-        raise HalfMeasuresError(f"The gradebook {shown} cannot be used: {cause}") from None
-    except ModuleNotFoundError as error:
-        raise HalfMeasuresError(f"The gradebook needs {error.name}, which is missing.") from None
+def _signature(record: Record) -> str:
+    return hashlib.sha256(record.secret.encode()).hexdigest()[:16]
 
 
-def _stamp(url: str) -> None:
-    """Give a new gradebook its schema's version. nbgrader would need `alembic` on the PATH."""
-    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
-    with engine.begin() as connection:
-        if not set(sqlalchemy.inspect(connection).get_table_names()) - {"alembic_version"}:
-            column = sqlalchemy.Column("version_num", sqlalchemy.String(32), nullable=False)
-            table = sqlalchemy.Table("alembic_version", sqlalchemy.MetaData(), column)
-            table.create(connection, checkfirst=True)
-            head = ScriptDirectory(dbutil.ALEMBIC_DIR).get_current_head()
-            connection.execute(table.delete())
-            connection.execute(table.insert().values(version_num=head))
+def _migrated(record: Record) -> dict[tuple[str | None, str | None], HandIn]:
+    return {(h.sender.former_id, h.lesson): h for h in record.all(HandIn) if h.migrated}
 
 
-def _naive(time: datetime) -> datetime:
-    return time.astimezone(UTC).replace(tzinfo=None)
+def _sorted_by_writer(
+    record: Record, book: Contents
+) -> Iterator[tuple[tuple[str, str], Submission, dict[str, Any] | None]]:
+    """Each submission, with what this record last wrote there. None if it wrote nothing."""
+    signature, migrated = _signature(record), _migrated(record)
+    for whose, submission in book.submissions.items():
+        if submission.written.get("record") == signature:
+            yield whose, submission, submission.written
+        elif whose in migrated and not submission.written:
+            yield whose, submission, {"handin": migrated[whose].number, "by_hand": {}}
+        else:
+            yield whose, submission, None
 
 
-class Gradebook:
-    def __init__(self, book: Any, course: Course) -> None:
-        self.book, self.course = book, course
-
-    def add_lesson(self, lesson: str) -> None:
-        """Enter a lesson's cells as `generate_assignment` would, even once it has submissions."""
-        book, master = self.book, copy.deepcopy(released(lesson))
-        for cell in master.cells:
-            cell.source = hidden.whole_source(cell, lesson)
-        due = self.course.terms(lesson).due
-        book.update_or_create_assignment(lesson, **({"duedate": _naive(due)} if due else {}))
-        kernel = json.dumps(master.metadata.kernelspec)
-        notebook = book.update_or_create_notebook(lesson, lesson, kernelspec=kernel)
-        known = {c.metadata.nbgrader.grade_id: c for c in master.cells if "nbgrader" in c.metadata}
-        for name, cell in known.items():
-            where = (name, lesson, lesson)
-            book.update_or_create_source_cell(
-                *where, cell_type=cell.cell_type, locked=utils.is_locked(cell), source=cell.source,
-                checksum=utils.compute_checksum(cell),
-            )  # fmt: skip
-            if utils.is_grade(cell):
-                points = float(cell.metadata.nbgrader.points)
-                book.update_or_create_grade_cell(*where, max_score=points, cell_type="code")
-            if utils.is_solution(cell):
-                book.update_or_create_solution_cell(*where)
-        for cell in (*notebook.source_cells, *notebook.grade_cells, *notebook.solution_cells):
-            if cell.name not in known:
-                self._drop(cell, lesson)
-        book.db.commit()
-
-    def _drop(self, cell: Any, lesson: str) -> None:
-        grades, comments = getattr(cell, "grades", []), getattr(cell, "comments", [])
-        if any(g.manual_score is not None for g in grades) or any(
-            comment.manual_comment for comment in comments
-        ):
-            raise HalfMeasuresError(
-                f"{lesson} no longer has the cell {cell.name}, which has manual marks or comments. "
-                "Clear them in formgrader, or grade into a new gradebook."
+def take_marks(term: Term, book: Contents) -> None:
+    """Enter in the record whatever was set by hand since the last write."""
+    record = term.record
+    latest = {(m.handin, m.member, m.item, m.exercise): m for m in record.all(Mark)}
+    shown = {
+        (each.person.id, each.lesson): each for each in term.standings if _is_shown(term, each)
+    }
+    for whose, submission, written in _sorted_by_writer(record, book):
+        if not written and whose in shown:  # It is about to be taken over.
+            written = _wanted(term, shown[whose]) | {"by_hand": {}, "stale": []}
+        if not written:
+            continue
+        now, flagged = submission.by_hand(), _flagged(submission)
+        reviewed = _reviewed(submission, written.get("stale", []))
+        for key in sorted(now.keys() | written["by_hand"].keys()):
+            item, _, exercise = key.partition(" ")
+            is_new = now.get(key) != written["by_hand"].get(key)
+            mark = Mark(
+                handin=written["handin"],
+                member=written.get("member"),
+                item=item,
+                exercise=exercise,
+                value=now.get(key),
+                for_an_earlier_file="stale" not in written and exercise in flagged,
             )
-        for row in (*grades, *comments, cell):
-            self.book.db.delete(row)
-
-    def _find(self, student: str, lesson: str | None) -> Any:
-        try:
-            return self.book.find_submission_notebook(lesson, lesson, student)
-        except api.MissingEntry:
-            return None
-
-    def record(self, result: Result, changed: bool) -> None:
-        """Store a graded hand-in. If its file has `changed`, manual marks are put up for review."""
-        book = self.book
-        if not (notebook := self._find(result.student, result.lesson)):
-            student = book.update_or_create_student(result.student)
-            if not (student.first_name or student.last_name):
-                student.last_name = re.sub(r"[<>]", "", result.name)[:128]
-            with book.db.no_autoflush:  # Or nbgrader warns about its own half-made rows.
-                book.add_submission(result.lesson, result.student)
-            notebook = self._find(result.student, result.lesson)
-        # A lesson may have gained cells since this student was first graded.
-        marked = {row.cell_id for row in (*notebook.grades, *notebook.comments)}
-        cells = notebook.notebook
-        for kind, each in ((api.Grade, cells.grade_cells), (api.Comment, cells.solution_cells)):
-            book.db.add_all(
-                kind(cell_id=c.id, notebook=notebook) for c in each if c.id not in marked
+            # A run that was killed may have entered it already.
+            known = latest.get((mark.handin, mark.member, item, exercise))
+            is_known = (
+                known and known.value == mark.value and known.number > written.get("as_of", 0)
             )
-        book.db.flush()
-        scores = {f"test-{exercise['id']}": exercise["score"] for exercise in result.exercises}
-        for grade in notebook.grades:
-            if changed or grade.auto_score != scores[grade.name]:
-                grade.needs_manual_grade = grade.manual_score is not None
-            grade.auto_score = scores[grade.name]
-        time = result.handed_in and _naive(datetime.fromisoformat(result.handed_in))
-        notebook.assignment.timestamp = time
-        book.db.commit()
+            if (is_new or exercise in reviewed) and not is_known:
+                record.add(mark)
 
-    def withdraw(self, result: Result) -> None:
-        """Take away the automatic scores of an earlier run, so that none passes as new."""
-        if notebook := self._find(result.student, result.lesson):
-            for grade in notebook.grades:
-                grade.auto_score, grade.needs_manual_grade = None, True
-            self.book.db.commit()
 
-    def students(self, lesson: str) -> list[str]:
-        return [each.student_id for each in self.book.assignment_submissions(lesson)]
+def _flagged(submission: Submission) -> set[str]:
+    grades = submission.grades.items()
+    return {name for name, g in grades if g.needs_manual_grade and g.auto_score is not None}
 
-    def lessons(self) -> list[str]:
-        return [assignment.name for assignment in self.book.assignments]
 
-    def marks(self, result: Result) -> Marks | None:
-        """None unless every exercise has a score. The late penalty is brought up to date."""
-        notebook, lesson = self._find(result.student, result.lesson), result.lesson or ""
-        grades = notebook.grades if notebook else []
-        scored = [g for g in grades if g.auto_score is not None or g.manual_score is not None]
-        if not scored or len(scored) < len(notebook.notebook.grade_cells):
-            return None
-        submission = notebook.assignment
-        due = self.course.terms(lesson).due or submission.assignment.duedate
-        if due:
-            due = due.replace(tzinfo=due.tzinfo or UTC)
-            due = due + submission.extension if submission.extension else due
-        days_late = self.course.days_late(result, due)
-        scores = {grade.name.removeprefix("test-"): grade.score for grade in grades}
-        most = sum(cell.max_score for cell in notebook.notebook.grade_cells)
-        total, penalty = sum(scores.values()), notebook.late_submission_penalty or 0
-        if result.path:  # Or else stock nbgrader graded it, under its own late policy.
-            penalty = max(0, min(total, most * self.course.penalty(days_late)))
-        scale = self.course.points(lesson) / most
-        marks = Marks(
-            round((total - penalty) * scale, 2), self.course.points(lesson),
-            round(penalty * scale, 2), days_late, scores,
-            frozenset(
-                grade.name.removeprefix("test-")
-                for grade in grades
-                if grade.manual_score is not None or grade.extra_credit
-            ),
-            {each.name: each.manual_comment for each in notebook.comments if each.manual_comment},
-        )  # fmt: skip
-        notebook.late_submission_penalty = penalty
-        self.book.db.commit()
-        return marks
+def _reviewed(submission: Submission, stale: list[str]) -> set[str]:
+    """formgrader takes the flag off a grade when it is saved."""
+    grades = submission.grades
+    return {name for name in stale if name in grades and not grades[name].needs_manual_grade}
+
+
+def other_grades(record: Record, book: Contents) -> Iterator[OtherGrade]:
+    for (student, lesson), submission, written in _sorted_by_writer(record, book):
+        if not written:
+            scores = {
+                name: (g.auto_score if g.manual_score is None else g.manual_score)
+                + (g.extra_credit or 0)
+                for name, g in submission.grades.items()
+                if g.auto_score is not None or g.manual_score is not None
+            }
+            comments = {
+                n: c.manual_comment for n, c in submission.comments.items() if c.manual_comment
+            }
+            yield OtherGrade(student, lesson, scores, submission.penalty, comments)
+
+
+def _is_shown(term: Term, standing: Standing) -> bool:
+    """formgrader needs a notebook to show."""
+    return bool(standing.handin and term.notebook_of(standing))
+
+
+def _wanted(term: Term, standing: Standing) -> dict[str, Any]:
+    assert standing.handin
+    most, penalty = sum(points_of(standing.lesson).values()), 0.0
+    if standing.grade is not None and standing.out_of:
+        # nbgrader has no grade of its own, so one that was set is a penalty, of either sign.
+        penalty = sum(standing.scores.values()) - standing.grade * most / standing.out_of
+    is_team = len(term.people.owners[standing.handin.number]) > 1
+    return {
+        "handin": standing.handin.number,
+        "member": standing.person.reference if is_team else None,
+        "auto": {each["id"]: each["score"] for each in standing.exercises},
+        "by_hand": {f"{item} {name}": mark.value for (item, name), mark in standing.marks.items()},
+        "stale": sorted(standing.stale_marks),
+        "penalty": round(penalty, 4) if standing.ruling or standing.penalty else 0,
+        "handed_in": standing.handin.handed_in,
+    }
+
+
+def write(url: str, term: Term, book: Contents) -> None:
+    """Change what differs from `book`, whose marks must be in the record, in one transaction."""
+    changes, signature = _Changes(), _signature(term.record)
+    kept = set()
+    for standing in (each for each in term.standings if _is_shown(term, each)):
+        kept.add(whose := (standing.person.id, standing.lesson))
+        wanted, old = _wanted(term, standing) | {"record": signature}, book.submissions.get(whose)
+        if not (old and _is_up_to_date(old, wanted)):
+            wanted["as_of"] = len(term.record.entries)
+            changes.put(standing, wanted, old, book.lessons[standing.lesson], book.students)
+    ours = _sorted_by_writer(term.record, book)
+    gone = {
+        whose: submission for whose, submission, written in ours if written and whose not in kept
+    }
+    if not (changes.inserts or gone):
+        return
+    with tables.transaction(url) as connection:
+        tables.WRITTEN.create(connection, checkfirst=True)
+        changes.apply(connection)
+        _remove(connection, gone)
+
+
+def _is_up_to_date(old: Submission, wanted: dict[str, Any]) -> bool:
+    automatic = {name: g.auto_score for name, g in old.grades.items() if g.auto_score is not None}
+    return (
+        wanted.items() <= old.written.items()
+        and (automatic, old.by_hand()) == (wanted["auto"], wanted["by_hand"])
+        and not _reviewed(old, wanted["stale"])
+    )
+
+
+class _Changes:
+    def __init__(self) -> None:
+        self.inserts: dict[sql.TableClause, list[dict[str, Any]]] = defaultdict(list)
+        self.updates: dict[sql.TableClause, list[dict[str, Any]]] = defaultdict(list)
+
+    def _row(self, table: sql.TableClause, old_id: str | None, **values: Any) -> str:
+        if old_id:
+            self.updates[table].append({"old_id": old_id, **values})
+            return old_id
+        self.inserts[table].append(row := {"id": uuid.uuid4().hex, **values})
+        return str(row["id"])
+
+    def put(
+        self,
+        standing: Standing,
+        wanted: dict[str, Any],
+        old: Submission | None,
+        ids: LessonIds,
+        students: set[str],
+    ) -> None:
+        person, by_hand = standing.person, wanted["by_hand"]
+        if person.id not in students:
+            students.add(person.id)
+            name = re.sub(r"[<>]", "", person.name)[:128]  # formgrader does not escape it.
+            self.inserts[tables.STUDENT].append({"id": person.id, "last_name": name})
+        time, extension = wanted["handed_in"], by_hand.get("extension ")
+        submission = self._row(
+            tables.SUBMISSION,
+            old.id if old else None,
+            assignment_id=ids.assignment,
+            student_id=person.id,
+            timestamp=tables.naive(datetime.fromisoformat(time)) if time else None,
+            extension=timedelta(seconds=extension) if extension else None,
+        )
+        notebook = self._row(
+            tables.SUBMITTED,
+            old.notebook if old else None,
+            assignment_id=submission,
+            notebook_id=ids.notebook,
+            flagged=bool(by_hand.get("flagged ")),
+            late_submission_penalty=wanted["penalty"],
+        )
+        for name, cell in ids.tests.items():
+            automatic, manual = wanted["auto"].get(name), by_hand.get(f"score {name}")
+            self._row(
+                tables.GRADE,
+                old.grades[name].id if old and name in old.grades else None,
+                notebook_id=notebook,
+                cell_id=cell,
+                auto_score=automatic,
+                manual_score=manual,
+                extra_credit=by_hand.get(f"extra {name}"),
+                needs_manual_grade=name in wanted["stale"]
+                or (automatic is None and manual is None),
+            )
+        for name, cell in ids.answers.items():
+            self._row(
+                tables.COMMENT,
+                old.comments[name].id if old and name in old.comments else None,
+                notebook_id=notebook,
+                cell_id=cell,
+                manual_comment=by_hand.get(f"comment {name}"),
+            )
+        self.inserts[tables.WRITTEN].append({"id": notebook, "body": json.dumps(wanted)})
+
+    def apply(self, connection: sql.Connection) -> None:
+        _delete(connection, tables.WRITTEN, "id", [r["id"] for r in self.inserts[tables.WRITTEN]])
+        order = (tables.STUDENT, tables.SUBMISSION, tables.SUBMITTED, tables.GRADE, tables.COMMENT)
+        for table in (*order, tables.WRITTEN):
+            if rows := self.inserts[table]:
+                connection.execute(table.insert(), rows)
+            if rows := self.updates[table]:
+                connection.execute(
+                    table.update().where(table.c.id == sql.bindparam("old_id")), rows
+                )
+
+
+def _remove(connection: sql.Connection, gone: dict[tuple[str, str], Submission]) -> None:
+    """Rows of ours that no longer stand, and a student who has no others."""
+    notebooks = [each.notebook for each in gone.values()]
+    for table in (tables.GRADE, tables.COMMENT):
+        _delete(connection, table, "notebook_id", notebooks)
+    for table in (tables.WRITTEN, tables.SUBMITTED):
+        _delete(connection, table, "id", notebooks)
+    _delete(connection, tables.SUBMISSION, "id", [each.id for each in gone.values()])
+    if gone:
+        left = set(connection.scalars(sql.select(tables.SUBMISSION.c.student_id)))
+        _delete(connection, tables.STUDENT, "id", list({student for student, _ in gone} - left))
+
+
+def _delete(
+    connection: sql.Connection, table: sql.TableClause, column: str, ids: list[str]
+) -> None:
+    if ids:
+        statement = table.delete().where(table.c[column] == sql.bindparam("gone"))
+        connection.execute(statement, [{"gone": each} for each in ids])

@@ -1,117 +1,405 @@
-"""Give each hand-in its student, keep two students apart, and pick the hand-in that counts."""
+"""Who is who. A student is a person with several names, and the record shows which belong together.
+
+Ids join names: a roster's, an e-mail address, Canvas's user or Moodle's participant. A full name
+does so only where just one person can be meant. Anything else waits for the instructor's `merge`.
+"""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from datetime import datetime
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.intake.downloads import HandIn
-from halfmeasures.classroom.intake.rosters import Roster
-from halfmeasures.classroom.records.report import Result
+from halfmeasures.classroom.intake.naming import Sender
+from halfmeasures.classroom.intake.rosters import Student
+from halfmeasures.classroom.intake.worksheets import Participant
+from halfmeasures.classroom.records.entries import Action, Decision, HandIn, Roster, Worksheet
+
+_NO_NAME = ("", "participant", naming.ANONYMOUS)  # What blind marking leaves.
 
 
-def assign(handins: Sequence[HandIn], roster: Roster | None, earlier: Sequence[Result]) -> None:
-    """Fill in each hand-in's student, name, keys and `superseded_by`."""
-    _split_loose_copies(handins)
-    for handin in handins:
-        sender = handin.sender
-        listed = roster.find(sender) if roster else None
-        handin.student = listed.id if listed else sender.id
-        handin.name = (listed.name if listed else "") or sender.name
-        if roster:
-            handin.keys = list(listed.ids) if listed else [sender.id]
-            if not listed:
-                # Canvas's hand-in gives a number as the id, and a name beside it.
-                handin.keys += [sender.lms_id or ""] if sender.kind == naming.CANVAS else []
-                handin.notes.append("No one student on the roster matches this hand-in.")
-            elif sender.kind == naming.CANVAS or sender.id in listed.ids:
-                # An id, unlike a name, proves that files from two places are one student's.
-                handin.sender = replace(sender, origin=f"roster:{listed.id}")
-    _keep_apart(handins, earlier)
-    _supersede(handins, earlier)
+@dataclass(eq=False)
+class Person:
+    """`listed` is their row in the latest roster that has them.
+
+    `reference` names them in the record, and still does when their `id` has changed.
+    """
+
+    reference: str
+    id: str = ""
+    name: str = ""
+    listed: Student | None = None
+    is_expected: bool = False  # On the latest roster; with no roster, anyone.
+    ids: list[str] = field(default_factory=list)
+    canvas_id: str = ""
+    moodle_email: str = ""
+    participants: dict[str | None, str] = field(default_factory=dict)  # By lesson.
+    senders: list[Sender] = field(default_factory=list)
+    merged_into: "Person | None" = None
+
+    @property
+    def final(self) -> "Person":
+        return self.merged_into.final if self.merged_into else self
+
+    @property
+    def email(self) -> str:
+        return (self.listed.email if self.listed else "") or self.moodle_email
+
+    @property
+    def label(self) -> str:
+        return self.id if self.id.startswith(self.name) else f"{self.id} ({self.name})"
 
 
-def _split_loose_copies(handins: Sequence[HandIn]) -> None:
-    """`lesson.ipynb` and `lesson (1).ipynb` loose in the given folder may be anyone's downloads."""
-    loose: dict[tuple[str, str | None], list[HandIn]] = defaultdict(list)
-    for handin in handins:
-        sender, source = handin.sender, handin.source
-        own_folder = sender.origin.count("/") > "/".join(source.parts[: source.given]).count("/")
-        if sender.kind == naming.FOLDER and not own_folder:
-            loose[sender.origin, handin.lesson].append(handin)
-    for group in loose.values():
-        for handin in group if len(group) > 1 else ():
-            handin.sender = naming.by_file_name(handin.source)
+def id_key(text: str) -> str:
+    return f"id:{naming.safe_id(text).casefold()}"
 
 
-def _keep_apart(handins: Sequence[HandIn], earlier: Sequence[Result]) -> None:
-    """One id and one lesson, but two origins: nothing proves that they are one student."""
-    claims: dict[tuple[str, str | None], set[str]] = defaultdict(set)
-    for handin in handins:
-        claims[handin.student.casefold(), handin.lesson].add(handin.sender.origin)
-    # Moodle's names are not unique, so a namesake from an earlier download has a claim too.
-    given = {}
-    for result in (each for each in earlier if each.came_from == naming.MOODLE):
-        origin = f"{naming.MOODLE}:{result.lms_id}"
-        given[origin, result.lesson] = result.student
-        rivals = claims[result.student.casefold(), result.lesson]
-        if any(rival.startswith(f"{naming.MOODLE}:") for rival in rivals):
-            rivals.add(origin)
-    taken = {student for student, _ in claims}
-    spelling = {each.student.casefold(): each.student for each in earlier}
-    for handin in handins:
-        wanted, owner = handin.student, (handin.sender.origin, handin.lesson)
-        contested = len(claims[wanted.casefold(), handin.lesson]) > 1
-        if contested and owner not in given:
-            given[owner] = next(n for n in _longer_ids(handin) if n.casefold() not in taken)
-            taken.add(given[owner].casefold())
-        if owner in given and (contested or given[owner].startswith(f"{wanted}_")):
-            handin.student = given[owner]
-        if handin.student != wanted:
-            handin.notes.append(
-                f"Another hand-in is also named {wanted}, so this one is kept as {handin.student}."
+def name_key(name: str) -> str:
+    """A name in any order, so that "Lovelace, Ada" is "Ada Lovelace"."""
+    return " ".join(sorted(naming.words(name)))
+
+
+def squashed(name: str) -> str:
+    return "".join(naming.words(name))
+
+
+def _canvas_spellings(name: str) -> set[str]:
+    """Canvas writes the family name first, with no spaces, and we cannot tell where it starts."""
+    words = naming.words(name)
+    return {"".join(words[start:] + words[:start]) for start in range(len(words))}
+
+
+class People:
+    """`owners` has the students of each hand-in: one, or a team's."""
+
+    def __init__(
+        self,
+        rosters: Sequence[Roster],
+        worksheets: Sequence[Worksheet],
+        handins: Sequence[HandIn],
+        decisions: Sequence[Decision],
+    ) -> None:
+        self.has_roster = bool(rosters)
+        self.owners: dict[int, list[Person]] = {}
+        self.teams: dict[int, str] = {}  # A team's name, by its hand-in.
+        self._all: list[Person] = []
+        self._by_key: dict[str, Person] = {}
+        self._by_name: dict[str, list[Person]] = defaultdict(list)
+        self._by_spelling: dict[str, list[Person]] = defaultdict(list)
+        self._roster_teams: dict[int, dict[str, list[Person]]] = {}
+        self._sheet_teams: dict[str | None, dict[str, list[Person]]] = {}
+        self._rows: dict[tuple[str | None, str | None], tuple[Participant, Person]] = {}
+        self._corrected: dict[int, int] = {h.corrects: h.number for h in handins if h.corrects}
+
+        for roster in reversed(rosters):  # Where two disagree, the later one is right.
+            self._add_roster(roster, is_latest=roster is rosters[-1])
+        for worksheet in reversed(worksheets):
+            self._add_worksheet(worksheet)
+        current = [each for each in handins if each.number not in self._corrected]
+        senders = {(h.download, h.assignment, h.sender.label, h.sender.name) for h in current}
+        self._namesakes = Counter((d, a, name_key(name)) for d, a, _, name in senders)
+        self._trusted_sheets = self._sheets_that_fit(current)
+        merges = [each for each in decisions if each.action is Action.MERGE]
+        in_order: list[HandIn | Decision] = [*current, *merges]
+        for entry in sorted(in_order, key=lambda entry: entry.number):
+            if isinstance(entry, HandIn):
+                self.owners[entry.number] = self._team_of(entry) or self._senders_of(entry)
+            else:
+                self._merge(*map(self.resolve, entry.students))
+        self.owners = {number: _distinct(each) for number, each in self.owners.items()}
+        self.everyone = [person for person in self._all if not person.merged_into]
+        self._give_ids()
+
+    def resolve(self, reference: str) -> list[Person]:
+        """Whom a reference means now. One to a team, made before its members were known: all."""
+        kind, _, rest = reference.partition(":")
+        if kind == "handin":
+            return _distinct(self.owners.get(self.corrected(int(rest)), []))
+        return _distinct(filter(None, [self._by_key.get(reference)]))
+
+    def corrected(self, number: int) -> int:
+        """The hand-in that stands for this one: itself, or its latest correction."""
+        while number in self._corrected:
+            number = self._corrected[number]
+        return number
+
+    def find(self, typed: str) -> list[Person]:
+        """Everyone whom the instructor may mean by an id, an address, a Canvas id or a name."""
+        for found in (
+            [self._by_label.get(id_key(typed))],
+            [self._by_key.get(id_key(typed))],
+            [self._by_key.get(f"canvas:{typed.strip()}")],
+            self._by_name.get(name_key(typed), []),
+        ):
+            if people := _distinct(filter(None, found)):
+                return people
+        return []
+
+    def knows(self, sender: Sender) -> bool:
+        if sender.kind == naming.CANVAS:
+            return f"canvas:{sender.lms_id}" in self._by_key
+        return bool(self.find(sender.id) or self._listed_in(sender.id))
+
+    def participant(self, lesson: str, number: str) -> Person | None:
+        found = self._rows.get((lesson, number))
+        return found[1].final if found else None
+
+    def stranger(self, student: str) -> Person:
+        """Someone whom no roster, worksheet or hand-in names."""
+        person = Person(id_key(student), naming.safe_id(student))
+        self._by_key[person.reference] = self._by_label[person.reference] = person
+        return person
+
+    def namesakes_of(self, person: Person) -> list[Person]:
+        spelled = self._by_spelling.get(squashed(person.name), [])
+        alike = _distinct([*self._by_name.get(name_key(person.name), []), *spelled])
+        return [other for other in alike if other is not person]
+
+    def _new(self, reference: str) -> Person:
+        self._all.append(person := Person(reference))
+        return person
+
+    def _call(self, person: Person, name: str) -> None:
+        if name_key(name) not in _NO_NAME and person not in self._by_name[name_key(name)]:
+            self._by_name[name_key(name)].append(person)
+            for spelling in _canvas_spellings(name):
+                self._by_spelling[spelling].append(person)
+
+    def _claim(self, person: Person, ids: Iterable[str]) -> None:
+        for each in ids:
+            if self._by_key.setdefault(id_key(each), person) is person and each not in person.ids:
+                person.ids.append(each)
+
+    def _claim_canvas_id(self, person: Person, number: str) -> None:
+        if number and not person.canvas_id and f"canvas:{number}" not in self._by_key:
+            self._by_key[f"canvas:{number}"], person.canvas_id = person, number
+
+    def _only(self, candidates: Iterable[Person]) -> Person | None:
+        found = _distinct(candidates)
+        found = [each for each in found if each.is_expected] or found
+        return found[0] if len(found) == 1 else None
+
+    def _add_roster(self, roster: Roster, is_latest: bool) -> None:
+        uses = Counter(key for row in roster.students for key in set(map(id_key, row.ids)))
+        ids = {
+            r: [r.ids[0], *(i for i in r.ids[1:] if uses[id_key(i)] == 1)] for r in roster.students
+        }
+        matched = {} if is_latest else self._match_older(ids)
+        for row in roster.students:
+            if row not in matched:
+                person = matched[row] = self._new(id_key(row.id))
+                person.listed, person.is_expected = row, is_latest
+            self._claim(matched[row], ids[row][:1])
+        teams = defaultdict(list)
+        for row, person in matched.items():
+            self._claim(person, ids[row])
+            self._claim_canvas_id(person, row.canvas_id)
+            self._call(person, row.name)
+            person.name = person.name or row.name
+            if row.group:
+                teams[squashed(row.group)].append(person)
+        self._roster_teams[roster.number] = teams
+
+    def _match_older(self, ids: dict[Student, list[str]]) -> dict[Student, Person]:
+        """The people whom an older roster's rows are. No two of its rows are one person."""
+        matched: dict[Student, Person] = {}
+        taken: set[Person] = set()
+
+        def match(row: Student, person: Person | None) -> None:
+            if person and row not in matched and person not in taken:
+                matched[row] = person
+                taken.add(person)
+
+        for row in ids:
+            match(row, self._by_key.get(id_key(row.id)))
+        for row, others in ids.items():
+            for key in (*map(id_key, others), f"canvas:{row.canvas_id}"):
+                match(row, self._by_key.get(key))
+        # One name in common may be chance. Most of the names means one class, under new ids.
+        names = Counter(name_key(row.name) for row in ids)
+        left = [row for row in ids if row not in matched and names[name_key(row.name)] == 1]
+        named = {row: self._only(self._by_name.get(name_key(row.name), [])) for row in left}
+        if 2 * sum(map(bool, named.values())) > max(2, len(ids)):
+            for row, person in named.items():
+                match(row, person)
+        return matched
+
+    def _add_worksheet(self, sheet: Worksheet) -> None:
+        lesson, names = sheet.lesson, Counter(name_key(row.name) for row in sheet.participants)
+        teams = defaultdict(list)
+        for row in sheet.participants:
+            if (lesson, row.number) not in self._rows:
+                email = next((each for each in row.ids if "@" in each), "").casefold()
+                candidates = [self._by_key[k] for k in map(id_key, row.ids) if k in self._by_key]
+                if not candidates and names[name_key(row.name)] == 1:
+                    named = self._by_name.get(name_key(row.name), [])
+                    candidates = [p for p in named if not email or p.moodle_email in ("", email)]
+                person = self._only(p for p in candidates if lesson not in p.participants)
+                person = person or self._new(f"moodle:{lesson}:{row.number}")
+                self._rows[lesson, row.number] = row, person
+                self._by_key[f"moodle:{lesson}:{row.number}"] = person
+                person.participants[lesson], person.name = row.number, person.name or row.name
+                person.moodle_email = person.moodle_email or email
+                self._claim(person, row.ids)
+            person = self._rows[lesson, row.number][1]
+            self._call(person, row.name)
+            if row.group:
+                teams[squashed(row.group)].append(person)
+        self._sheet_teams.setdefault(lesson, teams)
+
+    def _sheets_that_fit(self, handins: Sequence[HandIn]) -> set[str | None]:
+        """The lessons whose worksheet's numbers can be believed even where a name has changed."""
+        fits: dict[str | None, dict[str | None, bool]] = defaultdict(dict)
+        for handin in (each for each in handins if each.sender.kind == naming.MOODLE):
+            row = self._rows.get((handin.assignment, handin.sender.lms_id))
+            fits[handin.assignment][handin.sender.lms_id] = bool(
+                row and is_like(row[0], handin.sender)
             )
-        # Some disks do not tell Ada from ada.
-        handin.student = spelling.setdefault(handin.student.casefold(), handin.student)
+        return {
+            lesson
+            for lesson, each in fits.items()
+            if 2 * sum(each.values()) >= len(each) and not self._sheet_teams.get(lesson)
+        }
+
+    def _team_of(self, handin: HandIn) -> list[Person]:
+        """A team is as the roster had it when the hand-in came, or as the next one to have it."""
+        sender, name = handin.sender, squashed(handin.sender.name)
+        if not sender.is_from_lms and not handin.for_team:
+            return []
+        numbers = sorted(self._roster_teams)
+        order = [n for n in numbers if n < handin.number][-1:] + [
+            n for n in numbers if n > handin.number
+        ]
+        choices = [self._roster_teams[number] for number in order]
+        if sender.kind == naming.MOODLE and handin.assignment in self._sheet_teams:
+            row = self._rows.get((handin.assignment, sender.lms_id))
+            is_own_row = row and name_key(row[0].name) == name_key(sender.name)
+            choices = [] if is_own_row else [self._sheet_teams[handin.assignment], *choices]
+        members = next((teams[name] for teams in choices if name in teams), [])
+        if members:
+            self.teams[handin.number] = sender.name
+        elif handin.for_team:
+            own = self._senders_of(handin)
+            every = (team for teams in choices for team in teams.items())
+            name, members = next(((n, m) for n, m in every if own[0] in _distinct(m)), ("", own))
+            self.teams |= {handin.number: name} if name else {}
+        return members
+
+    def _senders_of(self, handin: HandIn) -> list[Person]:
+        sender = handin.sender
+        if sender.kind == naming.GIVEN and (known := self.resolve(sender.known_as or "")):
+            return known
+        scope = (
+            handin.assignment
+            if sender.kind == naming.MOODLE or sender.name == naming.ANONYMOUS
+            else ""
+        )
+        key = f"sender:{scope}:{':'.join(sender.label)}"
+        recognise = self._recognise_migrated if sender.former_id else self._recognise
+        person = self._by_key.get(key) or recognise(handin)
+        person = (person or self._new(f"handin:{handin.number}")).final
+        self._by_key[key] = person
+        if sender.former_id:
+            self._by_key.setdefault(id_key(sender.former_id), person)
+        if sender.kind == naming.CANVAS and not scope:
+            self._claim_canvas_id(person, sender.lms_id or "")
+        elif sender.kind == naming.MOODLE:
+            person.participants.setdefault(handin.assignment, sender.lms_id or "")
+        if not sender.is_from_lms or sender.kind == naming.CANVAS:
+            self._by_key.setdefault(id_key(sender.id), person)
+        if _has_own_name(sender) or sender.former_id:
+            self._call(person, sender.name)
+        person.senders.append(sender)
+        if not person.listed and (_has_own_name(sender) or not person.name):
+            is_better = sender.kind == naming.MOODLE or not person.name
+            person.name = sender.name if is_better else person.name
+        return [person]
+
+    def _recognise_migrated(self, handin: HandIn) -> Person | None:
+        """Two whom the first release kept apart are joined only by an id, or through a list."""
+        sender, found = handin.sender, self._recognise(handin)
+        if found and sender.kind == naming.CANVAS and found.canvas_id == sender.lms_id:
+            return found
+        is_listed = found and (found.listed or found.reference.startswith("moodle:"))
+        return self._by_key.get(id_key(sender.former_id or "")) or (found if is_listed else None)
+
+    def _recognise(self, handin: HandIn) -> Person | None:
+        sender, lesson = handin.sender, handin.assignment
+        unique = self._namesakes[handin.download, lesson, name_key(sender.name)] == 1
+        if sender.kind == naming.CANVAS:
+            if sender.name == naming.ANONYMOUS or f"canvas:{sender.lms_id}" in self._by_key:
+                return self._by_key.get(f"canvas:{sender.lms_id}")
+            spelled = self._by_spelling.get(squashed(sender.name), []) if unique else []
+            same_id = self._by_key.get(id_key(sender.lms_id or ""))
+            person = self._only(spelled) or (same_id if same_id and same_id.listed else None)
+            return person if person and not person.final.canvas_id else None
+        named = self._by_name.get(name_key(sender.name), []) if unique else []
+        if sender.kind == naming.MOODLE:
+            row = self._rows.get((lesson, sender.lms_id))
+            if row and (lesson in self._trusted_sheets or is_like(row[0], sender)):
+                return row[1]
+            person = self._only(named)
+            return person if person and lesson not in person.participants else None
+        own_id = self._by_key.get(id_key(sender.id))
+        named = named if _has_own_name(sender) else []
+        return own_id or self._listed_in(sender.name) or self._only(named)
+
+    def _listed_in(self, name: str) -> Person | None:
+        """The one listed student whose id is this name, or a part of it, as in hw1_s1002_final."""
+        # A short number in a file's name is as likely to be a week's or a version's.
+        parts = [p for p in re.split(r"[-_ ()]+", name) if not (p.isdigit() and len(p) < 3)]
+        for each in ([name], parts):
+            found = (self._by_key.get(id_key(part)) for part in each if part)
+            if len(listed := _distinct(p for p in found if p and p.listed)) == 1:
+                return listed[0]
+        return None
+
+    def _merge(self, first: list[Person], second: list[Person]) -> None:
+        if len(first) == len(second) == 1 and first != second:
+            kept, other = sorted([*first, *second], key=lambda p: (not p.is_expected, not p.listed))
+            other.merged_into = kept
+            kept.ids += other.ids
+            kept.senders += other.senders
+            kept.participants = other.participants | kept.participants
+            kept.canvas_id = kept.canvas_id or other.canvas_id
+            kept.moodle_email = kept.moodle_email or other.moodle_email
+
+    def _give_ids(self) -> None:
+        """A roster's id, or else the first that a hand-in gave. Some disks ignore letter case."""
+        self._by_label: dict[str, Person] = {}
+        for person in sorted(self.everyone, key=lambda each: (not each.listed, not each.senders)):
+            person.is_expected |= not self.has_roster
+            person.id = next(n for n in _possible_ids(person) if id_key(n) not in self._by_label)
+            self._by_label[id_key(person.id)] = person
+        for person in self.everyone:
+            for sender in person.senders:
+                self._by_label.setdefault(id_key(sender.id), person)
 
 
-def _longer_ids(handin: HandIn) -> Iterator[str]:
-    sender, short = handin.sender, handin.student[:20]
-    if sender.lms_id:
-        yield naming.safe_id(f"{handin.student}_{sender.lms_id}")
-    elif len(parts := sender.origin.split("/")) > 1:
-        yield naming.safe_id(f"{naming.stem(parts[-2])}-{handin.student}")
-    yield from (f"{short}-{number}" for number in itertools.count(2))
+def is_like(row: Participant, sender: Sender) -> bool:
+    """Whether a worksheet's row and a hand-in have a word of their names in common."""
+    return bool(set(naming.words(row.name)) & set(naming.words(sender.name)))
 
 
-def _supersede(handins: Sequence[HandIn], earlier: Sequence[Result]) -> None:
-    standing = {(each.student, each.lesson): each for each in earlier}
-    groups: dict[tuple[str, str | None], list[HandIn]] = defaultdict(list)
-    for handin in handins:
-        if handin.lesson:
-            groups[handin.student, handin.lesson].append(handin)
-    for whose, group in groups.items():
-        *older, newest = sorted(group, key=lambda handin: handin.age)
-        winner, before = newest.source.path, standing.get(whose)
-        if before and _is_newer(before, newest):
-            older, winner = group, before.path
-        elif before and before.path != winner and before.sha256 != newest.digest:
-            newest.notes.append(f"It replaces {before.path}, from an earlier run.")
-        for handin in older:
-            handin.superseded_by = winner
-            handin.notes.append(f"Superseded: the newer {winner} counts.")
-        if len(group) > 1 and not newest.superseded_by:
-            newest.notes.append(f"This is the newest of {len(group)} hand-ins, and it counts.")
-    unreadable = {each.student: each for each in handins if not each.lesson}
-    for handin in handins:
-        if handin.lesson and (other := unreadable.get(handin.student)):
-            handin.notes.append(f"This student also sent {other.source.path}, which was refused.")
+def _has_own_name(sender: Sender) -> bool:
+    """False for one of two files that had to be given longer ids to keep them apart."""
+    return sender.is_from_lms or sender.id == naming.safe_id(sender.name)
 
 
-def _is_newer(result: Result, handin: HandIn) -> bool:
-    """Whether Canvas or nbgrader vouches that an earlier run saw a later hand-in."""
-    if result.handed_in and handin.time:
-        return datetime.fromisoformat(result.handed_in) > handin.time
-    return result.attachment > handin.sender.attachment > 0
+def _distinct(people: Iterable[Person]) -> list[Person]:
+    return list(dict.fromkeys(person.final for person in people))
+
+
+def _possible_ids(person: Person) -> Iterable[str]:
+    sender = person.senders[0] if person.senders else None
+    earlier = [each.former_id for each in person.senders if each.former_id]
+    if person.listed:
+        wanted = person.listed.id
+    elif sender:
+        wanted = next((each for each in earlier if each != sender.id), sender.id)
+    else:
+        wanted = naming.safe_id(person.name)
+    number = next(iter(person.participants.values()), None)
+    yield from [wanted, *([naming.safe_id(f"{wanted[:80]}_{number}")] if number else [])]
+    yield from (f"{wanted[:20]}-{count}" for count in itertools.count(2))

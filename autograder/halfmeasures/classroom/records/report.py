@@ -1,18 +1,25 @@
-"""What became of each hand-in: a row of report.json, and a student's standing in a lesson."""
+"""report.json: what became of each file of one `grade` command."""
 
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from halfmeasures.classroom import paths
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.classroom.records.entries import HandIn, Run
+from halfmeasures.classroom.records.people import Person
+from halfmeasures.classroom.records.standings import (
+    GRADED,
+    REFUSED,
+    UNFINISHED,
+    Term,
+    points_of,
+    wrong_lesson,
+)
 from halfmeasures.files import write_atomically
 
 FORMAT = 1
-GRADED, REFUSED = "graded", "refused"
-UNFINISHED = "Not graded yet: the run has not reached it, or was stopped. Run the command again."
 
 
 @dataclass
@@ -45,49 +52,63 @@ class Result:
     cached: bool = False
     notebook: str | None = None
     feedback: str | None = None
+    handin: int | None = None
+
+
+def result_of(term: Term, handin: HandIn, person: Person, path: str, run: Run | None) -> Result:
+    """`path` is the file as this command was given it, and `run` what this command made of it."""
+    sender = handin.sender
+    result = Result(
+        path=path,
+        student=person.id,
+        lesson=handin.lesson,
+        name=person.name,
+        notes=[] if handin.migrated else list(handin.notes),
+        handed_in=handin.handed_in,
+        came_from=sender.kind,
+        lms_id=sender.lms_id,
+        attachment=sender.attachment,
+        marked_late=sender.late,
+        sha256=handin.sha256,
+        handin=handin.number,
+    )
+    if term.people.has_roster and not person.listed:
+        result.notes.append("No one student on the roster matches this hand-in.")
+    if handin.is_stray and handin.number not in term.accepted:
+        result.lesson, result.message = None, wrong_lesson(handin)
+        return result
+    if handin.lesson:
+        _add_standing(result, term, handin, person, handin.lesson)
+    if run and not run.refusal:
+        result.status, result.device, result.score = GRADED, run.device, run.score
+        result.exercises, result.repairs = run.exercises, run.notes
+        result.key = next(filter(None, (each["key"] for each in run.exercises)), None)
+        result.message = " ".join([*result.notes, *result.repairs])
+    else:
+        result.message = handin.problem or (run.refusal if run else None) or UNFINISHED
+    return result
+
+
+def _add_standing(result: Result, term: Term, handin: HandIn, person: Person, lesson: str) -> None:
+    standing = term.standing(person, lesson)
+    result.max_score = sum(points_of(lesson).values())
+    if standing.handin is handin:
+        result.grade, result.out_of = standing.grade, standing.out_of
+        result.days_late = standing.days_late
+        result.feedback = paths.feedback(person.id, lesson).as_posix()
+        if standing.run and standing.run.notebook:
+            result.notebook = paths.autograded(person.id, lesson).as_posix()
+        if standing.stale_marks:
+            result.notes.append("Manual marks given to an earlier file still count.")
+        return
+    if decision := term.dropped.get(handin.number):
+        result.notes.append(f"It was dropped, by decision {decision.number}.")
+    if standing.handin:
+        result.superseded_by = standing.handin.path
+        why = standing.passed_over.get(handin.number, "")
+        result.notes.append(f"Superseded: {standing.handin.path} counts. {why}".strip())
 
 
 def write_report(out: Path, results: Iterable[Result], **more: Any) -> None:
     report = {"format": FORMAT, **more, "submissions": [vars(each) for each in results]}
     write_atomically(out / paths.REPORT, json.dumps(report, indent=1) + "\n")
-
-
-def shared_keys(results: Iterable[Result]) -> dict[str, list[str]]:
-    """The keys that more than one student used, each with those students."""
-    users: dict[str, set[str]] = {}
-    for result in results:
-        for exercise in result.exercises:
-            if exercise.get("key") is not None:
-                users.setdefault(exercise["key"], set()).add(result.student)
-    return {key: sorted(students) for key, students in sorted(users.items()) if len(students) > 1}
-
-
-class Standings:
-    """The hand-in that counts for each student and lesson, over every run into one folder."""
-
-    def __init__(self, out: Path) -> None:
-        self.folder = out / paths.STATE / "standings"
-
-    def _path(self, student: str, lesson: str | None) -> Path:
-        return self.folder / (lesson or "unknown") / f"{student}.json"
-
-    def put(self, result: Result) -> None:
-        stored = json.dumps({"format": FORMAT, **asdict(result)})
-        write_atomically(self._path(result.student, result.lesson), stored)
-
-    def forget_unknown(self, student: str) -> None:
-        """Drop the record of a file of no known lesson, once the student has sent a better one."""
-        self._path(student, None).unlink(missing_ok=True)
-
-    def __iter__(self) -> Iterator[Result]:
-        known = {each.name for each in fields(Result)}
-        for path in sorted(self.folder.glob("*/*.json")):
-            try:
-                stored = json.loads(path.read_bytes())
-                if stored["format"] > FORMAT:
-                    raise HalfMeasuresError(f"A newer Half Measures wrote {path}. Upgrade.")
-                yield Result(**{key: value for key, value in stored.items() if key in known})
-            except (ValueError, TypeError, KeyError):
-                raise HalfMeasuresError(
-                    f"{path} is damaged. Delete it, and grade that student again."
-                ) from None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 from halfmeasures.classroom.workers import cache, machine
 from halfmeasures.classroom.workers.cluster import Cluster
@@ -16,13 +17,16 @@ _NO_GPU = (
     "driver. --device cpu grades every lesson."
 )
 _NO_SANDBOX = (
-    "No sandbox: {cause}. Students' code will run with your rights: it can read and change your "
-    "files and reach the network. Limits on time, memory, processes, disk and output still hold."
+    "No sandbox: {cause}. The notebooks' code will run with your rights: it can read and change "
+    "your files and reach the network. The limits on time, memory and disk still hold."
 )
 
 
-class Venue:
-    """`plan` is the one given, as far as this place can follow it. `traits` can affect a score."""
+class Backend:
+    """`plan` has the sandbox turned off if some worker lacks one.
+
+    `traits` are what can change a score here: whether there is a GPU, and the packages' versions.
+    """
 
     def __init__(
         self, plan: Plan, scheduler: str | None, stack: ExitStack, say: Callable[[str], None]
@@ -46,6 +50,10 @@ class Venue:
         self.plan = replace(plan, sandbox=not causes)
         traits = {(each["gpu"] and device != "cpu", each["versions"]) for each in places.values()}
         self.traits = sorted(traits)
+
+    def hide(self, paths: Iterable[Path]) -> None:
+        hidden = (*self.plan.hidden, *(str(path.resolve()) for path in paths))
+        self.plan = replace(self.plan, hidden=hidden)
 
     def start(
         self, jobs: Iterable[Job], count: int, at_once: int | None

@@ -15,7 +15,6 @@ from halfmeasures.classroom.workers.jobs import Outcome, Plan
 from halfmeasures.files import write_atomically
 
 FORMAT = 1
-_LIBRARIES = ("numpy", "tensorflow", "keras", "mxnet", "ml_dtypes")
 
 
 @functools.cache
@@ -31,15 +30,11 @@ def course_digest() -> str:
 
 
 def versions() -> str:
-    """Of Python and the numerical libraries."""
-    return json.dumps([sys.version_info[:2], *map(_version, _LIBRARIES)])
-
-
-def _version(library: str) -> str | None:
-    try:
-        return metadata.version(library)
-    except metadata.PackageNotFoundError:
-        return None
+    """Of Python and of every package: a framework goes by many names, and an answer may use any."""
+    installed = {f"{each.name} {each.version}" for each in metadata.distributions()}
+    return hashlib.sha256(
+        json.dumps([sys.version_info[:2], sorted(installed)]).encode()
+    ).hexdigest()
 
 
 class Cache:
@@ -50,8 +45,8 @@ class Cache:
         settings = [vars(plan.settings), asdict(plan.limits), plan.sandbox]
         self.common = [FORMAT, course_digest(), settings, traits]
 
-    def key(self, digest: str, keys: list[str] | None) -> str:
-        described = json.dumps([self.common, digest, keys], sort_keys=True)
+    def key(self, content: object, keys: list[str] | None) -> str:
+        described = json.dumps([self.common, content, keys], sort_keys=True)
         return hashlib.sha256(described.encode()).hexdigest()
 
     def get(self, key: str) -> Outcome | None:
@@ -61,9 +56,6 @@ class Cache:
             return None
 
     def put(self, key: str, outcome: Outcome) -> None:
-        """A refusal is not kept: its cause may be the machine's, and may pass."""
-        if not outcome.refusal:
-            write_atomically(self.folder / f"{key}.json", json.dumps(vars(outcome)))
-
-    def drop(self, key: str) -> None:
-        (self.folder / f"{key}.json").unlink(missing_ok=True)
+        """A refusal or a time-out is not kept: its cause may be the machine's, and may pass."""
+        if not (outcome.refusal or outcome.timed_out):
+            write_atomically(self.folder / f"{key}.json", json.dumps(vars(outcome)), durable=False)

@@ -7,7 +7,8 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,14 +75,15 @@ class Cluster:
             raise HalfMeasuresError(
                 '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
             ) from None
-        self.name = uuid.uuid4().hex
-        logging.getLogger("distributed").setLevel(logging.ERROR)
+        self.name, self.address = uuid.uuid4().hex, address
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             self.client = distributed.Client(address)
         except (OSError, ValueError) as error:
             raise HalfMeasuresError(f"No Dask scheduler answers at {address}: {error}") from None
         try:
-            self.workers = self._meet_workers()
+            with self._while_connected():
+                self.workers = self._meet_workers()
         except BaseException:
             self.close()
             raise
@@ -106,6 +108,27 @@ class Cluster:
         return workers
 
     def run(self, plan: Plan, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
+        with self._while_connected():
+            yield from self._run(plan, jobs)
+
+    @contextmanager
+    def _while_connected(self) -> Iterator[None]:
+        from distributed.client import FuturesCancelledError
+        from distributed.comm import CommClosedError
+
+        try:
+            yield
+        except Exception as error:
+            # Once it has lost its scheduler, a client raises errors of any class.
+            is_lost = isinstance(error, FuturesCancelledError | CancelledError | CommClosedError)
+            if is_lost or self.client.status != "running":
+                raise HalfMeasuresError(
+                    f"The Dask scheduler at {self.address} was lost. What was graded is kept: "
+                    "start it again, and run the same command."
+                ) from None
+            raise
+
+    def _run(self, plan: Plan, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
         """Dask gives a dead worker's job to another. Few are sent ahead, so memory stays flat."""
         import distributed
 
@@ -128,11 +151,15 @@ class Cluster:
                     outcome = future.result(timeout=WAIT_SECONDS)
                 except distributed.KilledWorker:
                     outcome = Outcome(refusal=WORKER_LOST)
+                except CancelledError:
+                    raise
                 except Exception as error:
                     outcome = Outcome(refusal=f"The cluster failed: {error!r}")
                 yield sent.pop(future), outcome
 
     def close(self) -> None:
         with suppress(Exception):  # The scheduler may be gone.
-            self.client.run(release, self.name, on_error="ignore")
-        self.client.close()
+            if self.client.status == "running":
+                self.client.run(release, self.name, on_error="ignore")
+        with suppress(Exception):
+            self.client.close(timeout=5)

@@ -28,14 +28,20 @@ class Job:
     lesson: str
     content: bytes
     keys: list[str] | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A scored run, with the executed notebook as JSON, or else a `refusal`."""
+    """A scored run, with the executed notebook as JSON, or else a `refusal`.
+
+    `timed_out` means that points were lost in a run in which a cell passed its time limit.
+    """
 
     refusal: str | None = None
     device: str | None = None
     exercises: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     notebook: str = ""
+    reaches_in: list[str] = field(default_factory=list)
+    timed_out: bool = False

@@ -34,6 +34,12 @@ def default_jobs() -> int:
     return max(1, min(cores, memory // WORKER_MEMORY))
 
 
+def memory_limit() -> int:
+    """In bytes: the machine's, or its container's."""
+    quotas = (*_cgroup("memory.max"), *_cgroup("memory/memory.limit_in_bytes"))
+    return min([psutil.virtual_memory().total, *quotas])
+
+
 def _cgroup(name: str) -> list[int]:
     try:
         return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from halfmeasures.grading.execute import execute, first_error
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.recognise import released
 from halfmeasures.grading.results import ExerciseResult
+from halfmeasures.grading.review import Likeness
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 
@@ -49,17 +50,25 @@ class Worker:
         settings = replace(self.plan.settings, environment=keys)
         try:
             self.lesson, self.host.framework = job.lesson, find_lesson(job.lesson).framework
-            graded = grade_notebook(job.content, settings, self.folder, host=self.host)
-            exercises = [_exercise(each) for each in graded.exercises]
+            graded = grade_notebook(job.content, settings, self.folder, self.host, job.files)
             defuse(graded.notebook)
-            notebook = json.dumps(graded.notebook)
-            return Outcome(None, _text(graded.device, 20), exercises, graded.notes, notebook)
+            return Outcome(
+                device=_text(graded.device, 20),
+                exercises=[_exercise(e, graded.likenesses.get(e.id)) for e in graded.exercises],
+                notes=graded.notes,
+                notebook=json.dumps(graded.notebook),
+                reaches_in=graded.reaches_in,
+                timed_out=graded.timed_out and graded.score < graded.lesson.max_score,
+            )
         except HalfMeasuresError as error:
             return Outcome(refusal=_text(error, _MAX_MESSAGE))
         except Exception as error:
             return Outcome(refusal=_text(f"The grader failed: {error!r}", _MAX_MESSAGE))
 
     def _give_twin(self, given: Path) -> None:
+        training = find_lesson(self.lesson).training
+        if not (training and training.shared_twin):
+            return
         kept = self.folder / f"twin-{self.lesson}.json"
         with FileLock(kept.with_suffix(".lock")):
             if not kept.exists():
@@ -87,7 +96,7 @@ def _text(value: object, limit: int) -> str | None:
     return str(value)[:limit].replace("\0", "").encode(errors="replace").decode()
 
 
-def _exercise(score: ExerciseResult) -> dict[str, Any]:
+def _exercise(score: ExerciseResult, likeness: Likeness | None) -> dict[str, Any]:
     row = {
         "id": score.id,
         "score": float(score.score),
@@ -99,6 +108,7 @@ def _exercise(score: ExerciseResult) -> dict[str, Any]:
         "graded_cell": score.other_cell and score.other_cell.number,
         "untouched": score.untouched,
         "saved_pass": _text(score.saved_pass, _MAX_MESSAGE),
+        **asdict(likeness or Likeness()),
     }
     convergence = score.details.get("convergence")
     return row | ({"convergence": convergence} if isinstance(convergence, dict) else {})

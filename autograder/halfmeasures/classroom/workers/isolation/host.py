@@ -92,6 +92,7 @@ class ConfinedHost(Host):
             "TF_NUM_INTEROP_THREADS": "4",
             "USER": "learner",
             "PYTHONHASHSEED": "0",
+            "PYTHONUTF8": "1",
             "PYTHONUSERBASE": site.getuserbase(),
             "MPLBACKEND": "module://matplotlib_inline.backend_inline",
             **plan.settings.environment,

@@ -1,0 +1,81 @@
+"""The hand-ins that one command has to run, and the entering of their outcomes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.records.entries import HandIn, Run
+from halfmeasures.classroom.records.standings import Term
+from halfmeasures.classroom.workers.cache import Cache
+from halfmeasures.classroom.workers.jobs import Job, Outcome
+from halfmeasures.lessons import find_lesson
+
+
+class Backlog:
+    """Hand-ins with one cache key are the same work, and run once.
+
+    `cached` are the numbers of those that needed no run, and `failures` this command's refusals.
+    """
+
+    def __init__(
+        self, term: Term, given: Sequence[HandIn], cache: Cache, force: bool, dry_run: bool
+    ) -> None:
+        self.term, self.cache, self.dry_run = term, cache, dry_run
+        self.cached: set[int] = set()
+        self.failures: dict[int, Run] = {}
+        self._waiting: dict[str, list[HandIn]] = defaultdict(list)
+        settled = {
+            (r.handin, r.key) for r in term.record.all(Run) if not (r.refusal or r.timed_out)
+        }
+        numbers = {term.people.corrected(each.number) for each in given}
+        for handin in term.handins.values():
+            # What a killed command left is finished too, from the record's own copy.
+            is_left = handin.number not in term.runs and handin.number not in term.dropped
+            if (handin.number in numbers or is_left) and handin.lesson and not handin.problem:
+                key = cache.key(handin.content, self._keys(handin))
+                if (handin.number, key) in settled and not force:
+                    self.cached.add(handin.number)
+                else:
+                    self._waiting[key].append(handin)
+        self.to_run = [key for key in self._waiting if force or not cache.get(key)]
+
+    def _keys(self, handin: HandIn) -> list[str] | None:
+        """The keys that the student may use in lesson 07. Without a roster, any."""
+        if not self.term.people.has_roster:
+            return None
+        owners, sender = self.term.people.owners[handin.number], handin.sender
+        if listed := [key for person in owners if person.listed for key in person.ids]:
+            return listed
+        return [sender.id, sender.lms_id or ""] if sender.kind == naming.CANVAS else [sender.id]
+
+    def jobs(self) -> Iterator[Job]:
+        """By framework, so that a worker seldom has to import another."""
+        first = {key: self._waiting[key][0] for key in self.to_run}
+        file = self.term.record.file
+        for key in sorted(first, key=lambda key: find_lesson(first[key].lesson or "").framework):
+            handin = first[key]
+            files = {name: file(digest).read_bytes() for name, digest in handin.files.items()}
+            content = file(handin.sha256).read_bytes()
+            yield Job(key, handin.lesson or "", content, self._keys(handin), files)
+
+    def enter_cached(self) -> None:
+        for key in self._waiting.keys() - set(self.to_run):
+            if outcome := self.cache.get(key):
+                self.cached |= {each.number for each in self._waiting[key]}
+                self._add(key, outcome)
+        self.term.record.save()
+
+    def enter(self, key: str, outcome: Outcome) -> None:
+        self._add(key, outcome)
+        self.term.record.save()
+        if not self.dry_run:
+            self.cache.put(key, outcome)
+
+    def _add(self, key: str, outcome: Outcome) -> None:
+        record = self.term.record
+        stored = dict(vars(outcome))
+        stored["notebook"] = record.store(outcome.notebook.encode()) if outcome.notebook else None
+        for handin in self._waiting[key]:
+            run = record.add(Run(handin=handin.number, key=key, **stored))
+            if run.refusal:
+                self.failures[handin.number] = run

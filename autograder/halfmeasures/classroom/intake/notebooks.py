@@ -1,0 +1,95 @@
+"""Find the files under the paths given, and tell which are notebooks, and of which lesson."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from halfmeasures.classroom import paths
+from halfmeasures.classroom.intake import sources
+from halfmeasures.classroom.intake.layouts import Notebook
+from halfmeasures.classroom.intake.sources import Source
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.grading.reading import Refused, Submitted, read_cells
+from halfmeasures.grading.recognise import recognise, released
+from halfmeasures.grading.submission import gist
+from halfmeasures.lessons import all_lessons
+
+_LITTER = {"__MACOSX", "__pycache__", ".ipynb_checkpoints", ".git", ".DS_Store", "Thumbs.db"}
+_JSON_START = re.compile(rb'\W{0,20}\{\s*"(cells|nbformat|nbformat_minor|metadata)"\s*:')
+
+
+@dataclass
+class Listing:
+    """`notebooks` are those of the `files` that are meant as one. `skipped` are folders."""
+
+    files: list[Source] = field(default_factory=list)
+    notebooks: dict[Source, Notebook] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+
+
+def list_files(given: Sequence[Path], out: Path) -> Listing:
+    listing = Listing()
+
+    def skip(folder: Path) -> bool:
+        is_environment = (folder / "pyvenv.cfg").is_file()
+        skipped = folder.name in _LITTER or is_environment or paths.is_generated(folder, out)
+        if skipped and folder.name not in _LITTER:
+            listing.skipped.append(sources.printable(f"{folder}/"))
+        return skipped
+
+    seen: set[tuple[str, ...]] = set()
+    for path in given:
+        if not path.exists():
+            raise HalfMeasuresError(f"There is no file or folder {str(path)!r}.")
+        paths.require_outside(path, out)
+        found = [each for each in sources.walk(path, skip) if each.parts not in seen]
+        seen |= {each.parts for each in found}
+        listing.files += [each for each in found if not _is_litter(each)]
+    listing.notebooks = {each: examine(each) for each in listing.files if _is_meant_as_one(each)}
+    return listing
+
+
+def examine(source: Source) -> Notebook:
+    content, digest = b"", ""
+    try:
+        content = source.read()
+        digest = hashlib.sha256(content).hexdigest()
+        cells = read_cells(content)
+        lesson = recognise(cells).id
+    except Refused as refusal:
+        return Notebook(_guess_lesson(source, content), digest, str(refusal))
+    return Notebook(lesson, digest, is_starter=_is_starter(cells, lesson))
+
+
+def _is_starter(cells: list[Submitted], lesson: str) -> bool:
+    own = {gist(cell.source) for cell in released(lesson).cells}
+    return all(gist(c.source) in own or "lab.setup(" in c.source for c in cells if c.is_code)
+
+
+def _is_litter(source: Source) -> bool:
+    found = source.parts[source.given :]
+    return any(part in _LITTER or part.startswith("._") for part in found)
+
+
+def _is_meant_as_one(source: Source) -> bool:
+    name = source.parts[-1].lower()
+    if ".ipynb" in name:
+        return True
+    if len(source.parts) == source.given:  # Named on the command line.
+        return not name.endswith(".py")
+    if source.problem:  # It may be, or hold, someone's work.
+        return name.endswith(".zip") or "." not in name
+    try:
+        return bool(_JSON_START.match(source.read(4096).replace(b"\0", b"")))
+    except Refused:
+        return False
+
+
+def _guess_lesson(source: Source, content: bytes) -> str | None:
+    for text in (source.parts[-1].lower(), content[: 2**16].decode(errors="ignore")):
+        named = [lesson.id for lesson in all_lessons() if lesson.id in text]
+        if len(named) == 1:
+            return named[0]
+    return None

@@ -1,0 +1,58 @@
+"""Moodle's offline grading worksheet, in whatever language it is headed."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from halfmeasures.classroom.intake.tables import Table, fold, read_table
+
+_PARTICIPANT = re.compile(r"([^\W\d_][^\d,;\t|]*?)([0-9]+)")
+_NOT_ONE = (
+    "is not a Moodle grading worksheet: it has no Identifier column of participants. "
+    "In the assignment, choose Download grading worksheet."
+)
+
+
+@dataclass(frozen=True)
+class Participant:
+    """One row. Under blind marking the `name` is only Moodle's word for a participant."""
+
+    number: str
+    name: str
+    ids: tuple[str, ...] = ()
+    group: str = ""
+
+
+def read_worksheet(path: Path) -> Table:
+    """Without rows that are no student's, such as a total that was added in a spreadsheet."""
+    table = read_table(path, _is_header, _NOT_ONE)
+    identifier = table.column("identifier") or 0
+    kept = [n for n, row in enumerate(table.rows) if _PARTICIPANT.fullmatch(row[identifier])]
+    return replace(table, rows=[table.rows[n] for n in kept], lines=[table.lines[n] for n in kept])
+
+
+def _is_header(row: list[str], following: list[str]) -> bool:
+    if "identifier" in map(fold, row):
+        return True
+    return sum(map(bool, row)) > 5 and bool(following and _PARTICIPANT.fullmatch(following[0]))
+
+
+def participants(table: Table, senders: Collection[str]) -> tuple[Participant, ...]:
+    """One for each row. In another language, the names of the `senders` tell the groups' column."""
+    identifier, id_number = table.column("identifier"), table.column("id number")
+    name = table.column("full name") if identifier is not None else 1
+    group = table.column("group")
+    if identifier is None:
+        folded = set(map(fold, senders)) - {""}
+        others = range(2, len(table.header))
+        group = next((n for n in others if any(fold(r[n]) in folded for r in table.rows)), group)
+    found = []
+    for row in table.rows:
+        parts = _PARTICIPANT.fullmatch(row[identifier or 0])
+        assert parts
+        ids = [cell for cell in row if re.fullmatch(r"[^\s@]+@[^\s@]+", cell)][:1]
+        ids += [row[id_number]] if id_number is not None and row[id_number] else []
+        called = parts[1].strip() if name is None else row[name]
+        found.append(Participant(parts[2], called, tuple(ids), "" if group is None else row[group]))
+    return tuple(found)

@@ -1,0 +1,146 @@
+"""What the term's record is made of. An entry never changes once it has its number.
+
+These fields are a stored format: add one with a default, and never rename or remove one.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from halfmeasures.classroom.intake.naming import Sender
+from halfmeasures.classroom.intake.rosters import Student
+from halfmeasures.classroom.intake.worksheets import Participant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """`time` is when it was entered, in UTC and ISO 8601."""
+
+    number: int = 0
+    time: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Download(Entry):
+    """One `grade` command that brought new hand-ins."""
+
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HandIn(Entry):
+    """One file, as it was first seen. The record keeps its bytes, and its `files`', by digest.
+
+    `path` is as the instructor gave it, and `location` is absolute. `assignment` is the lesson that
+    it was handed in for, and `lesson` the one that it is. With a `problem` it cannot be run.
+    `handed_in` and `exchange` come from nbgrader's exchange. It `corrects` an earlier hand-in
+    that was the same file, taken as another student's or for another assignment.
+    """
+
+    download: int
+    path: str
+    location: str
+    sha256: str
+    sender: Sender
+    lesson: str | None
+    assignment: str | None
+    problem: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
+    handed_in: str | None = None
+    exchange: dict[str, str] = field(default_factory=dict)
+    for_team: bool = False
+    notes: tuple[str, ...] = ()
+    corrects: int | None = None
+    migrated: bool = False
+
+    @property
+    def is_stray(self) -> bool:
+        return bool(self.lesson and self.assignment and self.lesson != self.assignment)
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        """Equal for two hand-ins that are the same work, byte for byte."""
+        return self.sha256 or self.problem, *sorted(self.files.items())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Entry):
+    """What came of running a hand-in, under the settings that `key` stands for.
+
+    `notebook` is the digest of the executed notebook. The rest is as in a worker's `Outcome`.
+    """
+
+    handin: int
+    key: str
+    refusal: str | None = None
+    device: str | None = None
+    exercises: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    reaches_in: list[str] = field(default_factory=list)
+    timed_out: bool = False
+    notebook: str | None = None
+
+    @property
+    def score(self) -> float | None:
+        return None if self.refusal else sum(each["score"] for each in self.exercises)
+
+    @property
+    def is_untouched(self) -> bool:
+        return bool(self.exercises) and all(each.get("untouched") for each in self.exercises)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roster(Entry):
+    """`path` is from the results folder, so that the two can be moved together."""
+
+    path: str
+    students: tuple[Student, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Worksheet(Entry):
+    """Who is who in one Moodle assignment."""
+
+    path: str
+    lesson: str
+    participants: tuple[Participant, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mark(Entry):
+    """Something set in nbgrader's gradebook while it showed `handin`. None takes it away.
+
+    `item` is `score`, `extra` or `comment` of an `exercise`, or else `extension` or `flagged`.
+    `member` is the one member of a team that it is for.
+    """
+
+    handin: int
+    item: str
+    exercise: str = ""
+    value: float | bool | str | None = None
+    member: str | None = None
+    for_an_earlier_file: bool = False
+
+
+class Action(StrEnum):
+    CHOOSE = "choose"
+    DROP = "drop"
+    MERGE = "merge"
+    SET_GRADE = "set-grade"
+    EXCUSE = "excuse"
+    CONFIRM = "confirm"
+    CLEAR_MARKS = "clear-marks"
+    UNDO = "undo"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision(Entry):
+    """The instructor's word. `target` is an entry's number, and `students` are references."""
+
+    action: Action
+    target: int | None = None
+    students: tuple[str, ...] = ()
+    lesson: str | None = None
+    grade: float | None = None
+    out_of: float | None = None
+    note: str = ""
