@@ -2,7 +2,8 @@
 
     python benchmarks/class_throughput.py [LESSON] [--count 30]
 
-Each is timed from the start of its command to its exit. The exit status is 1 if any score differs.
+Each is timed from the start of its command to its exit. Then the same students hand in untidy
+notebooks, which only `grade` gets. The exit status is 1 if any score differs between the three.
 """
 
 import argparse
@@ -51,7 +52,15 @@ def main() -> int:
         print(f"nbgrader autograde  {stock:6.1f} s")
         with Gradebook(f"sqlite:///{course / 'gradebook.db'}") as book:
             theirs = {s.student_id: s.score for s in book.assignment_submissions(lesson.id)}
-    differ = sorted(name for name in scores | theirs if scores.get(name) != theirs.get(name))
+        write_class(Path(folder, "untidy/submitted"), lesson, count, untidy=True)
+        slower, _, untidy = timed_grade(
+            Path(folder, "untidy/submitted"), Path(folder, "untidy/grades")
+        )
+        print(
+            f"untidy notebooks    {slower:6.1f} s, {slower / ours:.2f} times as long as clean ones"
+        )
+    every = (scores, theirs, untidy)
+    differ = sorted(n for n in scores | theirs if len({each.get(n) for each in every}) > 1)
     full = sum(score == lesson.max_score for score in scores.values())
     print(f"{lesson.id}, {count} submissions, {full} fully right: {stock / ours:.1f} times as fast")
     print(f"Scores differ for {', '.join(differ)}." if differ else "Every score is equal.")

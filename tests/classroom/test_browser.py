@@ -9,6 +9,7 @@ import subprocess
 import pytest
 from nbformat.v4 import new_markdown_cell
 
+import browser
 from classroom.support import (
     PATH,
     WRONG_LENGTH,
@@ -20,7 +21,7 @@ from classroom.support import (
     run,
     wait_for,
     write,
-)  # fmt: skip
+)
 from halfmeasures.grading import cells
 from known_answers import cell_of
 from submissions import LIGHT, add_cell, as_bytes, submission
@@ -30,6 +31,7 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
 
 SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+COMMENT = f"**Nearly**. [This](javascript:alert(1)) {SCRIPT}"
 PAT = "O'Neil & Pat #1"
 
 
@@ -50,35 +52,65 @@ def out(tmp_path_factory):
 @pytest.fixture
 def page():
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM)
-        page = browser.new_page(bypass_csp=True)  # The escaping has to hold by itself.
+        chromium = driver.chromium.launch(executable_path=CHROMIUM, args=browser.OFFLINE)
+        page = chromium.new_page(bypass_csp=True)  # The escaping has to hold by itself.
         page.set_default_timeout(60_000)
         # nbgrader's pages ask a CDN for MathJax.
         page.route(
-            lambda url: not url.startswith(("file:", "http://127.0.0.1:")), lambda r: r.abort()
+            lambda url: not url.startswith(("file:", "blob:", "http://127.0.0.1:")),
+            lambda r: r.abort(),
         )
         yield page
-        browser.close()
+        chromium.close()
 
 
 def test_the_class_page_leads_to_feedback_in_which_text_stays_text(out, page):
     page.goto((out / "class.html").as_uri())
     assert "The file is empty." in page.inner_text("#refused")
-    length = page.locator("tr", has=page.get_by_text("length", exact=True)).inner_text()
-    assert "1 of 3" in length
-    assert "2 × overflows" in length
+    length = page.locator("tr", has=page.get_by_text("length", exact=True))
+    assert "1 of 3" in length.inner_text()
+    length.get_by_text("2 × overflows").click()
+    assert f"bob, {PAT}" in length.inner_text()
     assert (page.evaluate("window.ran"), page.locator("img").count()) == (None, 0)
-    page.click("summary")
-    page.get_by_role("link", name=PAT).click()
+    page.locator("#students tr", has_text=PAT).get_by_role("link").click()
+    assert f"{PAT}.ipynb" in page.inner_text("#file")
     assert page.inner_text(".score") == "4 / 10"
     assert SCRIPT in page.inner_text("#decode .words")
-    page.get_by_text("They ran too").click()
+    page.get_by_text("They were run where").click()
     text = page.inner_text("body")
     assert f"# {SCRIPT}" in text
     assert page.evaluate("window.ran") is None
     assert (
         cell_of(submission(), cells.ANSWER, "length").source.partition("\n")[2].strip() not in text
     )
+
+
+def test_the_class_page_sorts_and_filters(out, page):
+    def shown():
+        return page.locator("#students tbody tr:visible td:first-child").all_inner_texts()
+
+    page.goto((out / "class.html").as_uri())
+    page.get_by_role("button", name="Total").click()
+    assert shown() == ["_img src=x_", PAT, "bob", "ada"]
+    page.get_by_role("button", name="Total").click()
+    assert shown()[0] == "ada"
+    page.fill("#filter", "PÁT")
+    assert shown() == [PAT]
+
+
+def test_the_class_pages_links_work_in_jupyterlab_trusted_or_not(out, page, tmp_path):
+    with browser.jupyter(shutil.copytree(out, tmp_path / "grades"), tmp_path) as (address, token):
+        page.goto(f"{address}/lab/tree/class.html{token}")
+        frame = page.frame_locator(".jp-HTMLViewer iframe")
+        link = frame.locator("#students tr", has_text="bob").get_by_role("link")
+        link.click()
+        playwright.expect(frame.locator(".panel:visible")).to_contain_text(
+            "length: 0", timeout=60_000
+        )
+        page.get_by_text("Trust HTML", exact=True).click()
+        frame.locator("#filter").fill("bob")
+        link.click()
+        assert frame.locator(".score").inner_text() == "7 / 10"
 
 
 @pytest.fixture
@@ -117,10 +149,14 @@ def test_a_mark_given_in_formgrader_reaches_the_export(out, page, formgrader):
     page.wait_for_function("window.formgrader?.grades?.loaded && formgrader.comments?.loaded")
     assert SCRIPT in page.inner_text("body")
     assert page.evaluate("window.ran") is None
-    for field, value in (("input#test-length", "2"), ("textarea#length-comment", "Nearly.")):
+    for field, value in (("input#test-length", "2"), ("textarea#length-comment", COMMENT)):
         with page.expect_response(lambda response: response.request.method == "PUT"):
             page.fill(field, value)
             page.locator(field).blur()
     assert run("export", out) == 0
     pat = next(row for row in read_csv(out / "grades.csv") if row[0] == PAT)
-    assert (pat[5], pat[9]) == ("6", "length: Nearly.")
+    assert (pat[5], pat[9]) == ("6", f"length: {COMMENT}")
+    page.goto((out / "feedback" / PAT / LIGHT / f"{LIGHT}.html").as_uri())
+    assert page.inner_text("#length h2") == "◐ length: 2 / 3"
+    assert page.inner_text("#length .comment strong") == "Nearly"
+    assert page.locator("#length .comment").locator("a, img, script").count() == 0

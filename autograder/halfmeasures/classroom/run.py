@@ -26,7 +26,7 @@ Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 
 @dataclass(frozen=True)
 class Order:
-    """What `grade` was asked to do. docs/grading.md describes each option.
+    """What `grade` was asked to do. docs/record.md describes each option.
 
     `students` says whose the files are. `teams` is None where the instructor has not said.
     """

@@ -23,6 +23,7 @@ _HARMLESS_CALLS = ("lab.hint", "lab.solution", "lab.check")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr)
+LONGEST_CELL = 100_000  # A longer one is pasted data. It is run like any other, but not read.
 UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
@@ -41,6 +42,8 @@ class Names(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def _parse(source: str) -> ast.Module | None:
+    if len(source) > LONGEST_CELL:
+        return None
     if magic := _CELL_MAGIC.match(source):
         body = source[magic.end() :] if magic[1] in _WRAPS_PYTHON else "magic()"
         source = "\n" * magic[0].count("\n") + body

@@ -103,19 +103,20 @@ def _assignments(group: Group, listing: Listing, chosen: Sequence[str]) -> Seque
     if chosen or group.layout not in (layouts.CANVAS, layouts.MOODLE):
         return chosen
     sent = {(each.sender.label, listing.notebooks.get(each.source)) for each in group.files}
-    for readable in (True, False):  # Only where no file can be read do damaged ones' names count.
-        votes = {
-            (who, n.lesson) for who, n in sent if n and n.lesson and readable != bool(n.problem)
-        }
-        ranked = Counter(lesson for _, lesson in votes).most_common()
+    # A damaged file's vote is only its name, so it counts only where the others leave a doubt.
+    for damaged_too in (False, True):
+        known = ((who, n) for who, n in sent if n and n.lesson and (damaged_too or not n.problem))
+        ranked = Counter(
+            lesson for _, lesson in {(who, n.lesson) for who, n in known}
+        ).most_common()
         if len(ranked) == 1 or (ranked and ranked[0][1] > ranked[1][1]):
-            return [ranked[0][0]]
-        if ranked:
-            tied = " and ".join(sorted(name for name, count in ranked if count == ranked[0][1]))
-            raise HalfMeasuresError(
-                f"{_shown(group)} has {tied} from as many students. Give --lesson to say which "
-                "assignment it is, or once for each if it took both."
-            )
+            return [str(ranked[0][0])]
+    if ranked:
+        tied = " and ".join(sorted(str(name) for name, count in ranked if count == ranked[0][1]))
+        raise HalfMeasuresError(
+            f"{_shown(group)} has {tied} from as many students. Give --lesson to say which "
+            "assignment it is, or once for each if it took both."
+        )
     raise HalfMeasuresError(
         f"{_shown(group)} has no notebook that can be read. Give --lesson to say which "
         "assignment it is."

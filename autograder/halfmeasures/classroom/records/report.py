@@ -24,7 +24,7 @@ FORMAT = 1
 
 @dataclass
 class Result:
-    """docs/grading.md describes each field."""
+    """docs/record.md describes each field."""
 
     path: str
     student: str

@@ -76,7 +76,8 @@ class Cluster:
                 '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
             ) from None
         self.name, self.address = uuid.uuid4().hex, address
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for logger in ("distributed", "distributed.client"):  # We say what went wrong, in a line.
+            logging.getLogger(logger).setLevel(logging.CRITICAL)
         try:
             self.client = distributed.Client(address)
         except (OSError, ValueError) as error:
