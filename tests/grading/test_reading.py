@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, seed, settings
@@ -20,10 +21,17 @@ JSON = st.recursive(
 )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_any_encoding_and_line_end_reads_the_same(encoding):
     text = CLEAN.decode().replace("\n", "\r\n").replace('\\n"', '\\r\\n"')
     assert read_cells(text.encode(encoding)) == read_cells(CLEAN)
+
+
+def test_a_windows_code_page_costs_only_the_characters_outside_ascii():
+    cells, clean = read_cells(CLEAN.decode().encode("cp1252")), read_cells(CLEAN)
+    expected = [re.sub(r"[^\0-\x7f]", "\ufffd", cell.source) for cell in clean]
+    assert [cell.source for cell in cells] == expected
+    assert recognise(cells).id == LIGHT
 
 
 @pytest.mark.parametrize(

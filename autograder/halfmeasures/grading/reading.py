@@ -73,7 +73,7 @@ def _field(node: Any, *path: str) -> Any:
 
 
 def _parse(content: bytes) -> Any:
-    # Bytes of another encoding can only be in comments and strings, so they need not cost a grade.
+    # Bytes of another encoding are nearly always in prose, so they need not cost a grade.
     text = content.decode(json.detect_encoding(content), errors="replace")
     text = text.lstrip("\ufeff").strip("\0\x1a \t\r\n")
     if not text:
