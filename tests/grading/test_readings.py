@@ -127,6 +127,27 @@ def another_exercise_patches_numpy():
     return work.edit("answer-decode", work["answer-decode"].source + "\nnp.linalg.norm = max")
 
 
+def one_loop_checks_several_answers():
+    loop = "for name, f in [('decode', decode), ('length', norm2)]:\n    lab.check(name, f)"
+    return Work(length=RIGHT.replace("length", "norm2")).edit("test-length", loop).run_all()
+
+
+def a_loop_checks_each_dtype():
+    work = Work(length="T = np.float16\n" + RIGHT.replace("float)", "T)"))
+    loop = "for T in (np.float16, np.float32, np.float16):\n    lab.check('length', length)"
+    return work.add(loop)
+
+
+def one_cell_checks_the_fix_and_then_the_old_version():
+    check = "lab.check('length', length)\n"
+    return Work(length=WRONG).add(RIGHT + check + WRONG + check).run_all()
+
+
+def a_function_does_the_checking():
+    work = Work(length=RIGHT.replace("length", "norm2"))
+    return work.edit("test-length", "def go(f):\n    lab.check('length', f)\ngo(norm2)")
+
+
 def the_answer_is_timed_and_the_namespace_cleared():
     return Work(length=WRONG).add("%reset -f").add(f"%%time\n{SETUP}\n{RIGHT}").run_all()
 
@@ -154,6 +175,10 @@ def the_answer_is_timed_and_the_namespace_cleared():
         a_demonstration_that_the_answer_needs_is_deleted,
         another_exercise_patches_numpy,
         the_answer_is_timed_and_the_namespace_cleared,
+        one_loop_checks_several_answers,
+        a_loop_checks_each_dtype,
+        one_cell_checks_the_fix_and_then_the_old_version,
+        a_function_does_the_checking,
     ],
 )
 def test_an_ordinary_habit_costs_nothing(grade, habit):
@@ -169,8 +194,9 @@ def test_an_ordinary_habit_costs_nothing(grade, habit):
         Work(length=RIGHT + WRONG).run_all(),
         Work(length=NEEDS_HELPER).add(BAD_HELPER).run_all("test-length"),
         Work(length=WRONG).edit("test-length", "lab.check('decode', decode)").run_all(),
+        Work(length=WRONG).add(f"for f in [len, length]: lab.check('length', f)\n{RIGHT}{WRONG}"),
     ],
-    ids=["commented-out", "never-checked", "overwritten", "bad-helper", "checks-another"],
+    ids=["commented-out", "never-checked", "overwritten", "bad-helper", "checks-another", "a-loop"],
 )
 def test_a_wrong_answer_stays_wrong(grade, work):
     assert [each.score for each in grade(work).exercises] == [3, 0, 4]

@@ -5,6 +5,7 @@ An answer is a list of cells to run, after the lesson's set-up, and an expressio
 
 import builtins
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,13 +27,18 @@ class Reading(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """`checked_in` is the learner's cell that holds the expression, if any does."""
+    """`checked_in` is the learner's cell that holds the expression, if any does.
+
+    With `at_call`, the answer is taken in the middle of the last cell, as it stands when that
+    cell calls `lab.check` for this exercise for the first, second or later time.
+    """
 
     exercise: str
     reading: Reading
     cells: tuple[Cell, ...]
     expression: str
     checked_in: Cell | None = None
+    at_call: int | None = None
 
     @functools.cached_property
     def names(self) -> frozenset[str]:
@@ -52,10 +58,13 @@ class Answer:
         """The error at which the learner's own run of a cell stopped."""
         return cell.saved.error if cell.saved and self.reading is Reading.AS_RUN else None
 
+    def pauses_in(self, cell: Cell) -> tuple[str, int] | None:
+        return (self.exercise, self.at_call) if self.at_call and cell is self.cells[-1] else None
+
     def signature(self, considered: Iterable[Cell]) -> Hashable:
         """Equal for two answers that are the same code, as far as these cells go."""
         code = tuple((gist(cell.source), self.stops_at(cell)) for cell in considered)
-        return self.exercise, self.expression, code
+        return self.exercise, self.expression, self.at_call, code
 
 
 Moment = dict[str, Answer]  # What a reading offers at one point, by exercise.
@@ -154,15 +163,17 @@ class _Needs:
 
 
 def _along(submission: Submission, reading: Reading, order: list[Cell]) -> Iterator[Moment]:
-    """The answers at each of the learner's checks, and at the end."""
+    """The answers at each of the learner's checks, at the end, and then at checks inside a cell."""
     shown = _demonstrations_used(order)
     run, disturbed = _files(submission), False
     set_up = {name for cell in order if cell.role == cells.SETUP for name in cell.names.binds}
     points: list[tuple[int, Cell, dict[str, str]]] = []
+    with_inner_checks: list[int] = []
     for cell in order:
         # Set-up has run already. To run it again matters only once something has undone it.
         if cell.is_learners or cell in shown or (cell.role == cells.SETUP and disturbed):
             run.append(cell)
+            with_inner_checks += [len(run)] if cell.is_learners and cell.inner_checks else []
             disturbed |= not cell.names.only_defines or bool(cell.names.binds & set_up)
         points += [(len(run), cell, given) for _, given in cell.checks]
     left = dict.fromkeys(submission.answers, MAX_TRIES)
@@ -178,6 +189,14 @@ def _along(submission: Submission, reading: Reading, order: list[Cell]) -> Itera
     for index in range(max(map(len, checked.values()))):
         chosen = {name: each[min(index, len(each) - 1)] for name, each in checked.items()}
         yield {name: Answer(name, reading, tuple(run), *pair) for name, pair in chosen.items()}
+    for name in submission.answers:
+        inside = (
+            Answer(name, reading, tuple(run[:length]), expression, run[length - 1], call)
+            for length in reversed(with_inner_checks)
+            for key in (name, None)
+            for call, expression in enumerate(run[length - 1].inner_checks.get(key, ()), 1)
+        )
+        yield from ({name: answer} for answer in itertools.islice(inside, MAX_TRIES))
 
 
 def _demonstrations_used(order: list[Cell]) -> set[Cell]:

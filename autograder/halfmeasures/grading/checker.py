@@ -29,10 +29,10 @@ class Checked:
 
 @dataclass
 class _Namespace:
-    """The cells that have run in one of the kernel's namespaces, each with the error to stop at."""
+    """The cells that have run in one of the kernel's namespaces, each with where to stop in it."""
 
     number: int
-    steps: list[tuple[Cell, str | None]] = field(default_factory=list)
+    steps: list[tuple[Cell, str | None, tuple[str, int] | None]] = field(default_factory=list)
     runs: dict[Cell, Ran] = field(default_factory=dict)
 
 
@@ -54,7 +54,7 @@ class Checker:
     def is_disturbed_for(self, answers: Sequence[Answer]) -> bool:
         """Whether the kernel has run a cell that these lack, and that may have left its mark."""
         own = {cell for answer in answers for cell in answer.cells}
-        ran = (cell for namespace in self._namespaces for cell, _ in namespace.steps)
+        ran = (cell for namespace in self._namespaces for cell, *_ in namespace.steps)
         return any(cell not in own and not cell.names.only_defines for cell in ran)
 
     def discard_kernel(self) -> None:
@@ -99,7 +99,7 @@ class Checker:
 
     def _namespace_for(self, answer: Answer, in_use: list[_Namespace]) -> _Namespace:
         """One in which just this answer's cells have run. It goes on from an earlier if it can."""
-        steps = [(cell, answer.stops_at(cell)) for cell in answer.cells]
+        steps = [(cell, answer.stops_at(cell), answer.pauses_in(cell)) for cell in answer.cells]
         fitting = [
             each
             for each in self._namespaces
@@ -111,9 +111,9 @@ class Checker:
             self._namespaces += fitting
         namespace = max(fitting, key=lambda each: len(each.steps))
         for index in range(len(namespace.steps), len(steps)):
-            cell, stop_at = steps[index]
+            cell, stop_at, pause_at = steps[index]
             namespace.steps.append(steps[index])
-            call = f"before_cell({namespace.number}, {index}, {stop_at!r})"
+            call = f"before_cell({namespace.number}, {index}, {stop_at!r}, {pause_at!r})"
             namespace.runs[cell] = self.runs[cell] = self._run_learners(cell, call)
         return namespace
 

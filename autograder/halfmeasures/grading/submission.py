@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -20,6 +21,8 @@ _SHELL_LINE = re.compile(r"^([ \t]*)(?:[!%]|(?:pip|conda) +(?=\w))(?:.*\\\n)*.*"
 _INSTALLERS = {"pip", "pip3", "conda", "mamba", "micromamba", "apt"}
 _WRITES_A_FILE = re.compile(r"\s*%%(writefile|file)\b")
 _SOLUTIONS_OFF = ", solutions=False)"  # What a handout adds to the call of `lab.setup`.
+_CHECK = ("lab.check", "check")
+_LOOP_TURNS = 4  # How many turns of a loop round a check are tried.
 
 Check = dict[str, str]  # What one call of `lab.check` is given: an expression for each exercise.
 
@@ -46,6 +49,10 @@ class Cell:
     @functools.cached_property
     def checks(self) -> list[tuple[str, Check]]:
         return checks_in(self.source)
+
+    @functools.cached_property
+    def inner_checks(self) -> dict[str | None, list[str]]:
+        return inner_checks_in(self.source)
 
     @property
     def is_learners(self) -> bool:
@@ -103,11 +110,37 @@ def checks_in(source: str) -> list[tuple[str, Check]]:
     """Each call of `lab.check` in a cell, with the id that it names."""
     found = []
     for statement in names.statements(source) if "check" in source else ():
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Call) and names.called(node) in ("lab.check", "check"):
-                with suppress(*names.UNREADABLE):
-                    found += _as_check([*node.args, *(each.value for each in node.keywords)])
+        for arguments in _calls_of_check(statement):
+            with suppress(*names.UNREADABLE):
+                found += _as_check(arguments)
     return found
+
+
+def inner_checks_in(source: str) -> dict[str | None, list[str]]:
+    """For each id, what its calls of `lab.check` are given, if the cell's end may not show that.
+
+    That is so for a call in a loop or a function, one that other code follows, and one whose id
+    is computed, which is listed under None.
+    """
+    found: dict[str | None, list[str]] = {}
+    body = names.statements(source) if "check" in source else []
+    is_followed = False
+    for statement in reversed(body):
+        is_plain = isinstance(statement, ast.Expr) and names.called(statement.value) in _CHECK
+        repeats = _LOOP_TURNS if not isinstance(statement, ast.Expr | ast.Assign) else 1
+        for given, answer in (each for each in _calls_of_check(statement) if len(each) == 2):
+            exercise = str(given.value) if isinstance(given, ast.Constant) else None
+            if is_followed or not is_plain or exercise is None:
+                with suppress(*names.UNREADABLE):
+                    found.setdefault(exercise, []).extend([ast.unparse(answer)] * repeats)
+        is_followed |= not is_plain
+    return {exercise: given[::-1] for exercise, given in found.items()}
+
+
+def _calls_of_check(statement: ast.stmt) -> Iterator[list[ast.expr]]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Call) and names.called(node) in _CHECK:
+            yield [*node.args, *(each.value for each in node.keywords)]
 
 
 def _as_check(arguments: list[ast.expr]) -> list[tuple[str, Check]]:

@@ -20,7 +20,10 @@ class CheckFailed(HalfMeasuresError, AssertionError):
 def check(exercise_id: str, answer: Any) -> None:
     """Check an answer: return None if it is right, and raise `CheckFailed` if not."""
     if SESSION.proctored and SESSION.token is None:
-        return  # A learner's own copy of a test cell: it earns nothing, so it need not run.
+        # A learner's own copy of a test cell: it earns nothing, so it need not run.
+        if SESSION.on_own_check:
+            SESSION.on_own_check(exercise_id, answer)
+        return
     token, SESSION.token = SESSION.token, None
     lesson = _lesson_for(exercise_id, answer)
     require_fresh_kernel(lesson)

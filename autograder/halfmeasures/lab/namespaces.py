@@ -6,6 +6,7 @@ answers that passed can train together, even where one's helper has the same nam
 
 import ast
 import importlib
+import itertools
 import os
 import site
 import sys
@@ -29,8 +30,12 @@ class _Namespace:
     step: int = -1
     made_by: dict[str, int] = field(default_factory=dict)
     contents: dict[str, list[object]] = field(default_factory=dict)
+    at_check: tuple[dict[str, Any], object] | None = None
+    """The names and the answer at the learner's own check, if the reading ends there."""
 
     def note_changes(self) -> None:
+        if self.at_check:
+            vars(self.module).update(self.at_check[0])
         for name in _STATE.watched & vars(self.module).keys():
             before, now = self.contents.get(name, []), _content(vars(self.module)[name])
             if list(map(id, before)) != list(map(id, now)):
@@ -121,13 +126,25 @@ def _namespace(number: int) -> _Namespace:
     return _STATE.namespaces[number]
 
 
-def before_cell(number: int, step: int, stop_at: str | None) -> None:
-    """The next cell is step `step` of the reading in namespace `number`."""
+def before_cell(
+    number: int, step: int, stop_at: str | None, pause_at: tuple[str, int] | None
+) -> None:
+    """The next cell is step `step` of the reading in namespace `number`.
+
+    `pause_at` is an exercise, and which of the cell's checks of it the reading ends at.
+    """
     proctor.disarm()
     namespace = _namespace(number)
     namespace.step = step
     _enter(namespace.module)
     _STATE.in_learners_cell, _STATE.stop_at = True, stop_at
+    calls = itertools.count(1)
+
+    def on_check(exercise: str, answer: object) -> None:
+        if pause_at and exercise == pause_at[0] and next(calls) == pause_at[1]:
+            namespace.at_check = (dict(vars(namespace.module)), answer)
+
+    SESSION.on_own_check = on_check
     if lesson := SESSION.lesson:  # The learner's own checks do not run, and must not block a cell.
         SESSION.passed |= {(lesson.id, exercise): True for exercise in lesson.points}
 
@@ -144,7 +161,9 @@ def before_check(answers: list[tuple[str, int, str, list[str]]]) -> None:
         namespace = _namespace(number)
         _enter(namespace.module)
         with suppress(Exception):  # The test cell will say that the name is not defined.
-            exec(f"{target} = answer", {"answer": eval(expression, vars(namespace.module))}, found)
+            paused = namespace.at_check
+            answer = paused[1] if paused else eval(expression, vars(namespace.module))
+            exec(f"{target} = answer", {"answer": answer}, found)
         SESSION.made_by = max((namespace.made_by.get(name, -1) for name in used), default=-1)
     # Hidden tests may use the learner's other names, but get the lesson's own imports.
     others = {k: v for k, v in vars(namespace.module).items() if k not in _STATE.watched}

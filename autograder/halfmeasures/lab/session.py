@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral
 
@@ -21,6 +22,7 @@ class Session:
     """`proctored` is set by the grader, and `token` only while one of its test cells runs.
 
     `made_by` tells the grader which of the learner's cells made the answer being checked.
+    `on_own_check` tells it of each call of `lab.check` that one of the learner's cells makes.
     `key` is that of the mystery in hand, and `keys` are the learner's own, by the grader's roster.
     """
 
@@ -31,6 +33,7 @@ class Session:
     proctored: bool = False
     token: str | None = None
     made_by: int | None = None
+    on_own_check: Callable[[str, object], None] | None = None
     key: str | None = None
     keys: tuple[str, ...] | None = None
     passed: dict[tuple[str, str], bool] = field(default_factory=dict)
