@@ -395,3 +395,39 @@ def test_a_pass_that_cannot_be_repeated_is_on_both_pages():
     grade({"a_1_101_x.ipynb": bytes(work)})
     for page in (class_page(), Path("grades/feedback/a_1", LIGHT, f"{LIGHT}.html").read_text()):
         assert "It uses up, which no cell defines now" in page
+
+
+def test_a_course_file_written_after_grading_is_missed_when_it_goes(tmp_path, capsys):
+    assert run("grade", "week1.zip") == 0
+    write(tmp_path, {"course.toml": "format = 1\n[lessons.00]\npoints = 20\n"})
+    assert run("export", "--format", "csv") == 0
+    Path("course.toml").rename("moved.toml")
+    assert run("export", "--format", "csv") == 2
+    assert "course.toml, which is gone" in capsys.readouterr().err
+
+
+def test_a_decision_follows_its_student_when_their_roster_is_undone(capsys):
+    assert run("grade", "week1.zip", *WITH_ROSTER) == run("set-grade", "s1", "00", "8") == 0
+    assert run("merge", "s2", "s3") == run("show") == 0
+    listed = capsys.readouterr().out.splitlines()
+    assert any(line.endswith("merge s2 s3") for line in listed)
+    [roster] = [line for line in listed if line.endswith("a roster of 3: roster.csv")]
+    assert run("undo", roster.split()[0]) == 0
+    assert standing() == {"lindqvisttomas_102 00": 10, "okaformira_101 00": 8}
+
+
+def test_an_email_that_replaces_a_late_file_is_flagged(tmp_path, capsys):
+    write(tmp_path, {"course.toml": "format = 1\n[late]\npercent_per_day = 10\n"})
+    grade({"okaformira_LATE_101_9001_hw.ipynb": THREE}, *WITH_ROSTER)
+    assert "An earlier file was late" not in capsys.readouterr().out
+    assert run("grade", "s1.ipynb", "--student", "s1") == 0
+    assert "An earlier file was late" in capsys.readouterr().out
+
+
+def test_canvas_ids_that_were_saved_as_floats(tmp_path):
+    rows = ["Student,ID,00-float16 (7)", "Points Possible,,100.0", "Mira,101.0,", "Tomas,102.0,"]
+    write(tmp_path, {"sheet.csv": "\n".join(rows)})
+    assert run("grade", "week1.zip") == 0
+    assert run("export", "--format", "canvas", "--worksheet", "sheet.csv") == 0
+    grades = {row[1]: row[-1] for row in read_csv(tmp_path / "grades/canvas.csv")[2:]}
+    assert grades == {"101": "30", "102": "100"}

@@ -155,8 +155,8 @@ def find_course(given: Path | None, out: Path | None = None) -> Course:
     return read_course(here) if here.exists() else Course()
 
 
-def remember(course: Course, out: Path) -> None:
-    if course.path:
+def remember(course: Course, out: Path, *, unless_known: bool = False) -> None:
+    note = out / paths.STATE / "course.json"
+    if course.path and not (unless_known and note.exists()):
         path = os.path.relpath(course.path.resolve(), out.resolve())
-        note = json.dumps({"format": FORMAT, "course": path})
-        write_atomically(out / paths.STATE / "course.json", note)
+        write_atomically(note, json.dumps({"format": FORMAT, "course": path}))

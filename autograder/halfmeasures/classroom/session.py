@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from halfmeasures.classroom import locking, paths
-from halfmeasures.classroom.course import Course
+from halfmeasures.classroom.course import Course, remember
 from halfmeasures.classroom.pages import publish
 from halfmeasures.classroom.records import gradebook, migration, record, sightings
 from halfmeasures.classroom.records.record import Record
@@ -56,6 +56,8 @@ class Session:
         if self.dry_run:
             return
         self.record.save()
+        # A course file that was written after the first `grade` must be missed if it goes, too.
+        remember(self.course, self.out, unless_known=True)
         if new := [each for each in term.lessons if not self._book.has_all_of(each)]:
             self.add_lessons(new)
             self._book = gradebook.read(self.url)

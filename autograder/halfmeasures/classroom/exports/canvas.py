@@ -6,11 +6,11 @@ removal of a grade. So grades are scaled to the worksheet, and no cell is ever l
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from halfmeasures.classroom.exports.sheet import Export, label
-from halfmeasures.classroom.intake.tables import Table, as_csv, fold, read_table
+from halfmeasures.classroom.intake.tables import Table, as_csv, as_id, fold, read_table
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import EXCUSED, GRADED, Standing, Term
 from halfmeasures.errors import HalfMeasuresError
@@ -72,7 +72,10 @@ def canvas(term: Term, standings: Sequence[Standing], worksheet: Path | None) ->
 
 def _read(worksheet: Path) -> Table:
     wanted = "is not a Canvas gradebook export: it has no ID column."
-    return read_table(worksheet, lambda row, _: "id" in map(fold, row), wanted)
+    table = read_table(worksheet, lambda row, _: "id" in map(fold, row), wanted)
+    ids = set(map(table.column, ("id", "sis user id", "sis login id")))
+    rows = [[as_id(cell) if n in ids else cell for n, cell in enumerate(row)] for row in table.rows]
+    return replace(table, rows=rows)
 
 
 def _canvas_ids(term: Term, table: Table) -> dict[Person, str]:

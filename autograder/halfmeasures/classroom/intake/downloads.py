@@ -210,7 +210,7 @@ def _shown(group: Group) -> str:
 
 
 def _describe(group: Group, found: list[Found]) -> str:
-    senders = sorted({each.sender.id for each in found})
+    senders = sorted({each.sender.label: each.sender.id for each in found}.values())
     lessons = ", ".join(sorted({each.assignment for each in found if each.assignment}))
     who = senders[0] if len(senders) == 1 else f"{len(senders)} senders, such as {senders[0]}"
     layout = layouts.DESCRIPTIONS[group.layout]

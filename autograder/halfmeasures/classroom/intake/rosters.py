@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.intake.tables import Table, fold, read_table
+from halfmeasures.classroom.intake.tables import Table, as_id, fold, read_table
 from halfmeasures.errors import HalfMeasuresError
 
 # The first of these that a row has is the student's id. All of them are the student's keys.
@@ -55,7 +55,7 @@ def _student(table: Table, row: list[str], line: int) -> Student | None:
     def cell(*names: str) -> str:
         column = table.column(*names)
         text = "" if column is None else " ".join(row[column].split())
-        return re.sub(r"^(\d+)[.,]0+$", r"\1", text)  # A whole number that was saved as a float.
+        return as_id(text)
 
     parts = cell("first name", "given name"), cell("last name", "surname", "family name")
     name = cell("name", "full name", "student name", "student") or " ".join(parts).strip()

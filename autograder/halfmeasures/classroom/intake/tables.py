@@ -154,6 +154,11 @@ def _clean(cell: str) -> str:
     return kept_as_text[1] if kept_as_text else cell
 
 
+def as_id(cell: str) -> str:
+    """An id, also where it was saved as a float, as pandas does in a column with an empty cell."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+
+
 def as_csv(rows: Iterable[Sequence[str | float | None]]) -> bytes:
     """UTF-8, with a BOM where Excel needs one. Text that would be a formula gets an apostrophe."""
     stream = io.StringIO()

@@ -98,11 +98,27 @@ def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
             f"{handin.path} counts, with {run.score:g} points, and {best.path} has "
             f"{_score(term, best.number):g}. To keep that: {keep}. Or: choose {best.number}"
         )
+    if handin in new and _has_lost_its_penalty(term, standing):
+        yield (
+            f"An earlier file was late, and {handin.path} counts as on time. To keep that: {keep}. "
+            "Or give days_late in the course file"
+        )
     if handin in new and run.timed_out:
         yield "A cell ran out of time. If the machine was stalled, grade the file again."
     for exercise in run.exercises if handin in new else ():
         if exercise.get("saved_pass") and exercise["id"] not in standing.by_hand:
             yield f"{exercise['id']} failed. The student is told: {exercise['saved_pass']}"
+
+
+def _has_lost_its_penalty(term: Term, standing: Standing) -> bool:
+    """A file that carries no time, such as an e-mailed one, has replaced one that Canvas marked."""
+    handin, course = standing.handin, term.course
+    if not handin or handin.sender.kind == naming.CANVAS or handin.handed_in or standing.days_late:
+        return False
+    typed = course.terms(standing.lesson).days_late
+    is_settled = any(standing.person in term.people.find(each) for each in typed)
+    was_late = any(each.sender.late and not each.is_stray for each in standing.history)
+    return was_late and course.penalty(1) > 0 and not is_settled
 
 
 def _who_is(term: Term, person: Person) -> str | None:

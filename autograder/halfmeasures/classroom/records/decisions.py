@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 from dataclasses import replace
 
 from halfmeasures.classroom.records.entries import (
@@ -52,9 +53,11 @@ def about_grade(
         raise HalfMeasuresError(f"{lesson} is graded out of {out_of:g}, so {grade:g} is no grade.")
     if action in (Action.CONFIRM, Action.CLEAR_MARKS) and not term.standing(person, lesson).handin:
         raise HalfMeasuresError(f"{person.label} has no hand-in for {lesson} to review.")
+    own = (number for number, owners in term.people.owners.items() if owners == [person])
     return Decision(
         action=action,
         students=(person.reference,),
+        sender_of=next(own, None),
         lesson=lesson,
         grade=grade,
         out_of=None if grade is None else out_of,
@@ -87,7 +90,9 @@ def made_before(term: Term, decision: Decision) -> Decision | None:
 
     def meaning(each: Decision) -> tuple[object, ...]:
         people = [term.people.resolve(reference) for reference in each.students]
-        return replace(each, number=0, time="", note="", students=()), people
+        if len(people) == 1:
+            people = [term.people.named_by(each)]
+        return replace(each, number=0, time="", note="", students=(), sender_of=None), people
 
     if decision.action is Action.CONFIRM:  # It changes no grade.
         return None
@@ -100,11 +105,20 @@ def describe(term: Term, entry: Entry) -> str:
     if isinstance(entry, Download):
         return f"grade {' '.join(entry.paths[:3])}{' ...' * (len(entry.paths) > 3)}"
     if isinstance(entry, Roster):
-        return f"a roster of {len(entry.students)}: {entry.path}"
+        path = os.path.relpath(term.record.out / entry.path)
+        return f"a roster of {len(entry.students)}: {path}"
     if isinstance(entry, Worksheet):
         return f"Moodle's worksheet for {entry.lesson}: {entry.path}"
     assert isinstance(entry, Decision)
-    people = [p.id for reference in entry.students for p in term.people.resolve(reference)]
+    people = [person.id for person in term.people.named_by(entry)]
+    if entry.action is Action.MERGE:  # Both are one student now, so give the names that they had.
+        people = [_former_id(term, reference) for reference in entry.students]
     grade = None if entry.grade is None else f"{entry.grade:g}"
     words = (entry.action, entry.target, *dict.fromkeys(people), entry.lesson, grade)
     return " ".join(str(word) for word in words if word) + (f" ({entry.note})" * bool(entry.note))
+
+
+def _former_id(term: Term, reference: str) -> str:
+    kind, _, rest = reference.partition(":")
+    handin = term.record.get(int(rest)) if kind == "handin" else None
+    return handin.sender.id if isinstance(handin, HandIn) else rest

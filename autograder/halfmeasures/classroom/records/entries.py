@@ -135,7 +135,10 @@ class Action(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Decision(Entry):
-    """The instructor's word. `target` is an entry's number, and `students` are references."""
+    """The instructor's word. `target` is an entry's number, and `students` are references.
+
+    `sender_of` is a hand-in of the student's, by which they are found if their roster is undone.
+    """
 
     action: Action
     target: int | None = None
@@ -144,3 +147,4 @@ class Decision(Entry):
     grade: float | None = None
     out_of: float | None = None
     note: str = ""
+    sender_of: int | None = None

@@ -56,7 +56,7 @@ def of_student(term: Term, person: Person) -> Iterator[str]:
         for handin in own:
             yield _line(handin, f"{handin.path}: {_fate(term, person, handin, lesson)}")
         for decision in term.record.all(Decision):
-            named = (p for each in decision.students[:1] for p in term.people.resolve(each))
+            named = term.people.named_by(decision)
             if decision.target in numbers or (decision.lesson == lesson and person in named):
                 yield _about(term, decision, undone)
         if standing:

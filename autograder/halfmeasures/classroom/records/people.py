@@ -118,6 +118,12 @@ class People:
             return _distinct(self.owners.get(self.corrected(int(rest)), []))
         return _distinct(filter(None, [self._by_key.get(reference)]))
 
+    def named_by(self, decision: Decision) -> list[Person]:
+        """The students that a decision is about: of a merge, the first."""
+        found = self.resolve(decision.students[0]) if decision.students else []
+        sender = self.resolve(f"handin:{decision.sender_of}") if decision.sender_of else []
+        return found or (sender if len(sender) == 1 else [])
+
     def corrected(self, number: int) -> int:
         """The hand-in that stands for this one: itself, or its latest correction."""
         while number in self._corrected:

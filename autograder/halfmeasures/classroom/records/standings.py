@@ -224,10 +224,7 @@ class Term:
 
     def _students_of(self, decision: Decision) -> list[Person]:
         """A grade that was set outlives the roster that named its student."""
-        found, (kind, _, name) = (
-            self.people.resolve(decision.students[0]),
-            decision.students[0].partition(":"),
-        )
+        found, (kind, _, name) = self.people.named_by(decision), decision.students[0].partition(":")
         return found or ([self.people.stranger(name)] if kind == "id" else [])
 
     def _sort_handins(self) -> None:
@@ -251,7 +248,7 @@ class Term:
             (person, decision.lesson): decision.number
             for decision in self.decisions
             if decision.action is Action.CLEAR_MARKS
-            for person in self.people.resolve(decision.students[0])
+            for person in self.people.named_by(decision)
         }
         for mark in self.record.all(Mark):
             handin = self.handins.get(self.people.corrected(mark.handin))
