@@ -4,7 +4,7 @@ import sys
 from numbers import Integral
 from typing import Any
 
-from halfmeasures.diagnosis.gluon import trace_gluon
+from halfmeasures.diagnosis.backends.gluon import trace_gluon
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.errors import HalfMeasuresError
 
@@ -36,6 +36,6 @@ def diagnose(
         raise HalfMeasuresError(
             f"diagnose needs a Keras 3 model or a Gluon net, not {type(model).__name__}."
         )
-    from halfmeasures.diagnosis.tf_keras.session import diagnose_keras
+    from halfmeasures.diagnosis.backends.keras.session import diagnose_keras
 
     return diagnose_keras(model, x, y, sample_weight, steps, batch_size)

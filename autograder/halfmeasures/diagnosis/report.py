@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.chart import draw, notes
+from halfmeasures.diagnosis.render.picture import draw, notes
 from halfmeasures.diagnosis.trace import COLUMNS, Trace, dtype_table
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.plotting import Picture
@@ -82,7 +82,9 @@ class Report:
     def _html(self, *, whole_page: bool) -> str:
         import jinja2
 
-        source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+        source = (
+            resources.files(__package__).joinpath("render/report.html").read_text(encoding="utf-8")
+        )
         picture = self.picture()
         page: str = jinja2.Template(
             source, autoescape=True, undefined=jinja2.StrictUndefined

@@ -7,12 +7,12 @@ from typing import Any
 
 import keras
 
-from halfmeasures.diagnosis import gaps
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.evidence import LOSS, OPTIMIZER, STEP
-from halfmeasures.diagnosis.rules import forward_finding
-from halfmeasures.diagnosis.tf_keras import state
-from halfmeasures.diagnosis.tf_keras.recorder import Recorder
+from halfmeasures.diagnosis.backends.keras import state
+from halfmeasures.diagnosis.backends.keras.recorder import Recorder
+from halfmeasures.diagnosis.measure import gaps
+from halfmeasures.diagnosis.measure.evidence import LOSS, OPTIMIZER, STEP
+from halfmeasures.diagnosis.rules.values import forward_finding
 from halfmeasures.errors import HalfMeasuresError
 
 _DTYPE = re.compile(r"\b(bfloat16|float16|half|float32|float64|double|float)\b")

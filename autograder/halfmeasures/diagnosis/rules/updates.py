@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.evidence import Evidence, Probe, Weight, Write
+from halfmeasures.diagnosis.measure.evidence import Evidence, Probe, Weight, Write
 
 # With float16 state, Adam's steps are up to 18 times float32's at epsilon 1e-5, which trains
 # well, and hundreds of times at 1e-7, which does not.

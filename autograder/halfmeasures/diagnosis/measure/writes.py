@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from halfmeasures.diagnosis import gaps
-from halfmeasures.diagnosis.evidence import Origin, Phase, Write
-from halfmeasures.diagnosis.gaps import Array
+from halfmeasures.diagnosis.measure import gaps
+from halfmeasures.diagnosis.measure.evidence import Origin, Phase, Write
+from halfmeasures.diagnosis.measure.gaps import Array
 from halfmeasures.numerics import Format
 
 _LIMIT = 1 << 15

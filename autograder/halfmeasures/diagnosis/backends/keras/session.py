@@ -12,12 +12,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from halfmeasures.diagnosis import rules, scaling_rules, update_rules
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.evidence import Evidence, Probe
+from halfmeasures.diagnosis.backends.keras import batches, refusals, state
+from halfmeasures.diagnosis.backends.keras.recorder import Recorder, reported_loss, scale_of
+from halfmeasures.diagnosis.measure.evidence import Evidence, Probe
 from halfmeasures.diagnosis.report import Report
-from halfmeasures.diagnosis.tf_keras import batches, refusals, state
-from halfmeasures.diagnosis.tf_keras.recorder import Recorder, reported_loss, scale_of
+from halfmeasures.diagnosis.rules import scaling, updates, values
 from halfmeasures.diagnosis.trace import Trace
 from halfmeasures.errors import HalfMeasuresError
 
@@ -74,11 +74,11 @@ class _Session:
             self._train()
         except _Refused as refused:
             return self._report([refused.finding])
-        found, last = rules.findings(self.evidence), self.evidence.probes[-1]
+        found, last = values.findings(self.evidence), self.evidence.probes[-1]
         if any(finding.cause == "loss-scale-misuse" for finding in found):
             return self._report(found)
         if reason := self._float32_failure(found):
-            found = list(scaling_rules.never_unscaled(self.evidence))
+            found = list(scaling.never_unscaled(self.evidence))
             return self._report(found, "" if found else reason)
         if not found and (last.ruined or not math.isfinite(last.loss or 0)):
             return self._report([], f"In step {last.step + 1}, float32 gives inf or NaN as well.")
@@ -99,7 +99,7 @@ class _Session:
             self._step(evidence.early, next(self.data))
         self._wait_for_scaler()
         self._rescale()
-        found = rules.findings(evidence)
+        found = values.findings(evidence)
         if self._is_over() or any(finding.cause != "lost-update" for finding in found):
             self._measure_memory()
             return
@@ -118,7 +118,7 @@ class _Session:
         while (
             sum(not probe.skipped for probe in early) < 2
             and self.done < min(self.steps or _MOST_PROBES, _MOST_PROBES)
-            and not (self._is_over() or rules.findings(self.evidence))
+            and not (self._is_over() or values.findings(self.evidence))
         ):
             self._step(early, next(self.data))
 
@@ -160,9 +160,9 @@ class _Session:
         # itself has randomness that we cannot repeat. Neither can be judged in this way.
         if factors[0] == factors[1]:
             return
-        if scaling_rules.scale_dependence(usual, unscaled) < 1.01:
+        if scaling.scale_dependence(usual, unscaled) < 1.01:
             self.evidence.scale_free = True
-        elif scaling_rules.scale_dependence(usual, run(None)) < 1.001:
+        elif scaling.scale_dependence(usual, run(None)) < 1.001:
             self.evidence.rescaled = (usual, unscaled)
 
     def _is_over(self) -> bool:
@@ -241,7 +241,7 @@ class _Session:
                 skipped = (self.done, before, batch)
             dynamic = scale != 1 or next_scale != 1
             self._count(None if last.loss is None else loss, scale if dynamic else last.scale)
-            if next_scale < rules.COLLAPSED / 2:
+            if next_scale < values.COLLAPSED / 2:
                 break
         if skipped:
             now = state.read(self.saved)
@@ -251,7 +251,7 @@ class _Session:
 
     def _measure_memory(self) -> None:
         """How much of its old value each running statistic keeps, from two supposed values."""
-        statistics = update_rules.running_statistics(self.evidence)
+        statistics = updates.running_statistics(self.evidence)
         if not statistics or self._is_over():
             return
         writes = []

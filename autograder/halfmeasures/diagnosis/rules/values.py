@@ -8,9 +8,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from halfmeasures.diagnosis import scaling_rules, update_rules
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.evidence import LOSS, STEP, Evidence, Gradient, Origin, Place, Probe
+from halfmeasures.diagnosis.measure.evidence import (
+    LOSS,
+    STEP,
+    Evidence,
+    Gradient,
+    Origin,
+    Place,
+    Probe,
+)
+from halfmeasures.diagnosis.rules import scaling, updates
 
 _FORWARD_CAUSES = {
     "overflow": "forward-overflow",
@@ -28,9 +36,9 @@ COLLAPSED = 2.0**-8
 def findings(evidence: Evidence) -> list[Finding]:
     """One finding for each cause and place, the root cause first."""
     # What follows a wrong step is its consequence, so the evidence ends with that step.
-    wrong_steps = [step for step, _ in update_rules.state_faults(evidence)]
-    misuse = [*scaling_rules.misuse(evidence), *scaling_rules.depends_on_scale(evidence)]
-    if misuse and scaling_rules.is_oversized(evidence):
+    wrong_steps = [step for step, _ in updates.state_faults(evidence)]
+    misuse = [*scaling.misuse(evidence), *scaling.depends_on_scale(evidence)]
+    if misuse and scaling.is_oversized(evidence):
         wrong_steps.append(0)
     if wrong_steps:
         evidence = evidence.until(min(wrong_steps))
@@ -39,9 +47,9 @@ def findings(evidence: Evidence) -> list[Finding]:
         found += _backward_overflow(evidence)
     if not found:
         found += _gradient_underflow(evidence)
-    found += update_rules.optimizer_state(evidence)
+    found += updates.optimizer_state(evidence)
     # Wrong gradients or wrong steps say nothing about whether sound ones would be lost.
-    found += [] if found else update_rules.lost_updates(evidence)
+    found += [] if found else updates.lost_updates(evidence)
     unique: dict[tuple[str, str], Finding] = {}
     for finding in found:
         unique.setdefault((finding.cause, finding.where), finding)
@@ -51,10 +59,10 @@ def findings(evidence: Evidence) -> list[Finding]:
 def _stuck_first(evidence: Evidence, forward: list[Finding]) -> list[Finding]:
     """A layer that reads its own stuck counter sees values merge, but the update was lost first."""
     merged = {finding.where for finding in forward if finding.cause == "precision-loss"}
-    statistics = update_rules.running_statistics(evidence)
+    statistics = updates.running_statistics(evidence)
     if not merged & {evidence.weights[variable].place.name for variable in statistics}:
         return forward
-    stuck = {f.where: f for f in update_rules.lost_updates(evidence) if f.where in merged}
+    stuck = {f.where: f for f in updates.lost_updates(evidence) if f.where in merged}
     return [stuck.get(f.where, f) if f.cause == "precision-loss" else f for f in forward]
 
 

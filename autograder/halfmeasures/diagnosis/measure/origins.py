@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from halfmeasures.diagnosis import gaps
-from halfmeasures.diagnosis.evidence import LOSS, STEP, Kind, Origin, Site
-from halfmeasures.diagnosis.gaps import Array
+from halfmeasures.diagnosis.measure import gaps
+from halfmeasures.diagnosis.measure.evidence import LOSS, STEP, Kind, Origin, Site
+from halfmeasures.diagnosis.measure.gaps import Array
 from halfmeasures.numerics import Format
 
 PARTED = 0.2

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from halfmeasures.diagnosis.gaps import Array
+from halfmeasures.diagnosis.measure.gaps import Array
 from halfmeasures.errors import HalfMeasuresError
 
 _SCANNED_BATCHES = 256

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from halfmeasures.diagnosis.strips import (
+from halfmeasures.diagnosis.render.strips import (
     draw_strips,
     finish,
     key,

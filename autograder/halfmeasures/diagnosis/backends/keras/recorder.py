@@ -13,8 +13,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from halfmeasures.diagnosis import gaps
-from halfmeasures.diagnosis.evidence import (
+from halfmeasures.diagnosis.backends.keras import shadow, state
+from halfmeasures.diagnosis.backends.keras.shadow import Shadow, array, shadow_of, wide_of
+from halfmeasures.diagnosis.backends.keras.table import Table, dtypes, layers_in
+from halfmeasures.diagnosis.measure import gaps, writes
+from halfmeasures.diagnosis.measure.evidence import (
     LOSS,
     OPTIMIZER,
     STEP,
@@ -23,11 +26,8 @@ from halfmeasures.diagnosis.evidence import (
     Probe,
     Site,
 )
-from halfmeasures.diagnosis.gaps import Array
-from halfmeasures.diagnosis.origins import PARTED, History
-from halfmeasures.diagnosis.tf_keras import shadow, state, writes
-from halfmeasures.diagnosis.tf_keras.shadow import Shadow, array, shadow_of, wide_of
-from halfmeasures.diagnosis.tf_keras.table import Table, dtypes, layers_in
+from halfmeasures.diagnosis.measure.gaps import Array
+from halfmeasures.diagnosis.measure.origins import PARTED, History
 from halfmeasures.numerics import FLOAT16, Format
 
 _COLUMNS = {"forward": "activations", "backward": "gradients"}

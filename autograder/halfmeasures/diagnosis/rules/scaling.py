@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.evidence import Evidence, Handover, Probe
+from halfmeasures.diagnosis.measure.evidence import Evidence, Handover, Probe
 
 
 def _usable(probe: Probe) -> list[Handover]:

@@ -19,10 +19,10 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import backprop, context, core, execute
 from tensorflow.python.framework import constant_op, op_def_registry
 
-from halfmeasures.diagnosis import gaps
-from halfmeasures.diagnosis.evidence import Origin, Site
-from halfmeasures.diagnosis.gaps import Array
-from halfmeasures.diagnosis.origins import History, Result, judge
+from halfmeasures.diagnosis.measure import gaps
+from halfmeasures.diagnosis.measure.evidence import Origin, Site
+from halfmeasures.diagnosis.measure.gaps import Array
+from halfmeasures.diagnosis.measure.origins import History, Result, judge
 from halfmeasures.numerics import BFLOAT16, FLOAT16, Format
 
 _FORMATS = {tf.float16.as_datatype_enum: FLOAT16, tf.bfloat16.as_datatype_enum: BFLOAT16}

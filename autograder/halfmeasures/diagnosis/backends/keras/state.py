@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras.src.backend.common import global_state
 
-from halfmeasures.diagnosis.tf_keras import shadow
+from halfmeasures.diagnosis.backends.keras import shadow
 
 Saved = dict[int, tuple[Any, Any]]
 """For each variable, its handle and a value."""

@@ -8,10 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from halfmeasures.diagnosis import gaps
-from halfmeasures.diagnosis.evidence import LOSS, OPTIMIZER, STEP, Place, Weight, Write
-from halfmeasures.diagnosis.gaps import Array
-from halfmeasures.diagnosis.tf_keras import shadow
+from halfmeasures.diagnosis.backends.keras import shadow
+from halfmeasures.diagnosis.measure import gaps
+from halfmeasures.diagnosis.measure.evidence import LOSS, OPTIMIZER, STEP, Place, Weight, Write
+from halfmeasures.diagnosis.measure.gaps import Array
 from halfmeasures.diagnosis.trace import Row
 from halfmeasures.numerics import Format, RangeSummary
 

@@ -1,0 +1,1 @@
+"""From ops to evidence, with no framework's op names."""

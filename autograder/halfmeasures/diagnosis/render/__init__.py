@@ -1,0 +1,1 @@
+"""A report as text, as a picture and as a web page."""
