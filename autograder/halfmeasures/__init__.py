@@ -1,13 +1,17 @@
 """Half Measures: a graded course on why float16 training fails."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+__all__ = ["diagnose", "watch"]
 
+if TYPE_CHECKING:
+    from halfmeasures.diagnosis import diagnose, watch
+else:
 
-def __getattr__(name: str) -> Any:
-    """Export `diagnose` on first use, so that importing the package loads no framework."""
-    if name == "diagnose":
-        return importlib.import_module("halfmeasures.diagnosis").diagnose
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        """Export `diagnose` and `watch` on first use, so that importing the package is quick."""
+        if name in __all__:
+            return getattr(importlib.import_module("halfmeasures.diagnosis"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

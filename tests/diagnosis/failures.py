@@ -281,7 +281,7 @@ def positions_made_in_a_layer(fixed):
 def timestamps(fixed):
     x, y = line()
     centre = layers.Rescaling(1.0, -5000.5, name="suspect", dtype=wide_if(fixed))
-    return compiled(_functional(centre)), x + 5000.5, y
+    return compiled(_functional(centre, dense())), x + 5000.5, y
 
 
 def _functional(*parts, width=6):

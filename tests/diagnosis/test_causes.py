@@ -1,27 +1,32 @@
-"""Cause and place for each broken model, and silence for the sound ones.
+"""Cause and place for each broken Keras model, and silence for the sound ones."""
 
-With HALFMEASURES_THOROUGH=1 every model gets the default number of steps, and each failure is
-also shown to fail under `fit` and to learn in float32. That takes several times as long.
-"""
-
-import os
-
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from diagnosis.failures import FAILURES
 from diagnosis.healthy import HEALTHY
 from diagnosis.kit import start
 from halfmeasures import diagnose
 
-THOROUGH = bool(os.environ.get("HALFMEASURES_THOROUGH"))
-
 
 def error_after_fit(failure, policy=None):
     """The last loss, or inf if `fit` raises or ever reports inf or NaN."""
     model, x, y = failure.build(policy=policy)
+
+    def note(step, logs):
+        if (step + 1) % steps == 0:
+            losses.append(float(*logs.values()))
+            model.reset_metrics()
+
     try:
-        (losses,) = model.fit(x, y, epochs=50 if len(y) < 1000 else 2, verbose=0).history.values()
+        # One long epoch, since starting an epoch takes far longer than a step.
+        rounds = 50 if len(y) < 1000 else 2
+        data = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(y), seed=1).batch(32)
+        losses, steps = [], len(data)
+        record = keras.callbacks.LambdaCallback(on_train_batch_end=note)
+        model.fit(data.repeat(rounds), verbose=0, callbacks=[record], shuffle=False)
     except Exception:
         return np.inf
     if failure.error:
@@ -35,13 +40,18 @@ def test_the_root_cause_is_named(name):
     report = diagnose(*failure.build())
     assert [(f.cause, f.where) for f in report.findings] == [(failure.cause, failure.where)], report
     assert report.status == "precision-fault"
-    if THOROUGH:
-        assert error_after_fit(failure) > 3 * error_after_fit(failure, "float32")
+    assert report.findings[0].source
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_the_failure_is_real_and_float32_is_free_of_it(name):
+    failure = FAILURES[name]
+    assert error_after_fit(failure) > 3 * error_after_fit(failure, "float32")
 
 
 @pytest.mark.parametrize("name", FAILURES)
 def test_the_fixed_twin_is_healthy(name):
-    report = diagnose(*FAILURES[name].build(fixed=True), steps=None if THOROUGH else 4)
+    report = diagnose(*FAILURES[name].build(fixed=True))
     assert report.status == "healthy", report
 
 
@@ -49,6 +59,5 @@ def test_the_fixed_twin_is_healthy(name):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_an_ordinary_model_is_healthy(name, policy):
     start(policy)
-    is_long = THOROUGH or policy == "mixed_float16"
-    report = diagnose(*HEALTHY[name](), steps=None if is_long else 3)
+    report = diagnose(*HEALTHY[name]())
     assert (report.status, report.findings) == ("healthy", []), report

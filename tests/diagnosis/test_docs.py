@@ -8,12 +8,16 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 
+from diagnosis.pytorch.kit import watched
 from halfmeasures.diagnosis.advice import ADVICE
 from halfmeasures.frameworks import mx as mxnet
 
 DOCS = Path(__file__).parents[2] / "docs"
 SYMPTOMS = (DOCS / "symptoms.md").read_text(encoding="utf-8")
+PAGE = (DOCS / "diagnose.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def assert_quotes_are_raised(heading, attempts):
@@ -67,11 +71,56 @@ def test_mxnet_messages():
         mxnet.drain()
 
 
-def test_the_example_prints_what_it_says(tmp_path, monkeypatch, capsys):
-    page = (DOCS / "diagnose.md").read_text(encoding="utf-8")
-    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+def test_pytorch_messages_and_their_causes():
+    half, full = torch.ones(2, 2).half(), torch.ones(2, 2)
+
+    def scaled(dtype, *calls):
+        weight = torch.nn.Parameter(full.to(dtype, copy=True))
+        optimizer, scaler = torch.optim.SGD([weight], 1), torch.amp.GradScaler("cpu")
+        scaler.scale(weight.float().sum()).backward()
+        for call in calls:
+            getattr(scaler, call)(optimizer)
+
+    attempts = [
+        lambda: torch.nn.Linear(2, 2)(half),
+        lambda: half @ full,
+        lambda: torch.nn.Conv1d(2, 2, 1)(half),
+        lambda: torch.nn.functional.scaled_dot_product_attention(full, full, half),
+        lambda: full.clone().__setitem__(full > 0, half.flatten()),
+        lambda: full.clone().scatter_(0, full.long(), half),
+        lambda: torch.linalg.inv(half),
+        lambda: half.bfloat16().numpy(),
+        lambda: half.masked_fill(full > 0, -1e9),
+        lambda: scaled(torch.float16, "step"),
+        lambda: scaled(torch.float32, "unscale_", "unscale_"),
+        lambda: scaled(torch.float32, "step", "step"),
+    ]
+    assert_quotes_are_raised("PyTorch errors", attempts)
+    section = SYMPTOMS.split("## PyTorch errors")[1].split("\n## ")[0]
+    for cause, attempt in zip(re.findall(r"\| `([a-z-]+)`:", section), attempts, strict=True):
+        model = torch.nn.Identity()
+        report, _ = watched(model, lambda run=attempt, model=model: (model(half) * 2, run()))
+        assert [finding.cause for finding in report.findings] == [cause], report
+
+
+def test_the_pytorch_example_prints_the_report_below_it(capsys):
+    shown = re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1]
+    exec(compile(EXAMPLES[0], "train.py", "exec"), {})
+    # Another processor may round differently, and so find other figures.
+    printed, expected = (
+        re.sub(r"(?<!:)\d[\d.,e+]*", "", t) for t in (capsys.readouterr().out, shown)
+    )
+    assert printed.split() == expected.split()
+
+
+def test_the_keras_example_prints_what_it_says(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(code, {})
-    assert capsys.readouterr().out.startswith(re.search(r"# (Root cause.*) \.\.\.", code)[1])
+    exec(EXAMPLES[1], {})
+    printed = " ".join(capsys.readouterr().out.split())
+    assert printed.startswith(re.search(r"# (Root cause.*) \.\.\.", EXAMPLES[1])[1])
+    assert "stored variance is inf" in printed
     assert (tmp_path / "report.html").exists()
-    assert all(f"`{cause}`" in page and f"`{cause}`" in SYMPTOMS for cause in ADVICE)
+
+
+def test_every_cause_is_documented():
+    assert all(f"`{cause}`" in PAGE and f"`{cause}`" in SYMPTOMS for cause in ADVICE)

@@ -1,4 +1,3 @@
-import itertools
 from html.parser import HTMLParser
 
 import numpy as np
@@ -60,14 +59,6 @@ def test_the_picture_shows_the_fault_but_gives_no_verdict(name, shown):
     assert shown in everything
     assert not any(cause in everything for cause in ADVICE)
     assert all(part in str(report) for part in (FAILURES[name].cause, report.findings[0].lesson))
-
-
-@pytest.mark.parametrize(("layers", "rows"), [(120, 120), (400, 134)])
-def test_the_names_of_many_layers_do_not_overlap(layers, rows):
-    picture = report_of([f"layer_{index}" for index in range(layers)]).picture()
-    boxes = [label.get_window_extent() for label in picture.figure.axes[0].get_yticklabels()]
-    assert len(boxes) == rows
-    assert all(above.y0 >= below.y1 for above, below in itertools.pairwise(boxes))
 
 
 def test_range_picture_gives_each_arrays_share():

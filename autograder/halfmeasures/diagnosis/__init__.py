@@ -8,5 +8,6 @@ from halfmeasures.diagnosis.backends.gluon import trace_gluon
 from halfmeasures.diagnosis.entry import diagnose
 from halfmeasures.diagnosis.render.strips import range_picture
 from halfmeasures.diagnosis.report import Report
+from halfmeasures.diagnosis.watching import Watching, watch
 
-__all__ = ["Finding", "Report", "diagnose", "range_picture", "trace_gluon"]
+__all__ = ["Finding", "Report", "Watching", "diagnose", "range_picture", "trace_gluon", "watch"]

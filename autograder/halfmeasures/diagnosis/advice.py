@@ -1,54 +1,122 @@
 """A finding, and for each cause what to try and the lesson that teaches it."""
 
+import enum
 from dataclasses import dataclass
 
-ADVICE = {
-    "dtype-mismatch": (
-        "Make constants, random numbers and states in the dtype of the tensor that they meet: "
-        "dtype=x.dtype, or tf.cast(value, x.dtype). If the op has no 16-bit form, give the layer "
-        'dtype="float32".',
+from halfmeasures.diagnosis.measure.evidence import Framework, Role
+
+
+class Cause(enum.StrEnum):
+    DTYPE_MISMATCH = "dtype-mismatch"
+    FORWARD_OVERFLOW = "forward-overflow"
+    EPSILON_UNDERFLOW = "epsilon-underflow"
+    GRADIENT_UNDERFLOW = "gradient-underflow"
+    LOST_UPDATE = "lost-update"
+    OPTIMIZER_STATE = "optimizer-state"
+    PRECISION_LOSS = "precision-loss"
+    LOSS_SCALE_MISUSE = "loss-scale-misuse"
+    STALE_CAST = "stale-cast"
+
+
+_IN_FLOAT32 = {
+    "keras": 'compute this in float32: give the layer or loss dtype="float32", or cast the op\'s '
+    "inputs to float32.",
+    "torch": "compute this in float32: call .float() on the op's inputs, inside "
+    "torch.autocast(device, enabled=False), or autocast may cast them down again.",
+    "gluon": 'compute this in float32, with astype("float32").',
+}
+
+ADVICE: dict[str, tuple[str, dict[str, str]]] = {
+    Cause.DTYPE_MISMATCH: (
         "01-custom-activation",
+        {
+            "keras": "Make constants, random numbers and states in the dtype of the tensor that "
+            "they meet: dtype=x.dtype, or tf.cast(value, x.dtype). If the op has no 16-bit form, "
+            'give the layer dtype="float32".',
+            "torch": "Cast one side to the other's dtype at this line: value.to(other.dtype). "
+            "Autocast does not cast for in-place ops, and it is off in a custom backward unless "
+            "that has torch.amp.custom_bwd. If the op has no 16-bit form, give it .float() inputs "
+            "inside torch.autocast(device, enabled=False).",
+        },
     ),
-    "forward-overflow": (
-        'Do this arithmetic in float32 (dtype="float32" on the layer or loss), or keep it in '
-        "range: scale inputs and targets, take a mean in place of a sum, subtract the maximum "
-        "before exp, and mask with tf.where and a finite constant.",
-        "06-overflow",
-    ),
-    "epsilon-underflow": (
-        'Do this arithmetic in float32 (dtype="float32" on the layer or loss), or use a guard '
-        "that survives rounding: in float16, 1e-4 beside 0 and 1e-3 beside 1; in bfloat16, 1e-2 "
-        "beside 1. For probabilities, work from the logits.",
-        "04-adam-nan",
-    ),
-    "gradient-underflow": (
-        "Scale the loss: wrap the optimizer in keras.optimizers.LossScaleOptimizer and, in a "
-        "train_step of your own, differentiate optimizer.scale_loss(loss). If there is a scale "
-        "already, raise it.",
+    Cause.FORWARD_OVERFLOW: ("06-overflow", {}),
+    Cause.EPSILON_UNDERFLOW: ("04-adam-nan", {}),
+    Cause.PRECISION_LOSS: ("06-overflow", {}),
+    Cause.GRADIENT_UNDERFLOW: (
         "05-amp-optimizer",
+        {
+            "keras": "Scale the loss: wrap the optimizer in keras.optimizers.LossScaleOptimizer "
+            "and, in a step of your own, differentiate optimizer.scale_loss(loss). If there is a "
+            "scale already, raise it.",
+            "torch": "Scale the loss with torch.amp.GradScaler: scaler.scale(loss).backward(), "
+            "scaler.step(optimizer), scaler.update(). If there is a scale already, raise it. "
+            "bfloat16 needs no scale.",
+        },
     ),
-    "lost-update": (
-        'Keep this variable in float32: use a "mixed_" policy, and for a variable that a layer '
-        "updates itself, add_weight(..., autocast=False) and update it in float32.",
+    Cause.LOST_UPDATE: (
         "02-gluon-cast",
+        {
+            "keras": 'Keep this variable in float32: use a "mixed_" policy, and for a variable '
+            "that a layer updates itself, add_weight(..., autocast=False) and a float32 update.",
+            "torch": "Keep what is updated in float32: load weights in float32 and let "
+            "torch.autocast make the 16-bit copies, and call .float() on averages and totals.",
+        },
     ),
-    "optimizer-state": (
-        'Keep the weights and the optimizer\'s state in float32, as a "mixed_" policy does. With '
-        "float16 state, an epsilon near 1e-4 is a stopgap.",
+    Cause.OPTIMIZER_STATE: (
         "04-adam-nan",
+        {
+            "keras": 'Keep the weights and the optimizer\'s state in float32, as a "mixed_" policy '
+            "does. With float16 state, an epsilon near 1e-4 is a stopgap.",
+            "torch": "Keep trainable weights in float32, since the optimizer's state takes their "
+            "dtype, and save that state in float32 too. With float16 state, eps=1e-4 is a stopgap.",
+        },
     ),
-    "precision-loss": (
-        'Keep ids, labels and positions as integers, with keras.Input(..., dtype="int32"). '
-        "Centre large values before the model sees them, and do long sums and small differences "
-        'in float32 (dtype="float32" on the layer or loss).',
-        "06-overflow",
-    ),
-    "loss-scale-misuse": (
-        "Scale once and unscale once: differentiate optimizer.scale_loss(loss), and hand the "
-        "gradients unchanged to the same LossScaleOptimizer, whose scale adapts. To clip, set "
-        "clipnorm on the inner optimizer.",
+    Cause.LOSS_SCALE_MISUSE: (
         "05-amp-optimizer",
+        {
+            "keras": "Scale once and unscale once: differentiate optimizer.scale_loss(loss), and "
+            "hand the gradients unchanged to the same LossScaleOptimizer, whose scale adapts. To "
+            "clip, set clipnorm on the inner optimizer.",
+            "torch": "Keep one GradScaler, and call scaler.scale(loss).backward() for every loss. "
+            "Then, once an update: scaler.unscale_(optimizer) before you clip or change gradients, "
+            "scaler.step(optimizer) for each optimizer, and last scaler.update().",
+        },
     ),
+    Cause.STALE_CAST: (
+        "02-gluon-cast",
+        {
+            "torch": "Put only the forward pass and the loss inside torch.autocast, so that the "
+            "block ends before each update, or pass cache_enabled=False.",
+        },
+    ),
+}
+
+_GUARD = (
+    "Use a guard that survives rounding: in float16, 1e-4 beside 0 and 1e-3 beside 1; in bfloat16, "
+    "1e-2 beside 1. For probabilities, work from the logits."
+)
+_MASK = "Use a constant that the format holds. For a mask, select with `where`, and do not add it."
+_FOR_THE_OP = {
+    Cause.FORWARD_OVERFLOW: {
+        Role.CAST: "Scale these values into range before they are cast.",
+        Role.CONSTANT: _MASK,
+        Role.STORED: "The value was too large when it was made, so it must be stored in float32.",
+        Role.EXPONENTIAL: "Subtract the maximum before exp, or use the stock softmax, logsumexp or "
+        "softplus.",
+        Role.POWER: "Scale the values down before they are raised to a power.",
+        Role.SUM: "Take a mean in place of the sum.",
+        Role.MATRIX_PRODUCT: "Scale the operands down before the product, not its result after "
+        "it. Pretrained weights that need this range run in bfloat16.",
+    },
+    Cause.EPSILON_UNDERFLOW: dict.fromkeys(Role, _GUARD),
+    Cause.PRECISION_LOSS: {
+        Role.CAST: "Keep ids, labels and positions as integers, and centre large measurements "
+        "before they are cast.",
+        Role.CONSTANT: "Keep ids, labels and positions as integers.",
+    },
+}
+_FOR_THE_OP_IN = {
+    ("keras", Cause.PRECISION_LOSS, Role.CAST): ' For ids, use keras.Input(..., dtype="int32").',
 }
 
 
@@ -61,8 +129,32 @@ class Finding:
     evidence: str
     fix: str
     lesson: str
+    source: str = ""
+    """The `file:line` of the op, in the model's or the user's code."""
 
     @classmethod
-    def of(cls, cause: str, where: str, evidence: str) -> "Finding":
-        """A finding with the usual advice for its cause."""
-        return cls(cause, where, evidence, *ADVICE[cause])
+    def of(
+        cls,
+        cause: str,
+        where: str,
+        evidence: str,
+        *,
+        framework: Framework = "keras",
+        role: Role = Role.OTHER,
+        source: str = "",
+    ) -> "Finding":
+        """A finding with the advice for its cause, its framework and the kind of op at fault."""
+        cause = Cause(cause)
+        lesson, fixes = ADVICE[cause]
+        fix = fixes.get(framework) or next(iter(fixes.values()), "")
+        if not fix:
+            first = _FOR_THE_OP[cause].get(role, "")
+            first += _FOR_THE_OP_IN.get((framework, cause, role), "")
+            wide = _IN_FLOAT32[framework]
+            fix = f"{first} Or {wide}" if first else wide[0].upper() + wide[1:]
+        return cls(cause.value, where, evidence, fix, lesson, source)
+
+    @property
+    def place(self) -> str:
+        """`where`, in words also for a PyTorch model's own code, whose name is ""."""
+        return self.where or "the model's own forward"

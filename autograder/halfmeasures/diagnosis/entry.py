@@ -1,6 +1,7 @@
 """Check the arguments, and hand the model to the code for its framework."""
 
 import sys
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -17,12 +18,19 @@ def diagnose(
     steps: int | None = None,
     batch_size: int = 32,
     sample_weight: Any = None,
+    class_weight: Mapping[int, float] | None = None,
+    validation_data: Any = None,
 ) -> Report:
     """Train a compiled Keras model briefly beside a float32 shadow, and name what goes wrong.
 
-    `x`, `y` and `sample_weight` are as for `fit`. `steps` is the most steps to run: by default
-    300 for a small model and as few as 8 for a large one. The model, its optimizer and the
-    random streams are left as they were. A Gluon net gets `trace_gluon` on one batch of `x`.
+    `x`, `y`, `sample_weight`, `class_weight` and `validation_data` are as for `fit`. `steps` is
+    the most steps to run: by default 300 for a small model and as few as 8 for a large one. The
+    model, its optimizer and the random streams are left as they were. A Gluon net gets
+    `trace_gluon` on one batch of `x`. For PyTorch, or a loop of your own, use `watch`.
+
+        print(halfmeasures.diagnose(model, x, y))
+
+    Raises `HalfMeasuresError` if the step cannot run, for a reason other than precision.
     """
     for name, value in (("steps", 1 if steps is None else steps), ("batch_size", batch_size)):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
@@ -34,8 +42,11 @@ def diagnose(
         return trace_gluon(model, x[:batch_size] if is_long else x)
     if not (keras and isinstance(model, keras.Model)):
         raise HalfMeasuresError(
-            f"diagnose needs a Keras 3 model or a Gluon net, not {type(model).__name__}."
+            f"diagnose needs a Keras 3 model or a Gluon net, not {type(model).__name__}. For a "
+            "PyTorch model, run your loop inside `with halfmeasures.watch(model):`."
         )
+    from halfmeasures.diagnosis.backends.keras.batches import Data
     from halfmeasures.diagnosis.backends.keras.session import diagnose_keras
 
-    return diagnose_keras(model, x, y, sample_weight, steps, batch_size)
+    data = Data(x, y, sample_weight, class_weight, validation_data, batch_size)
+    return diagnose_keras(model, data, steps)

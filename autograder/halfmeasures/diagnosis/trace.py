@@ -12,6 +12,7 @@ class Row:
     """One layer, or the loss. Ranges hold the values that float32 gives."""
 
     name: str
+    """In PyTorch it is dotted, as `named_modules` gives it, and "" for the model's own code."""
     input_dtypes: tuple[str, ...] = ()
     weight_dtypes: tuple[str, ...] = ()
     output_dtypes: tuple[str, ...] = ()
@@ -39,6 +40,18 @@ class Row:
         return "+".join(self.input_dtypes), "+".join(self.weight_dtypes), output
 
 
+@dataclass(frozen=True)
+class FirstBreak:
+    """Where an inf or a NaN first appeared, leaving out those that a loss scaler skips over."""
+
+    row: str
+    """A row's name, or "optimizer"."""
+    column: str
+    """One of `COLUMNS`."""
+    step: int
+    """Counting from 1."""
+
+
 @dataclass
 class Trace:
     """The rows in the order in which the layers first ran."""
@@ -47,6 +60,9 @@ class Trace:
     rows: list[Row]
     losses: list[float] = field(default_factory=list)
     scales: list[float] = field(default_factory=list)
+    stride: int = 1
+    """How many steps each point covers: it is their mean loss, or their lowest scale."""
+    first_break: FirstBreak | None = None
 
 
 def dtype_table(rows: list[Row]) -> list[list[str]]:

@@ -152,7 +152,8 @@ def trace_gluon(net: Any, x: Any) -> Report:
                 f"{summary.infs + summary.nans:,} of its {summary.count:,} outputs are inf or NaN. "
                 f"In float32 all are finite, and reach {shadow.largest:.3g}. float16 ends at 65504."
             )
-            return Report([Finding.of("forward-overflow", name, evidence)], trace, 0)
+            finding = Finding.of("forward-overflow", name, evidence, framework="gluon")
+            return Report([finding], trace, 0)
     return Report([], trace, 0)
 
 

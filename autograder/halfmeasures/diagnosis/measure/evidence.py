@@ -1,22 +1,48 @@
-"""What watching a training step leaves behind: numbers, never tensors."""
+"""What watching a training run leaves behind: numbers, never tensors."""
 
+import enum
 import itertools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from halfmeasures.diagnosis.measure.run_log import RunLog
 from halfmeasures.numerics import Format
 
-Phase = Literal["forward", "backward", "between", "optimizer"]
-"""The phase "between" is a train_step's own code after the gradients and outside the optimizer."""
+Framework = Literal["keras", "torch", "gluon"]
 
-Kind = Literal["overflow", "pole", "flush", "merge", "drift", "cancel"]
+Phase = Literal["forward", "backward", "between", "optimizer"]
+"""The phase "between" is the loop's own arithmetic on gradients, such as clipping."""
+
+Kind = Literal["overflow", "pole", "flush", "merge", "drift", "cancel", "stale"]
 """How a value parts from float32.
 
 overflow: the result is too large. pole: an input rounded onto a point, such as 0, at which the op
 is undefined. flush: the result is too small. merge: distinct values rounded together. drift: the
-op's own roundings add up, as in a long sum. cancel: the op magnifies earlier rounding.
+op's own roundings add up, as in a long sum. cancel: the op magnifies earlier rounding. stale: the
+value is an old copy of a weight.
 """
+
+
+class Role(enum.Enum):
+    """What an op does, as far as the rules and the advice care. Each backend maps its own names."""
+
+    CAST = enum.auto()
+    CONSTANT = enum.auto()
+    STORED = enum.auto()
+    """No op: a value that was rounded before it was first seen."""
+    MOVE = enum.auto()
+    """It rearranges or copies values, and computes nothing."""
+    STEEP = enum.auto()
+    """Steep or undefined near 0: a root, a logarithm or a division."""
+    EXPONENTIAL = enum.auto()
+    POWER = enum.auto()
+    SUM = enum.auto()
+    MATRIX_PRODUCT = enum.auto()
+    MULTIPLY = enum.auto()
+    CHOICE = enum.auto()
+    """It picks entries by their size, as argmin does."""
+    OTHER = enum.auto()
 
 
 @dataclass(eq=False)
@@ -25,21 +51,26 @@ class Place:
 
     name: str
     is_model: bool = False
+    """A Keras model, whose own ops are mostly casts on behalf of its layers."""
+    custom_class: type | None = None
+    """The layer's class, unless it is one of the framework's own."""
 
 
 LOSS = Place("loss")
-STEP = Place("loss")  # A train_step's own arithmetic on the way to the gradients.
+STEP = Place("loss")  # The loop's own arithmetic, outside any layer or loss.
 OPTIMIZER = Place("optimizer")
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where an op runs. A backward op belongs to the place of the op that it differentiates."""
+    """Where an op runs. A backward op has the place and source of the op that it differentiates."""
 
     place: Place
     phase: Phase
     sublayer: str = ""
     forward_op: str = ""
+    forward_role: Role = Role.OTHER
+    source: str = ""
 
 
 @dataclass(eq=False)
@@ -53,6 +84,7 @@ class Origin:
     detail: str
     size: float = 0.0
     """The largest float32 magnitude among the values that parted."""
+    role: Role = Role.OTHER
     provisional: bool = False
     """A model cast its input, so the place is that of the first layer to use the result."""
     exact: bool = False
@@ -61,15 +93,27 @@ class Origin:
     """For a merge, the rounding error against the spread of the whole tensor."""
     escaped: bool = False
     """A layer's output, or an index, was far off because of it."""
+    broke_at: Site | None = None
+    """Where it first made inf or NaN."""
     order: int = field(default_factory=itertools.count().__next__)
 
-    def describe(self, step: int) -> str:
-        """One sentence on what happened."""
-        subject = {"constant": "a constant", "input": "an input"}.get(self.op, f"op {self.op}")
+    def describe(self, when: str) -> str:
+        """One sentence on what happened. `when` is such as "In step 3"."""
+        subject = self.op if self.role in (Role.CONSTANT, Role.STORED) else f"op {self.op}"
         if self.site.phase == "backward":
             subject += f", in the gradient of {self.site.forward_op or 'a custom op'},"
         inside = f" in {self.site.sublayer}" if self.site.sublayer else ""
-        return f"In step {step + 1}{inside}, {subject} {self.detail}."
+        return f"{when}{inside}, {subject} {self.detail}."
+
+
+@dataclass(frozen=True)
+class WideBreak:
+    """The first op whose float32 shadow holds inf or NaN too."""
+
+    site: Site
+    op: str
+    unseen: bool = False
+    """It was handed a 16-bit NaN that had no shadow, so this says nothing about float32."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +125,19 @@ class Gradient:
     gap: float
     flushed: float
     origin: Origin | None
+    control_gap: float | None = None
+    """The gap in the control: the same step in 16 bits, but with the suspects in float32."""
+    narrow_norm: float = math.inf
+
+
+@dataclass(frozen=True)
+class Reported:
+    """A loss, a metric or a prediction that the user's code received, beside its shadow."""
+
+    name: str
+    value: float
+    wide: float
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -94,6 +151,19 @@ class Handover:
     step_factor: float
     """The same, counting only what was applied outside the loss."""
     divisor: float
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class ScaleControl:
+    """Each gradient's norm where the update rule gets it, in float32, at two loss scales."""
+
+    scale: float
+    at_scale: dict[int, float]
+    at_one: dict[int, float]
+    site: Site = Site(OPTIMIZER, "optimizer")
+    scale_was_read: bool = False
+    """The loop has the scale as a Python number, whose uses the control may have missed."""
 
 
 @dataclass(frozen=True)
@@ -126,27 +196,57 @@ class Write:
     total: float = 0.0
     """The sum of the float32 result."""
     previous_total: float = 0.0
+    gain: float = 0.0
+    """By how much the change lowers the loss, going by the gradient."""
+    intended_gain: float = 0.0
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class SpoiledState:
+    """Second moments that were loaded as 0 or inf, and the update that was made from them."""
+
+    step: int
+    share: float
+    longest_step: float
+    """The largest change in one of their weights, in learning rates."""
+    overflowed: bool
+    source: str
 
 
 @dataclass
 class Probe:
-    """One training step, run beside its shadow."""
+    """One close look: a training step, or a batch of evaluation, run beside its shadow."""
 
     step: int
+    training: bool = True
     scale: float | None = None
+    rate: float | None = None
     loss: float | None = None
     wide_loss: float | None = None
     wide_finite: bool = True
+    wide_break: WideBreak | None = None
+    inherited_a_break: bool = False
+    """Its inf or NaN was made out of our sight, and so says nothing about float32."""
     skipped: bool = False
-    log_origin: Origin | None = None
-    """Why a value that the step reports is inf or NaN."""
+    wrong_reports: list[Reported] = field(default_factory=list)
+    stale: list[Origin] = field(default_factory=list)
     gradients: dict[int, Gradient] = field(default_factory=dict)
     handovers: list[Handover] = field(default_factory=list)
+    scale_controls: list[ScaleControl] = field(default_factory=list)
     received: dict[int, float] = field(default_factory=dict)
     """The norm of each shadow gradient where the update rule gets it, after all unscaling."""
     writes: list[Write] = field(default_factory=list)
+    update_source: str = ""
+    """The line that called the optimizer."""
     ops: int = 0
     elements: int = 0
+
+    @property
+    def when(self) -> str:
+        if self.training:
+            return f"In step {self.step + 1:,}"
+        return f"In evaluation after step {self.step:,}" if self.step else "In evaluation"
 
     @property
     def ruined(self) -> bool:
@@ -156,6 +256,10 @@ class Probe:
     @property
     def finite_gradients(self) -> bool:
         return all(math.isfinite(gradient.gap) for gradient in self.gradients.values())
+
+    @property
+    def controlled(self) -> bool:
+        return any(gradient.control_gap is not None for gradient in self.gradients.values())
 
 
 @dataclass(frozen=True)
@@ -173,31 +277,34 @@ class Evidence:
     """Everything measured on one model."""
 
     format: Format
+    framework: Framework = "keras"
     early: list[Probe] = field(default_factory=list)
     late: list[Probe] = field(default_factory=list)
+    evaluations: list[Probe] = field(default_factory=list)
     weights: dict[int, Weight] = field(default_factory=dict)
-    losses: list[float] = field(default_factory=list)
-    scales: list[float] = field(default_factory=list)
-    rescaled: tuple[Probe, Probe] | None = None
-    """The first step in float32, at its own loss scale and at a scale of 1."""
+    log: RunLog = field(default_factory=RunLog)
     scale_free: bool = False
-    """The step was seen to give the same gradients at both of those scales."""
+    """The step was seen to give the same gradients at its own loss scale and at 1."""
     memory: dict[int, float] = field(default_factory=dict)
     """For a running statistic, the share of its old value that one step keeps."""
+    is_whole_run: bool = False
+    """The log covers all of the training, and not a trial of a few steps."""
+    saw_narrow: bool = True
+    broken_weight: str = ""
+    """A weight that held NaN before the first step."""
+    spoiled_state: SpoiledState | None = None
+    compensates: bool = False
+    """The optimizer is not a stock one, and may carry a lost update over to later steps."""
 
     @property
     def probes(self) -> list[Probe]:
+        """The close looks at training steps."""
         return self.early + self.late
 
     def until(self, step: int) -> "Evidence":
         """The same evidence, without the probes of later steps."""
-        early, late = ([p for p in each if p.step <= step] for each in (self.early, self.late))
-        return replace(self, early=early, late=late)
-
-    @property
-    def loss_left(self) -> float:
-        """The last losses as a share of the first, or 1 where that means nothing."""
-        losses = [loss for loss in self.losses if math.isfinite(loss)]
-        window = max(1, min(8, len(losses) // 2))
-        first, last = sum(losses[:window]), sum(losses[-window:])
-        return 1 + (last - first) / abs(first) if first else 1.0
+        early, late, evaluations = (
+            [probe for probe in each if probe.step <= step]
+            for each in (self.early, self.late, self.evaluations)
+        )
+        return replace(self, early=early, late=late, evaluations=evaluations)

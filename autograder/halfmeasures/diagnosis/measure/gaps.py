@@ -6,27 +6,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from halfmeasures.numerics import BFLOAT16, FLOAT16
+from halfmeasures.numerics import BFLOAT16, FLOAT16, Format
 
 Array = NDArray[Any]
 NARROW = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 _INF_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
+def format_of(array: Array) -> Format | None:
+    """The 16-bit format that an array is in, if it is in one."""
+    if array.dtype.itemsize != 2:
+        return None
+    return {"f": FLOAT16, "V": BFLOAT16}.get(array.dtype.kind)
+
+
+def stride_for(size: int, limit: int) -> int:
+    """A stride that takes at most about `limit` of `size` values."""
+    stride = max(math.ceil(size / limit), 1)
+    # A stride that divides an axis would see only some of the channels.
+    while math.gcd(stride, size) > 1:
+        stride += 1
+    return stride
+
+
 def sample(array: Array, limit: int = 8192) -> Array:
     """At most about `limit` values as float64, from the same places in arrays of one size."""
-    flat = array.reshape(-1)
-    stride = flat.size // limit + 1
-    # A stride that divides an axis would see only some of the channels.
-    while math.gcd(stride, flat.size) > 1:
-        stride += 1
-    return flat[::stride].astype(np.float64)
+    return array.reshape(-1)[:: stride_for(array.size, limit)].astype(np.float64)
 
 
 def is_finite(array: Array) -> bool:
     """Whether no value is inf or NaN. NumPy's own test is slow on 16-bit floats."""
-    if array.dtype.itemsize == 2 and (inf := _INF_BITS.get(array.dtype.name)):
-        return bool((array.view(np.uint16) & 0x7FFF).max(initial=0) < inf)
+    if format := format_of(array):
+        return bool((array.view(np.uint16) & 0x7FFF).max(initial=0) < _INF_BITS[format.name])
     return bool(np.isfinite(array).all())
 
 
@@ -58,15 +69,19 @@ def error(narrow: Array, wide: Array) -> float:
     return gap / size if size else float(gap > 0)
 
 
-def moved_integers(narrow: Array, wide: Array) -> tuple[float, float] | None:
-    """A whole number and what it became, if the wide values are whole and rounding moved one."""
-    first = float(wide.flat[0]) if wide.size > 1 else math.nan
+def moved_integers(narrow: Array, wide: Array, format: Format) -> tuple[float, float] | None:
+    """A whole number that the format lacks and what it became, if all wide values are whole."""
+    first = float(wide.flat[0]) if wide.size > 1 and format_of(narrow) else math.nan
     if not first.is_integer():
         return None
     ours, theirs = sample(narrow), sample(wide)
-    worst = np.argmax(np.abs(ours - theirs))
-    whole = np.all(theirs == np.rint(theirs)) and np.abs(theirs).max() < 2**24
-    return (theirs[worst], ours[worst]) if whole and ours[worst] != theirs[worst] else None
+    if not (np.all(theirs == np.rint(theirs)) and np.abs(theirs).max() < 2**24):
+        return None
+    # Values differ for other reasons too, as after `round` has been given a near-tie.
+    moved = np.abs(ours - theirs) * (format.round(theirs) != theirs)
+    moved *= moved <= 2 * format.spacing(theirs)
+    worst = np.argmax(moved)
+    return (theirs[worst], ours[worst]) if moved[worst] else None
 
 
 def blur(narrow: Array, wide: Array, *, any_feature: bool = False) -> float:

@@ -14,6 +14,8 @@ from halfmeasures.numerics.ranges import EXPONENTS
 from halfmeasures.plotting import BLUE, GREY, RED, SKY, Picture, new_figure
 
 _DECADE = math.log10(2)
+_TICK_STEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 30)
+_TICK_PITCH, _TICK_CHARACTER, _TICK_OVERHANG = 41, 7.5, 3  # In pixels.
 
 
 def percent(share: float) -> str:
@@ -56,16 +58,17 @@ def draw_strips(
     rows: Sequence[RangeSummary | None],
     format: Format,
     *,
-    font: float = 9,
+    bases: Sequence[float],
+    height: float,
+    stub: float,
     spared: Container[int] = (),
-    height: float = 0.7,
 ) -> None:
-    """One histogram a row, top to bottom. Bars that the format cannot hold are red.
+    """One histogram a row, standing on its base, with y running down. Bars out of range are red.
 
+    No bar is shorter than `stub`, so that one stray value shows.
     The rows in `spared` are not stored in the format, and are drawn pale.
     """
     from matplotlib.collections import PolyCollection
-    from matplotlib.ticker import FuncFormatter, MaxNLocator
 
     low, high = _window([row for row in rows if row is not None], format)
     floor, ceiling = math.log10(format.smallest_subnormal / 2), math.log10(format.max)
@@ -77,27 +80,31 @@ def draw_strips(
         shown = np.clip(EXPONENTS, math.ceil(low / _DECADE), math.floor(high / _DECADE) - 1)
         counts = np.bincount(shown - EXPONENTS[0], row.histogram, len(EXPONENTS))
         for index in np.flatnonzero(counts):
-            left, base = EXPONENTS[index] * _DECADE, y + 0.4
-            top = base - 0.08 - height * counts[index] / counts.max()
+            left, base = EXPONENTS[index] * _DECADE, bases[y]
+            top = base - stub - (height - stub) * counts[index] / counts.max()
             bars.append([(left, base), (left, top), (left + _DECADE, top), (left + _DECADE, base)])
             fits = floor < left + _DECADE / 2 < ceiling
             colours.append(SKY if y in spared else BLUE if fits else RED)
-    axes.add_collection(PolyCollection(bars, facecolors=colours, linewidths=0, zorder=2))
+    axes.add_collection(PolyCollection(bars, color=colours, linewidths=0.5, zorder=2))
     for start, end in ((low, floor), (ceiling, high)):
         if start < end:
             axes.axvspan(start, end, color=RED, alpha=0.09, linewidth=0)
     axes.axvspan(floor, math.log10(format.smallest_normal), color=GREY, alpha=0.1, linewidth=0)
-    axes.set(xlim=(low, high), ylim=(len(rows) - 0.5, -0.5), yticks=[])
-    axes.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"1e{at:.0f}" if at else "1"))
-    axes.tick_params(labelsize=font)
+    axes.set_xlim(low, high)
 
 
-def label_rows(axes: Any, names: Sequence[str], *, font: float = 9) -> None:
-    """Name the rows. The names are drawn as they are, never as mathematics."""
-    axes.set_yticks(range(len(names)), names, fontsize=font, parse_math=False)
-    axes.tick_params(axis="y", length=0)
-    axes.grid(visible=False, axis="y")
+def tick_decades(axes: Any, pixels: float) -> None:
+    """Label as many powers of ten as fit in axes this wide, and none that would stick out."""
+    low, high = axes.get_xlim()
+    decade = pixels / (high - low)
+    step = next((step for step in _TICK_STEPS if step * decade >= _TICK_PITCH), 40)
+    labels = {}
+    for power in range(math.ceil(low / step) * step, math.floor(high) + 1, step):
+        label = f"1e{power}" if power else "1"
+        room = min(power - low, high - power) * decade + _TICK_OVERHANG
+        if room >= len(label) * _TICK_CHARACTER / 2:
+            labels[power] = label
+    axes.set_xticks(list(labels), list(labels.values()))
 
 
 def key(format: Format) -> str:
@@ -135,12 +142,19 @@ def range_picture(
     figure, axes = new_figure(
         title, size=(8.5, 1.4 + len(rows) * (0.5 if len(rows) < 12 else 0.25))
     )
-    draw_strips(axes, rows, format)
-    label_rows(axes, [shorten(str(name), 36) for name in arrays])
+    bases = [y + 0.4 for y in range(len(rows))]
+    draw_strips(axes, rows, format, bases=bases, height=0.78, stub=0.08)
+    tick_decades(axes, pixels=400)  # About what long names and notes leave.
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.set_yticks(range(len(rows)), [shorten(str(n), 36) for n in arrays], parse_math=False)
+    axes.tick_params(labelsize=9)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(visible=False, axis="y")
     for y, (row, note) in enumerate(zip(rows, notes, strict=True)):
         colour = RED if losses(row) else GREY
         beside = axes.get_yaxis_transform()
         axes.text(1.02, y, note, transform=beside, va="center", fontsize=9, color=colour)
-    axes.set_xlabel(f"magnitude\n{key(format)}", fontsize=9, parse_math=False)
+    axes.set_xlabel("magnitude", fontsize=9)
+    figure.supxlabel(key(format), fontsize=9, color=GREY)
     told = "; ".join(f"{name}: {note}" for name, note in zip(arrays, notes, strict=True))
     return finish(figure, f"{title}. In {format.name}, {told}.")

@@ -3,27 +3,40 @@
 import math
 from collections.abc import Iterator
 
-from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.measure.evidence import Evidence, Handover, Probe
+from halfmeasures.diagnosis.advice import Cause, Finding
+from halfmeasures.diagnosis.measure.evidence import Evidence, Handover, Probe, ScaleControl
+from halfmeasures.diagnosis.rules import thresholds
+from halfmeasures.diagnosis.rules.thresholds import LARGE_FACTOR, MATCH, SMALLEST_SCALE
 
 
 def _usable(probe: Probe) -> list[Handover]:
     return [h for h in probe.handovers if 0 < h.norm < math.inf and 0 < h.tape_norm < math.inf]
 
 
-def _finding(handover: Handover, factor: float) -> Finding:
+def _first_usable(evidence: Evidence) -> list[Handover]:
+    return _usable(evidence.early[0]) if evidence.early else []
+
+
+def _off_by(ratio: float) -> str:
+    size, way = (ratio, "large") if ratio > 1 else (1 / ratio, "small")
+    return f"{size:,.0f} times too {way}" if size > 10 else f"{size:.2g} times too {way}"
+
+
+def _finding(evidence: Evidence, handover: Handover, factor: float) -> Finding:
     ratio = handover.norm * factor / handover.tape_norm
     between = handover.norm * handover.divisor / handover.tape_norm
     steps = [
         f"The loss is multiplied by {factor:,.10g}" if factor > 1 else "The loss is not scaled"
     ]
-    if not math.isclose(between, 1, rel_tol=0.01):
-        steps.append(f"train_step then changes the gradients' size by a factor of {between:.3g}")
+    if not math.isclose(between, 1, rel_tol=MATCH):
+        steps.append(f"the step then changes the gradients' size by a factor of {between:.3g}")
     divides = f"divides the gradients by {handover.divisor:,.10g}"
     steps.append(f"and the optimizer {divides if handover.divisor != 1 else 'does not unscale'}")
-    size = f"{ratio:,.0f} times too large" if ratio > 1 else f"{1 / ratio:,.0f} times too small"
-    text = f"{', '.join(steps)}. The gradients end up {size}."
-    return Finding.of("loss-scale-misuse", "optimizer", text)
+    text = f"{', '.join(steps)}. The gradients end up {_off_by(ratio)}."
+    framework, source = evidence.framework, handover.source
+    return Finding.of(
+        Cause.LOSS_SCALE_MISUSE, "optimizer", text, framework=framework, source=source
+    )
 
 
 def misuse(evidence: Evidence) -> Iterator[Finding]:
@@ -35,55 +48,81 @@ def misuse(evidence: Evidence) -> Iterator[Finding]:
     for handover in _usable(probe):
         kept = handover.norm / handover.tape_norm
         over, under = kept * handover.step_factor, kept * handover.loss_factor
-        if (scale >= 4 and math.isclose(over, scale, rel_tol=0.02)) or (
-            over >= scale / 16 >= 256 and handover.step_factor > 2 * scale
-        ):
-            yield _finding(handover, handover.step_factor)
+        is_left_on = scale >= SMALLEST_SCALE and math.isclose(over, scale, rel_tol=MATCH)
+        is_doubled = (
+            over >= scale / LARGE_FACTOR >= LARGE_FACTOR**2 and handover.step_factor > 2 * scale
+        )
+        if is_left_on or is_doubled:
+            yield _finding(evidence, handover, handover.step_factor)
         elif _is_undersized(evidence, handover, under):
-            yield _finding(handover, handover.loss_factor)
+            yield _finding(evidence, handover, handover.loss_factor)
 
 
 def is_oversized(evidence: Evidence) -> bool:
     """Whether the first step's gradients reached an optimizer with the scale still on them."""
-    return any(h.norm / h.tape_norm * h.loss_factor > 16 for h in _usable(evidence.early[0]))
+    ratios = [h.norm / h.tape_norm * h.loss_factor for h in _first_usable(evidence)]
+    ratios += [scale_dependence(c) for probe in evidence.early[:1] for c in probe.scale_controls]
+    return any(ratio > LARGE_FACTOR for ratio in ratios)
 
 
-def scale_dependence(first: Probe, second: Probe) -> float:
-    """The largest factor between a gradient in one run of a step and in the other."""
-    pairs = [(first.received[key], second.received.get(key, math.nan)) for key in first.received]
+def scale_dependence(control: ScaleControl) -> float:
+    """A gradient's size at the loss scale over its size at 1, for the one where that is worst."""
+    pairs = [(norm, control.at_one.get(key, math.nan)) for key, norm in control.at_scale.items()]
     pairs = [pair for pair in pairs if math.isfinite(sum(pair))]
-    negligible = 1e-3 * max(map(max, pairs), default=0)
-    factors = [max(p) / max(min(p), 1e-30) for p in pairs if max(p) > negligible]
-    return max(factors, default=1.0)
+    negligible = thresholds.UNUSED_GRADIENT * max(map(max, pairs), default=0)
+    ratios = [max(a, 1e-30) / max(b, 1e-30) for a, b in pairs if max(a, b) > negligible]
+    return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
 
 
 def depends_on_scale(evidence: Evidence) -> Iterator[Finding]:
     """In float32 a sound step is the same at any scale, whatever else its code does."""
-    if evidence.rescaled and (factor := scale_dependence(*evidence.rescaled)) > 1.5:
-        text = (
-            f"Run in float32 at loss scales of {evidence.rescaled[0].scale:,g} and 1, the same "
-            f"step ends with gradients that differ by a factor of {factor:.3g}, where they should "
-            "be equal. Something is added, clipped or scaled again between scaling and unscaling."
-        )
-        yield Finding.of("loss-scale-misuse", "optimizer", text)
+    for probe in evidence.probes:
+        for control in probe.scale_controls:
+            ratio = scale_dependence(control)
+            # A limit that the loop multiplied by the scale stays large in the control.
+            read = control.scale_was_read
+            lowest = 1 / (thresholds.BEYOND_CLIPPING if read else thresholds.SCALE_DEPENDENCE)
+            if lowest <= ratio <= thresholds.SCALE_DEPENDENCE:
+                continue
+            if control.site.forward_op:
+                why = f"The backward of {control.site.forward_op} ignores the gradient it is given."
+            elif math.isclose(ratio, control.scale, rel_tol=MATCH):
+                why = "They reach the optimizer without having been unscaled."
+            elif math.isclose(1 / ratio, control.scale, rel_tol=MATCH):
+                why = "They are unscaled once more than they were scaled."
+            else:
+                why = "Something is added, clipped or scaled again between scaling and unscaling."
+            text = (
+                f"{probe.when}, run in float32 at its loss scale of {control.scale:,g}, gradients "
+                f"end up {_off_by(ratio)} beside the same step at a scale of 1. {why}"
+            )
+            yield Finding.of(
+                Cause.LOSS_SCALE_MISUSE,
+                control.site.place.name,
+                text,
+                framework=evidence.framework,
+                source=control.site.source,
+            )
+            return
 
 
 def _is_undersized(evidence: Evidence, handover: Handover, ratio: float) -> bool:
     """Clipping shrinks gradients too, but to a useful size."""
-    if handover.divisor >= 4 and math.isclose(ratio * handover.divisor, 1, rel_tol=0.02):
+    divisor = handover.divisor
+    if divisor >= SMALLEST_SCALE and math.isclose(ratio * divisor, 1, rel_tol=MATCH):
         return True
-    if ratio >= 1 / 16:
+    if ratio >= 1 / LARGE_FACTOR:
         return False
-    scale = max(handover.divisor, handover.step_factor)
-    if scale >= 16 and (ratio * scale < 2 or (handover.norm < 0.05 and not evidence.scale_free)):
+    scale, is_useless = max(divisor, handover.step_factor), handover.norm < thresholds.USELESS_NORM
+    if scale >= LARGE_FACTOR and is_useless and (ratio * scale < 2 or not evidence.scale_free):
         return True
-    stalled = bool(evidence.late) and evidence.loss_left > 0.9
-    return stalled and ratio < 1 / 200 and handover.norm < 0.05
+    stalled = bool(evidence.late) and evidence.log.loss_left > thresholds.STALLED
+    return stalled and ratio < thresholds.FAR_TOO_SMALL and is_useless
 
 
 def never_unscaled(evidence: Evidence) -> Iterator[Finding]:
-    """For a run that diverges: a factor that train_step puts on the loss and never takes off."""
-    for handover in _usable(evidence.early[0]):
-        if handover.norm / handover.tape_norm * handover.step_factor >= 64:
-            yield _finding(handover, handover.step_factor)
+    """For a run that diverges: a factor that the step puts on the loss and never takes off."""
+    for handover in _first_usable(evidence):
+        if handover.norm / handover.tape_norm * handover.step_factor >= thresholds.SCALE_BY_HAND:
+            yield _finding(evidence, handover, handover.step_factor)
             return

@@ -1,30 +1,74 @@
 """Turn the user's data into an endless stream of batches, with its extremes near the start."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.trainers.data_adapters import data_adapter_utils, is_torch_dataloader
 
 from halfmeasures.diagnosis.measure.gaps import Array
 from halfmeasures.errors import HalfMeasuresError
 
 _SCANNED_BATCHES = 256
 _CHUNK_VALUES = 1 << 20
+_REUSED_BATCHES = 16
 
 
-def stream(x: Any, y: Any, sample_weight: Any, batch_size: int) -> Iterator[Any]:
-    """Batches as `train_step` takes them. The data is checked at once."""
-    if isinstance(x, tf.data.Dataset | keras.utils.PyDataset):
+@dataclass(frozen=True)
+class Data:
+    """The arguments of `fit` that say what to train on."""
+
+    x: Any
+    y: Any
+    sample_weight: Any
+    class_weight: Mapping[int, float] | None
+    validation_data: Any
+    batch_size: int
+
+    def training(self) -> Iterator[Any]:
+        """Batches as `train_step` takes them. The data is checked at once."""
+        found = _stream(self.x, self.y, self.sample_weight, self.batch_size)
+        if self.class_weight is None:
+            return found
+        if not isinstance(self.class_weight, Mapping):
+            raise HalfMeasuresError("class_weight must be a dict from each class to its weight.")
+        return map(self._weigh_classes, found)
+
+    def validation(self) -> Iterator[Any]:
+        if self.validation_data is None:
+            return iter(())
+        given = self.validation_data
+        if not isinstance(given, tuple | list):
+            return _stream(given, None, None, self.batch_size)
+        if len(given) > 3:
+            raise HalfMeasuresError("validation_data must be (x, y), (x, y, weights) or a dataset.")
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(given)
+        return _stream(x, y, weights, self.batch_size)
+
+    def _weigh_classes(self, batch: Any) -> Any:
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
+        if weights is not None or not tf.is_tensor(y):
+            raise HalfMeasuresError("class_weight needs one array of labels, and no sample_weight.")
+        weights = data_adapter_utils.class_weight_to_sample_weights(y.numpy(), self.class_weight)
+        return x, y, _tensors(weights)
+
+
+def _stream(x: Any, y: Any, sample_weight: Any, batch_size: int) -> Iterator[Any]:
+    is_dataset = isinstance(x, tf.data.Dataset | keras.utils.PyDataset)
+    if is_dataset or isinstance(x, Iterator) or is_torch_dataloader(x):
         if y is not None or sample_weight is not None:
             raise HalfMeasuresError("A dataset brings its own targets and weights: pass x alone.")
+        if not is_dataset:
+            return _from_generator(x)
         if next(_one_pass(x), None) is None:
             raise HalfMeasuresError("The dataset is empty.")
         return _from_dataset(x)
-    if x is None or isinstance(x, Iterator):
-        raise HalfMeasuresError("x must be arrays, a tf.data.Dataset or a keras.utils.PyDataset.")
+    if x is None:
+        raise HalfMeasuresError("x must be arrays, a dataset or a generator of batches.")
     data = keras.utils.pack_x_y_sample_weight(*map(_as_arrays, (x, y, sample_weight)))
     lengths = {len(leaf) if leaf.ndim else 0 for leaf in _leaves(data)}
     if len(lengths) > 1:
@@ -103,6 +147,19 @@ def _from_arrays(data: Any, count: int, batch_size: int) -> Iterator[Any]:
             if epoch == start == 0:
                 odd = [row for _, row in oddest.values()]
                 yield _tensors(_take(data, list(dict.fromkeys([*odd, *rows]))[:size]))
+
+
+def _from_generator(generator: Iterable[Any]) -> Iterator[Any]:
+    """A generator's batches. If it ends, its first few come round again."""
+    first: list[Any] = []
+    for batch in generator:
+        parts = batch if isinstance(batch, tuple | list) else (batch,)
+        tensors = _tensors(tuple(map(_as_arrays, parts)))
+        first += [tensors] if len(first) < _REUSED_BATCHES else []
+        yield tensors
+    if not first:
+        raise HalfMeasuresError("The generator is empty, or has been used up.")
+    yield from itertools.cycle(first)
 
 
 def _one_pass(dataset: Any) -> Iterator[Any]:

@@ -1,48 +1,58 @@
-"""Choose which steps to watch closely, and run the steps in between at full speed."""
+"""`diagnose` for Keras: look closely at some steps, and run those in between at full speed."""
 
 import itertools
 import logging
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.backends.keras import batches, refusals, state
+from halfmeasures.diagnosis import rules
+from halfmeasures.diagnosis.advice import Cause
+from halfmeasures.diagnosis.backends.keras import batches, experiments, refusals, state
 from halfmeasures.diagnosis.backends.keras.recorder import Recorder, reported_loss, scale_of
-from halfmeasures.diagnosis.measure.evidence import Evidence, Probe
+from halfmeasures.diagnosis.measure import gaps
+from halfmeasures.diagnosis.measure.evidence import Probe, Site
+from halfmeasures.diagnosis.measure.origins import Suspects
 from halfmeasures.diagnosis.report import Report
-from halfmeasures.diagnosis.rules import scaling, updates, values
-from halfmeasures.diagnosis.trace import Trace
+from halfmeasures.diagnosis.rules import scaling, thresholds, values, verdict
+from halfmeasures.diagnosis.rules.verdict import FLOAT32_ADVICE, Verdict
 from halfmeasures.errors import HalfMeasuresError
 
 # The default length follows from the ops and values in a step, never from a clock, so that the
 # same model gets the same report on any machine.
 _MOST_STEPS, _FEWEST_STEPS = 300, 8
-_MOST_PROBES = 20
+_MOST_PROBES = 12
 _VALUES_PER_OP = 20_000
 _PROBE_BUDGET, _RUN_BUDGET = 40e6, 100e6
 _PATIENCE = 40
 """Further steps for a loss scaler that is still looking for its level."""
+_CONTROLS, _EVALUATIONS = 2, 3
+_FLOAT32_STEPS = 16
+_DIVERGED = 1000
+"""With no fault found, a loss must grow to this many times its start to count as diverging."""
 
 
-def diagnose_keras(
-    model: Any, x: Any, y: Any, sample_weight: Any, steps: int | None, batch_size: int
-) -> Report:
+def require_eager_tensorflow(model: Any, caller: str) -> None:
     if keras.backend.backend() != "tensorflow" or not tf.executing_eagerly():
-        raise HalfMeasuresError("diagnose needs Keras on TensorFlow, with eager execution on.")
+        raise HalfMeasuresError(f"{caller} needs Keras on TensorFlow, with eager execution on.")
+    usual = tf.distribute.get_strategy()
+    if getattr(model, "distribute_strategy", usual) is not usual or tf.distribute.has_strategy():
+        raise HalfMeasuresError(f"Build the model outside its tf.distribute scope to {caller} it.")
+
+
+def diagnose_keras(model: Any, data: batches.Data, steps: int | None) -> Report:
+    require_eager_tensorflow(model, "diagnose")
     if not model.compiled:
-        raise HalfMeasuresError("The model is not compiled: call model.compile(...) first.")
-    if (
-        model.distribute_strategy is not tf.distribute.get_strategy()
-        or tf.distribute.has_strategy()
-    ):
-        raise HalfMeasuresError("Build the model outside its tf.distribute scope to diagnose it.")
+        raise HalfMeasuresError(
+            "The model is not compiled. Call model.compile(...) first, or if you train it in a "
+            "loop of your own, run that loop inside `with halfmeasures.watch(model):`."
+        )
     recorder = Recorder(model)
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -50,240 +60,240 @@ def diagnose_keras(
         stack.callback(tf.get_logger().setLevel, tf.get_logger().level)
         tf.get_logger().setLevel(logging.ERROR)
         stack.enter_context(state.preserved(model, recorder.shadows.originals))
-        return _Session(recorder, batches.stream(x, y, sample_weight, batch_size), steps).run()
+        stack.enter_context(recorder.following())
+        return _Session(recorder, data.training(), data.validation(), steps).run()
 
 
 class _Refused(Exception):
     """The step raised, and this is why."""
 
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
+    def __init__(self, why: Verdict) -> None:
+        self.why = why
 
 
 class _Session:
-    def __init__(self, recorder: Recorder, data: Iterator[Any], steps: int | None) -> None:
-        self.recorder, self.model, self.data, self.steps = recorder, recorder.model, data, steps
-        self.saved = recorder.shadows.originals
+    def __init__(
+        self, recorder: Recorder, data: Iterator[Any], validation: Iterator[Any], steps: int | None
+    ) -> None:
+        self.recorder, self.model, self.evidence = recorder, recorder.model, recorder.evidence
+        self.data, self.validation, self.steps = data, validation, steps
+        self.saved, self.log = recorder.shadows.originals, recorder.evidence.log
         self.first_batch = next(data)
-        self.evidence = Evidence(recorder.format, weights=recorder.table.weights)
-        self.done = 0
         self.before_last: list[Any] = []
+        self.controlled = Suspects()
+        self._traced: Callable[[Any], Any] | None = None
 
     def run(self) -> Report:
+        self.evidence.broken_weight = self.recorder.layers.broken_weight()
         try:
             self._train()
+            self._evaluate()
+            judged = self._judge()
         except _Refused as refused:
-            return self._report([refused.finding])
-        found, last = values.findings(self.evidence), self.evidence.probes[-1]
-        if any(finding.cause == "loss-scale-misuse" for finding in found):
-            return self._report(found)
-        if reason := self._float32_failure(found):
-            found = list(scaling.never_unscaled(self.evidence))
-            return self._report(found, "" if found else reason)
-        if not found and (last.ruined or not math.isfinite(last.loss or 0)):
-            return self._report([], f"In step {last.step + 1}, float32 gives inf or NaN as well.")
-        return self._report(found)
+            judged = refused.why
+        return verdict.report(self.evidence, self.recorder.layers.rows(), judged)
 
-    def _report(self, findings: list[Finding], float32_failure: str = "") -> Report:
-        evidence, rows = self.evidence, self.recorder.table.finished_rows()
-        trace = Trace(evidence.format, rows, evidence.losses, evidence.scales)
-        return Report(findings, trace, self.done, float32_failure)
+    def _judge(self) -> Verdict:
+        found = rules.findings(self.evidence)
+        if any(finding.cause == Cause.LOSS_SCALE_MISUSE for finding in found):
+            return Verdict(found)
+        if not found:
+            for probe in self.evidence.probes + self.evidence.evaluations:
+                if failure := verdict.float32_failure(self.evidence, probe):
+                    found = list(scaling.never_unscaled(self.evidence))
+                    return Verdict(found, "" if found else failure)
+        if not (found and found[0].cause == Cause.OPTIMIZER_STATE) and (
+            failure := self._float32_divergence(thresholds.EXPLODED if found else _DIVERGED)
+        ):
+            found = list(scaling.never_unscaled(self.evidence))
+            return Verdict(found, "" if found else f"{failure} {FLOAT32_ADVICE}")
+        return Verdict(found)
 
     def _train(self) -> None:
-        evidence = self.evidence
+        evidence, log = self.evidence, self.log
         first = self._step(evidence.early, self.first_batch)
         state.save_variables(self.saved, self.model)
         cost = first.elements + _VALUES_PER_OP * first.ops
         probes = min(max(int(_PROBE_BUDGET / cost), 3), 8, self.steps or 8)
-        while self.done < probes and not self._is_over():
+        while log.steps < probes and not self._is_over():
             self._step(evidence.early, next(self.data))
         self._wait_for_scaler()
-        self._rescale()
-        found = values.findings(evidence)
-        if self._is_over() or any(finding.cause != "lost-update" for finding in found):
-            self._measure_memory()
-            return
-        affordable = int(_RUN_BUDGET / (first.elements + _VALUES_PER_OP / 50 * first.ops))
-        total = self.steps or min(max(affordable, _FEWEST_STEPS), _MOST_STEPS)
-        closing = min(2 if probes > 3 else 1, total - self.done)
-        self._hurry(total - closing)
-        for _ in range(closing):
-            if not self._is_over():
-                self._step(evidence.late, next(self.data))
-        self._measure_memory()
+        self._try_another_scale()
+        self._run_controls(evidence.early)
+        if not self._is_over() and not self._is_settled():
+            affordable = int(_RUN_BUDGET / (first.elements + _VALUES_PER_OP / 50 * first.ops))
+            total = self.steps or min(max(affordable, _FEWEST_STEPS), _MOST_STEPS)
+            closing = 2 if probes > 3 else 1
+            if self.steps:
+                closing = min(closing, total - log.steps)
+            self._hurry(total - closing)
+            for _ in range(closing):
+                if not self._is_over():
+                    self._step(evidence.late, next(self.data))
+            self._run_controls(evidence.late)
+        if not self._is_over():
+            experiments.measure_memory(self.recorder, lambda: self._probe(0, self.first_batch))
+
+    def _is_settled(self, unless: Cause = Cause.LOST_UPDATE) -> bool:
+        """Whether a fault is known. Lost updates count only once the loss is seen to stall."""
+        causes = {each.cause for each in rules.findings(self.evidence)}
+        return bool(causes - {Cause.LOST_UPDATE, unless})
 
     def _wait_for_scaler(self) -> None:
-        """Skipped steps say little, so watch on until two have gone through."""
-        early = self.evidence.early
-        while (
-            sum(not probe.skipped for probe in early) < 2
-            and self.done < min(self.steps or _MOST_PROBES, _MOST_PROBES)
-            and not (self._is_over() or values.findings(self.evidence))
-        ):
-            self._step(early, next(self.data))
+        """Skipped steps say little, so go on until two have gone through."""
+        early, log = self.evidence.early, self.log
+        limit = self.steps or _PATIENCE
+        while sum(not probe.skipped for probe in early) < 2 and len(early) < _MOST_PROBES:
+            if log.steps >= limit or self._is_over() or self._is_settled(Cause.GRADIENT_UNDERFLOW):
+                return
+            if log.skipping:
+                self._hurry(log.steps + 1, at_most=limit - 1, probes=early)
+            if not self._is_over():
+                self._step(early, next(self.data))
 
-    @contextmanager
-    def _aside(self, *, float32: bool = False) -> Iterator[None]:
-        """Steps in the block are experiments: they are not drawn, and leave no trace."""
-        now, shadows = state.read(self.saved), self.recorder.shadows
-        self.recorder.drawing, shadows.lead = False, float32
-        yield
-        self.recorder.drawing, shadows.lead = True, False
-        shadows.variables.clear()
-        state.assign(self.saved, now)
+    def _run_controls(self, probes: list[Probe]) -> None:
+        """Where gradients are far off, see whether they still are with the suspects in float32."""
+        suspects = values.suspects(self.evidence)
+        if not suspects or suspects == self.controlled or self._is_over() or self._is_settled():
+            return
+        self.controlled = self.recorder.shadows.suspects = suspects
+        with experiments.aside(self.recorder):
+            probes += [self._probe(self.log.steps + n, next(self.data)) for n in range(_CONTROLS)]
+        self.recorder.shadows.suspects = Suspects()
 
-    def _scalers(self) -> list[Any]:
-        kind = keras.optimizers.LossScaleOptimizer
-        return [each for each in self.recorder.optimizers if isinstance(each, kind) and each.built]
-
-    def _rescale(self) -> None:
+    def _try_another_scale(self) -> None:
         """Repeat the first step at another loss scale, if code of the user's own could care."""
-        first = self.evidence.early[0]
+        first, scalers = self.evidence.early[0], self.recorder.scalers
         is_stock = (
             type(self.model).train_step is keras.Model.train_step
-            and all(type(each) is keras.optimizers.LossScaleOptimizer for each in self._scalers())
+            and all(type(each) is keras.optimizers.LossScaleOptimizer for each in scalers)
             and all(each.loss_factor <= each.divisor for each in first.handovers)
         )
-        if is_stock or not self._scalers():
-            return
+        if scalers and not is_stock:
+            now = state.read(self.saved)
+            state.assign(self.saved)
+            experiments.try_another_scale(
+                self.recorder, first, lambda: self._probe(0, self.first_batch)
+            )
+            state.assign(self.saved, now)
 
-        def run(scale: float | None) -> Probe:
-            with self._aside(float32=True):
-                state.assign(self.saved)
-                for scaler in self._scalers() if scale else ():
-                    scaler.dynamic_scale.assign(scale)
-                return self._probe(0, self.first_batch)
-
-        usual, unscaled = run(None), run(1.0)
-        factors = [[each.loss_factor for each in probe.handovers] for probe in (usual, unscaled)]
-        # A loss that does not follow the scale has a fixed one, and a step that differs from
-        # itself has randomness that we cannot repeat. Neither can be judged in this way.
-        if factors[0] == factors[1]:
-            return
-        if scaling.scale_dependence(usual, unscaled) < 1.01:
-            self.evidence.scale_free = True
-        elif scaling.scale_dependence(usual, run(None)) < 1.001:
-            self.evidence.rescaled = (usual, unscaled)
+    def _evaluate(self) -> None:
+        if not self._is_over() and not self._is_settled():
+            for batch in itertools.islice(self.validation, _EVALUATIONS):
+                probe = self._probe(self.log.steps, batch, self.model.test_step)
+                self.evidence.evaluations.append(probe)
 
     def _is_over(self) -> bool:
         last = self.evidence.probes[-1]
         return last.ruined or not last.wide_finite
 
-    def _probe(self, step: int, batch: Any) -> Probe:
+    def _run(self, batch: Any, step: Callable[[Any], Any] | None = None) -> Any:
+        """The model's step. Like `fit`, first cast the data if Keras's default float is narrow."""
+        self.model.reset_metrics()
+        if self.recorder.probe:
+            self.recorder.probe.writes.clear()
+        if (floatx := keras.config.floatx()) in gaps.NARROW:
+            with self.recorder.sites.at(Site(self.recorder.layers.place(self.model), "forward")):
+                batch = tf.nest.map_structure(
+                    lambda t: tf.cast(t, floatx) if tf.is_tensor(t) and t.dtype.is_floating else t,
+                    batch,
+                )
+        return (step or self.model.train_step)(batch)
+
+    def _probe(self, number: int, batch: Any, step: Callable[[Any], Any] | None = None) -> Probe:
+        def look() -> Probe:
+            return self.recorder.look_at(number, lambda: self._run(batch, step))[0]
+
         try:
-            return self.recorder.probe(step, batch)
+            return look()
         except Exception as error:
-            raise _Refused(refusals.explain(self.recorder, error, step, batch)) from None
+            failed = Probe(number, training=step is None)
+            raise _Refused(refusals.explain(self.recorder, error, failed, look)) from None
 
     def _step(self, probes: list[Probe], batch: Any) -> Probe:
         self.before_last = state.read(self.saved)
-        probe = self._probe(self.done, batch)
+        probe = self._probe(self.log.steps, batch)
         probes.append(probe)
-        self._count(probe.loss, probe.scale)
+        applied = probe.rate is not None or any(w.variable in probe.gradients for w in probe.writes)
+        self.log.note(
+            probe.loss, probe.scale, skipped=probe.skipped, applied=applied, rate=probe.rate
+        )
         return probe
-
-    def _count(self, loss: float | None, scale: float | None) -> None:
-        self.done += 1
-        if loss is not None:
-            self.evidence.losses.append(loss)
-        if scale is not None:
-            self.evidence.scales.append(scale)
 
     def _plain_step(self) -> Callable[[Any], Any]:
         """A step as `fit` runs it. It also returns the state before, to go back to."""
-        scalers = self._scalers()
-
-        def lowest_scale() -> Any:
-            return tf.reduce_min([tf.identity(scale_of(each)) for each in scalers] or [1.0])
+        optimizers, scalers = self.recorder.optimizers, self.recorder.scalers
 
         def step(batch: Any) -> Any:
-            before, scale = state.read(self.saved), lowest_scale()
-            self.model.reset_metrics()
-            loss = reported_loss(self.recorder.train_step(batch))
+            before, counts = state.read(self.saved), state.applied_counts(scalers)
+            scale = tf.reduce_min([tf.identity(scale_of(each)) for each in scalers] or [1.0])
+            rate = state.highest_rate(optimizers)
+            self.recorder.sites.reset()
+            logs = self._run(batch)
+            loss = reported_loss(logs)
             loss = 0.0 if loss is None else tf.reduce_mean(tf.cast(loss, "float32"))
-            floats = [tf.cast(v, "float32") for v in state.read(self.saved) if v.dtype.is_floating]
-            flat = tf.concat([tf.reshape(each, [-1]) for each in [loss, *floats]], 0)
-            broken = tf.math.count_nonzero(~tf.math.is_finite(flat), dtype="float32")
-            return before, tf.stack([loss, broken, scale, lowest_scale()])
+            broken = state.count_broken([loss, *state.read(self.saved)])
+            skipped = tf.reduce_any(state.applied_counts(scalers) == counts)
+            return before, tf.stack([loss, broken, scale, rate, tf.cast(skipped, "float32")])
 
         if self.model.run_eagerly:
             return step
-        traced: Callable[[Any], Any] = tf.function(step, autograph=False, reduce_retracing=True)
-        return traced
+        self._traced = self._traced or tf.function(step, autograph=False, reduce_retracing=True)
+        return self._traced
 
-    def _hurry(self, until: int) -> None:
-        """Train unwatched. A step that breaks, and the last one skipped, are run again watched."""
-        evidence, step = self.evidence, self._plain_step()
-        if self.done >= until:
-            return
-        floats = [value for value in state.read(self.saved) if value.dtype.is_floating]
-        usual = sum(np.sum(~np.isfinite(np.asarray(value, np.float32))) for value in floats)
-        last = evidence.probes[-1]
-        skipping, skipped, limit = last.skipped, None, until + (0 if self.steps else _PATIENCE)
-        while self.done < (limit if skipping else until):
+    def _hurry(
+        self, until: int, at_most: int | None = None, probes: list[Probe] | None = None
+    ) -> None:
+        """Train unwatched up to step `until`, and beyond it while steps are being skipped.
+
+        A step that breaks is run again closely, and so is the last of a run of skipped ones.
+        """
+        evidence, log = self.evidence, self.log
+        probes = evidence.late if probes is None else probes
+        if at_most is None:
+            at_most = until + (0 if self.steps else _PATIENCE)
+        usual, last = float(state.count_broken(state.read(self.saved))), evidence.probes[-1]
+        while log.steps < (at_most if log.skipping else min(until, at_most)):
             batch = next(self.data)
-            try:
-                with self.recorder.hooks():
-                    before, numbers = step(batch)
-            except Exception as error:
-                site = self.recorder.raised_at or self.recorder.site
-
-                self._probe(self.done, batch)  # If this raises as well, it tells more.
-                self.recorder.raised_at = site
-                finding = refusals.explain(self.recorder, error, self.done, batch, traced=True)
-                raise _Refused(finding) from None
-            loss, broken, scale, next_scale = map(float, numbers.numpy())
+            before, numbers = self._unwatched(batch)
+            loss, broken, scale, rate, skipped = map(float, numbers.numpy())
             if broken > usual:
                 state.assign(self.saved, before)
-                self._step(evidence.late, batch)
+                self._step(probes, batch)
                 return
-            if skipping := next_scale < scale:
-                skipped = (self.done, before, batch)
-            dynamic = scale != 1 or next_scale != 1
-            self._count(None if last.loss is None else loss, scale if dynamic else last.scale)
-            if next_scale < values.COLLAPSED / 2:
-                break
-        if skipped:
-            now = state.read(self.saved)
-            state.assign(self.saved, skipped[1])
-            evidence.late.append(self._probe(skipped[0], skipped[2]))
-            state.assign(self.saved, now)
+            known_scale = scale if self.recorder.scalers else last.scale
+            known_loss, applies = None if last.loss is None else loss, log.applied + log.skipped > 0
+            log.note(known_loss, known_scale, skipped=skipped > 0, applied=applies, rate=rate)
+            if scale < thresholds.COLLAPSED_SCALE or log.stuck >= thresholds.STUCK_SKIPS:
+                return
 
-    def _measure_memory(self) -> None:
-        """How much of its old value each running statistic keeps, from two supposed values."""
-        statistics = updates.running_statistics(self.evidence)
-        if not statistics or self._is_over():
-            return
-        writes = []
-        for factor in (1.0, 2.0):
-            with self._aside():
-                for variable in statistics:
-                    self.recorder.shadows.suppose(variable, factor)
-                writes.append({w.variable: w for w in self._probe(0, self.first_batch).writes})
-        for variable in statistics & writes[0].keys() & writes[1].keys():
-            low, high = writes[0][variable], writes[1][variable]
-            if moved := high.previous_total - low.previous_total:
-                self.evidence.memory[variable] = (high.total - low.total) / moved
+    def _unwatched(self, batch: Any) -> Any:
+        try:
+            return self._plain_step()(batch)
+        except Exception as error:
+            sites = self.recorder.sites
+            site = sites.raised_at or sites.site
+            self._probe(self.log.steps, batch)  # If this raises as well, it tells more.
+            sites.raised_at = site
+            raise _Refused(refusals.explain(self.recorder, error, Probe(self.log.steps))) from None
 
-    def _float32_failure(self, found: list[Finding]) -> str:
-        """How the same training fails in float32, or "" if it does not."""
-        probes = self.evidence.probes
-        start, last = probes[0].wide_loss, probes[-1]
-        if not last.wide_finite and not found:
-            return f"In step {last.step + 1}, the float32 loss or gradients are inf or NaN too."
-        if start is None or any(finding.cause == "optimizer-state" for finding in found[:1]):
+    def _float32_divergence(self, growth: float) -> str:
+        """How the same training diverges in float32, or "" if it does not."""
+        start, last = self.evidence.probes[0].wide_loss, self.evidence.probes[-1]
+        if start is None or self.evidence.broken_weight:
             return ""
-        ceiling = start + (30 if found else 1000) * max(abs(start), 0.1)
+        ceiling = start + growth * max(abs(start), 0.1)
         if last.wide_finite and (last.wide_loss or 0) < ceiling:
             return ""
         # The loss has exploded, or this batch is an outlier. Let float32 train on its own: from
         # the start if that is near, or else from the last step.
         self.recorder.drawing, self.recorder.shadows.lead = False, True
-        state.assign(self.saved, None if self.done <= 8 else self.before_last)
-        for index, batch in enumerate([*itertools.islice(self.data, 15), self.first_batch]):
+        state.assign(self.saved, None if self.log.steps <= _FEWEST_STEPS else self.before_last)
+        tried = [*itertools.islice(self.data, _FLOAT32_STEPS - 1), self.first_batch]
+        for index, batch in enumerate(tried):
             probe = self._probe(index, batch)
             if not probe.wide_finite:
                 return "Trained in float32, its loss or gradients become inf or NaN too."
-        if (probe.wide_loss or 0) < ceiling:
+        if not math.isfinite(ceiling) or (probe.wide_loss or 0) < ceiling:
             return ""
         return f"Trained in float32, its loss grows too, from {start:.3g} to {probe.wide_loss:.3g}."

@@ -2,7 +2,7 @@
 
 The shadow follows the ops and not the model's configuration. So it shares the step's random
 numbers, and reaches hard-coded casts, constants, the backward pass and the optimizer alike.
-This is the one module that depends on TensorFlow's internals.
+It patches TensorFlow's eager internals.
 """
 
 import functools
@@ -16,17 +16,17 @@ from unittest.mock import patch
 import numpy as np
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import backprop, context, core, execute
-from tensorflow.python.framework import constant_op, op_def_registry
+from tensorflow.python.eager import backprop, context, core, execute, record
+from tensorflow.python.framework import constant_op
 
+from halfmeasures.diagnosis.backends.keras import ops
+from halfmeasures.diagnosis.backends.keras.ops import FORMATS, widen
 from halfmeasures.diagnosis.measure import gaps
-from halfmeasures.diagnosis.measure.evidence import Origin, Site
+from halfmeasures.diagnosis.measure.evidence import Origin, Role, Site
 from halfmeasures.diagnosis.measure.gaps import Array
-from halfmeasures.diagnosis.measure.origins import History, Result, judge
-from halfmeasures.numerics import BFLOAT16, FLOAT16, Format
+from halfmeasures.diagnosis.measure.origins import History, Result, Suspects, judge
+from halfmeasures.numerics import FLOAT16, Format
 
-_FORMATS = {tf.float16.as_datatype_enum: FLOAT16, tf.bfloat16.as_datatype_enum: BFLOAT16}
-_FLOAT32 = tf.float32.as_datatype_enum
 _SIGNS = {"AssignAddVariableOp": 1, "AssignSubVariableOp": -1}
 _SCATTER_SIGNS = {"ResourceScatterAdd": 1, "ResourceScatterSub": -1}
 _WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
@@ -40,14 +40,21 @@ class Shadow:
 
     wide: Any
     history: History
+    control: Any = None
+    """The value with ordinary rounding left in, but with the suspects in float32."""
+
+
+class Locator(Protocol):
+    """Knows where the running op is."""
+
+    def here(self) -> Site: ...
+    def name_of(self, tensor: Any) -> str: ...
 
 
 class Watcher(Protocol):
-    """Knows where the running op is, and is told what the ops do."""
+    """Is told what the ops do."""
 
-    site: Site
-
-    def saw(self, dtype: str, wide: Array, history: History) -> None: ...
+    def saw(self, site: Site, dtype: str, wide: Array, history: History) -> None: ...
     def wrote(self, key: int, old: Array, new: Array, wide_old: Array, shadow: Shadow) -> None: ...
     def differentiating(self, site: Site, run: Callable[[], Any]) -> Any: ...
 
@@ -71,11 +78,6 @@ def forget(tensor: Any) -> None:
     vars(tensor).pop("_float32_shadow", None)
 
 
-def widen(tensor: Any) -> Any:
-    """A narrow tensor as float32. Any other is returned as it is."""
-    return _cast(tensor, _FLOAT32) if tensor._datatype_enum() in _FORMATS else tensor
-
-
 def wide_of(tensor: Any) -> Any:
     return shadow.wide if (shadow := shadow_of(tensor)) else widen(tensor)
 
@@ -90,45 +92,17 @@ def _is_weight(tensor: Any) -> bool:
     return getattr(tensor, "_is_weight", False)
 
 
-def _run(op: str, inputs: Sequence[Any], attrs: Sequence[Any], outputs: int = 1) -> Any:
-    """Run an op unseen by gradient tapes."""
-    return execute.quick_execute(op.encode(), outputs, inputs, tuple(attrs), context.context())
-
-
-def _cast(tensor: Any, dtype: int) -> Any:
-    attrs = ("SrcT", tensor._datatype_enum(), "DstT", dtype, "Truncate", False)
-    return _run("Cast", [tensor], attrs)[0]
-
-
 def _tensor(values: Any, dtype: Any = tf.float32) -> Any:
     return _to_tensor(values, context.context(), dtype)
-
-
-@functools.cache
-def _describe(op: str) -> tuple[bool, frozenset[str]]:
-    """Whether an op can be run again, and which of its attributes are dtypes."""
-    definition = op_def_registry.get(op)
-    if definition is None:
-        return False, frozenset()
-    draws = any(word in op for word in ("Random", "Truncated", "Multinomial", "Sampler"))
-    repeatable = not (definition.is_stateful or draws or op == "Bitcast")
-    return repeatable, frozenset(attr.name for attr in definition.attr if attr.type == "type")
-
-
-def _wide_attrs(op: str, attrs: Sequence[Any] | None) -> list[Any]:
-    widened = list(attrs or ())
-    for index in range(0, len(widened), 2):
-        value = widened[index + 1]
-        if widened[index] in _describe(op)[1] and getattr(value, "_type_enum", value) in _FORMATS:
-            widened[index + 1] = _FLOAT32
-    return widened
 
 
 class Shadows:
     """Intercepts this thread's eager ops while `active`."""
 
-    def __init__(self, watcher: Watcher) -> None:
-        self.watcher = watcher
+    def __init__(self, watcher: Watcher, locator: Locator) -> None:
+        self.watcher, self.locator = watcher, locator
+        self.suspects = Suspects()
+        """If there are any, each shadow gets a control."""
         self.format: Format | None = None
         """The narrow format last seen."""
         self.lead = False
@@ -142,6 +116,7 @@ class Shadows:
         """Why the input of an op that raised had parted from its shadow, if it had."""
         self.ops = self.elements = 0
         self._sites: list[Site] = []
+        self._is_paused = False
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -151,7 +126,8 @@ class Shadows:
             theirs = getattr(owner, name)
 
             def chosen(*args: Any, **kwargs: Any) -> Any:
-                return (ours if threading.get_ident() == thread else theirs)(*args, **kwargs)
+                is_ours = threading.get_ident() == thread and not self._is_paused
+                return (ours if is_ours else theirs)(*args, **kwargs)
 
             return patch.object(owner, name, chosen)
 
@@ -172,12 +148,15 @@ class Shadows:
 
     def _record(self, op: str, inputs: Any, attrs: Any, outputs: Any) -> None:
         # The tape hands the name scope back with each op, so it can carry the op's site.
-        self._sites.append(self.watcher.site)
+        if not tf.executing_eagerly():
+            backprop.record_gradient(op, inputs, attrs, outputs)
+            return
+        self._sites.append(self.locator.here())
         pywrap_tfe.TFE_Py_RecordGradient(op, inputs, attrs, outputs, f"site{len(self._sites) - 1}")
 
     def _record_own(self, op: str, outputs: Any, inputs: Any, backward: Any, forward: Any) -> Any:
         """The same for an op that brings its own gradient, as with `tf.custom_gradient`."""
-        site = replace(self.watcher.site, phase="backward", forward_op=op)
+        site = replace(self.locator.here(), phase="backward", forward_op=op)
 
         def placed(*gradients: Any) -> Any:
             return self.watcher.differentiating(site, lambda: backward(*gradients))
@@ -196,15 +175,17 @@ class Shadows:
                 return found
             return [None if at in (skipped or ()) else each for at, each in enumerate(found)]
 
-        site = replace(self._sites[int(index)], phase="backward", forward_op=op)
+        forward = self._sites[int(index)]
+        site = replace(forward, phase="backward", forward_op=op, forward_role=ops.role(op))
         return self.watcher.differentiating(site, run)
 
     def _constant(self, value: Any, ctx: Any, dtype: Any = None) -> Any:
         tensor = _to_tensor(value, ctx, dtype)
-        if tensor is not value and tensor._datatype_enum() in _FORMATS:
+        if tensor is not value and tensor._datatype_enum() in FORMATS:
             source = np.asarray(value)
             if source.dtype.name not in gaps.NARROW:
-                self._attach("constant", tensor, _tensor(source.astype(np.float32)), [])
+                wide = _tensor(source.astype(np.float32))
+                self._attach("constant", self.locator.here(), tensor, Shadow(wide, History(), wide))
         return tensor
 
     def _execute(
@@ -215,46 +196,68 @@ class Shadows:
         try:
             if op.startswith(_WRITES):
                 return self._write(op, inputs, attrs)
-            outputs = _run(op, inputs, attrs or (), count)
+            outputs = self._run(op, inputs, attrs or (), count)
         except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
             origins = [each.history.origin for each in map(shadow_of, inputs) if each]
             self.refused = next(filter(None, origins), None)
             if not self.promote:
                 raise
-            return _run(op, [wide_of(each) for each in inputs], _wide_attrs(op, attrs), count)
+            return ops.run(op, [wide_of(each) for each in inputs], ops.wide_attrs(op, attrs), count)
         if op == "ReadVariableOp":
             outputs[0]._is_weight = True
             if shadow := self.variables.get(inputs[0]._id):
                 outputs[0]._float32_shadow = shadow
-        elif outputs and any(
-            shadow_of(each) or each._datatype_enum() in _FORMATS or each._id in self.variables
-            for each in (*inputs, *outputs)
-        ):
-            self._follow(op, inputs, attrs, outputs)
+        elif outputs and self._matters(*inputs, *outputs):
+            self._follow(op, inputs, attrs, outputs, self.locator.here())
         return outputs
 
-    def _follow(self, op: str, inputs: Any, attrs: Any, outputs: list[Any]) -> None:
-        if not _describe(op)[0] and op != "ResourceGather":
-            if "RandomUniform" in op and (format := _FORMATS.get(outputs[0]._datatype_enum())):
+    def _run(self, op: str, inputs: Sequence[Any], attrs: Sequence[Any], count: int) -> Any:
+        try:
+            return ops.run(op, inputs, attrs, count)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            floats = {each.dtype for each in inputs if each.dtype.is_floating}
+            if not op.startswith("Conv") or "Backprop" not in op or len(floats) > 1:
+                raise
+        with patch.object(self, "_is_paused", True), record.stop_recording():
+            return ops.run_with_xla(op, inputs, attrs)
+
+    def _matters(self, *tensors: Any) -> bool:
+        return any(
+            shadow_of(each) or each._datatype_enum() in FORMATS or each._id in self.variables
+            for each in tensors
+        )
+
+    def follow_past(self, op: str, inputs: Any, attrs: Any, outputs: Any, site: Site) -> None:
+        """Give shadows to the outputs of an op that has run already."""
+        tensors = (*inputs, *outputs)
+        are_tensors = all(isinstance(each, tf.__internal__.EagerTensor) for each in tensors)
+        if are_tensors and self._matters(*tensors):
+            self._follow(op, inputs, attrs, list(outputs), site)
+
+    def _follow(self, op: str, inputs: Any, attrs: Any, outputs: list[Any], site: Site) -> None:
+        if not ops.is_repeatable(op) and op != "ResourceGather":
+            if "RandomUniform" in op and (format := FORMATS.get(outputs[0]._datatype_enum())):
                 # A narrow draw stands for a whole interval: float32 would hardly ever draw 0.
                 drawn = np.maximum(array(widen(outputs[0])), np.float32(format.eps / 2))
                 outputs[0]._float32_shadow = Shadow(_tensor(drawn), History())
             return
-        shadows = [shadow_of(each) or self._adopt(each) for each in inputs]
+        shadows = [shadow_of(each) or self._adopt(each, site) for each in inputs]
         histories = [shadow.history for shadow in shadows]
 
         def compute(values: Sequence[Any]) -> Any:
             if op != "ResourceGather":
-                return _run(op, values, _wide_attrs(op, attrs), len(outputs))
+                return self._run(op, values, ops.wide_attrs(op, attrs), len(outputs))
             if table := self.variables.get(inputs[0]._id):
                 return [_tensor(array(table.wide)[array(values[1])], None)]
-            return [widen(_run(op, values, attrs)[0])]
+            return [widen(ops.run(op, values, attrs)[0])]
 
         def redo(index: int) -> Array:
             return array(compute([widen(each) for each in inputs])[index])
 
         try:
-            wides = compute([shadow.wide for shadow in shadows])
+            wides = controls = compute([shadow.wide for shadow in shadows])
+            if self.suspects:
+                controls = compute([s.wide if s.control is None else s.control for s in shadows])
         except (tf.errors.OpError, IndexError):
             return  # There is no float32 kernel, or the shadow's indices do not fit these shapes.
         for index, (output, wide) in enumerate(zip(outputs, wides, strict=True)):
@@ -266,18 +269,21 @@ class Shadows:
                 outputs[index] = wide
             else:
                 output._is_weight = op in ("Cast", "Identity") and _is_weight(inputs[0])
-                self._attach(op, output, wide, histories, functools.partial(redo, index))
+                shadow = Shadow(wide, History(), controls[index])
+                self._attach(op, site, output, shadow, histories, functools.partial(redo, index))
 
-    def _adopt(self, tensor: Any) -> Shadow:
+    def _adopt(self, tensor: Any, site: Site) -> Shadow:
         """A shadow for a tensor that has none, such as a constant rounded before we came."""
-        wide, format = widen(tensor), _FORMATS.get(tensor._datatype_enum())
+        wide, format = widen(tensor), FORMATS.get(tensor._datatype_enum())
         if format is FLOAT16 and not self.lead:
             values = array(wide)
             if values.ndim == 0 and values == 0:
                 return Shadow(_tensor(1e-12), History())  # It may have been a guard.
             if np.isinf(values).any():
                 values = np.clip(values, -2 * format.max, 2 * format.max)
-                result = Result("input", self.watcher.site, format, array(tensor), values)
+                name = self.locator.name_of(tensor)
+                subject = f"the layer's stored {name}" if name else "an input"
+                result = Result(subject, Role.STORED, site, format, array(tensor), values)
                 origin = result.origin("overflow", f"is inf already, so past {format.max:.0f}")
                 return Shadow(_tensor(values), History(np.inf, origin))
         return Shadow(wide, History())
@@ -285,34 +291,39 @@ class Shadows:
     def _attach(
         self,
         op: str,
+        site: Site,
         tensor: Any,
-        wide: Any,
-        inputs: Sequence[History],
+        shadow: Shadow,
+        inputs: Sequence[History] = (),
         redo: Callable[[], Array] | None = None,
     ) -> None:
-        self.format = _FORMATS.get(tensor._datatype_enum(), self.format)
-        history = History()
+        """Judge a tensor against a shadow that has no history yet, and hang the result on it."""
+        dtype, role = tensor._datatype_enum(), ops.role(op)
+        self.format = FORMATS.get(dtype, self.format)
+        history, control = History(), shadow.control if self.suspects else None
         if not self.lead:
-            values, format = array(wide), self.format or FLOAT16
+            values, format = array(shadow.wide), self.format or FLOAT16
             self.elements += values.size
-            site = self.watcher.site
-            history = judge(Result(op, site, format, array(tensor), values, inputs, redo))
+            history = judge(Result(op, role, site, format, array(tensor), values, inputs, redo))
             if not tensor.dtype.is_floating:
                 if not history.error:
                     return
             elif history.origin or not _is_weight(tensor):
-                self.watcher.saw(tensor.dtype.name, values, history)
-        tensor._float32_shadow = Shadow(wide, history)
+                self.watcher.saw(site, tensor.dtype.name, values, history)
+        rounds = control is not None and dtype in FORMATS
+        if rounds and not self.suspects.spare(site.place, role, history):
+            control = widen(ops.cast(control, dtype))
+        tensor._float32_shadow = Shadow(shadow.wide, history, control)
 
     def _write(self, op: str, inputs: Any, attrs: Any) -> Any:
         handle, value = inputs[0], inputs[-1]
         read = functools.partial(
-            _run, "ReadVariableOp", [handle], ("dtype", value._datatype_enum())
+            ops.run, "ReadVariableOp", [handle], ("dtype", value._datatype_enum())
         )
-        exists = bool(array(_run("VarIsInitializedOp", [handle], ())[0]))
+        exists = bool(array(ops.run("VarIsInitializedOp", [handle], ())[0]))
         old = read()[0] if exists else value
         self.originals.setdefault(handle._id, (handle, old))
-        outputs = _run(op, inputs, attrs, 0)
+        outputs = ops.run(op, inputs, attrs, 0)
         if not exists or not value.dtype.is_floating:
             return outputs
         new, before = read()[0], self.variables.pop(handle._id, None)
@@ -330,16 +341,16 @@ class Shadows:
         history = given.history if given else History()
         if not self.lead and not history.origin and not gaps.is_finite(array(new)):
             format, earlier = self.format or FLOAT16, [before.history] if before else []
-            history = judge(Result(op, self.watcher.site, format, array(new), wide, earlier))
+            site = self.locator.here()
+            history = judge(Result(op, Role.SUM, site, format, array(new), wide, earlier))
         shadow = Shadow(_tensor(wide, None), history)
-        if given or before or value._datatype_enum() in _FORMATS:
+        if given or before or value._datatype_enum() in FORMATS:
             self.variables[handle._id] = shadow
         if not self.lead:
             self.watcher.wrote(handle._id, array(old), array(new), wide_old, shadow)
         return outputs
 
-    def suppose(self, variable: int, factor: float) -> None:
+    def suppose(self, handle: Any, like: Any, factor: float) -> None:
         """Start a variable's shadow at another value, to see how much of that a step keeps."""
-        handle, first = self.originals[variable]
-        value = _run("ReadVariableOp", [handle], ("dtype", first._datatype_enum()))[0]
-        self.variables[variable] = Shadow(_tensor((array(widen(value)) + 1) * factor), History())
+        value = ops.run("ReadVariableOp", [handle], ("dtype", like._datatype_enum()))[0]
+        self.variables[handle._id] = Shadow(_tensor((array(widen(value)) + 1) * factor), History())

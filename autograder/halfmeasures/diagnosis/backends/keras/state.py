@@ -62,6 +62,23 @@ def assign(saved: Saved, values: list[Any] | None = None) -> None:
         tf.raw_ops.AssignVariableOp(resource=handle, value=chosen)
 
 
+def count_broken(values: list[Any]) -> Any:
+    """How many of the values are inf or NaN, as a tensor."""
+    floats = [each for each in map(tf.convert_to_tensor, values) if each.dtype.is_floating]
+    counts = [tf.math.count_nonzero(~tf.math.is_finite(each)) for each in floats]
+    return tf.cast(tf.add_n(counts or [0]), "float32")
+
+
+def applied_counts(optimizers: list[Any]) -> Any:
+    """For each optimizer, how many gradients have got past its loss scaler, as a tensor."""
+    rules = [getattr(each, "inner_optimizer", each) for each in optimizers]
+    return tf.stack([tf.cast(rule._iterations.value, "int64") for rule in rules])
+
+
+def highest_rate(optimizers: list[Any]) -> Any:
+    return tf.reduce_max([tf.cast(each.learning_rate, "float32") for each in optimizers] or [0.0])
+
+
 def _contents(item: Any) -> list[tuple[type, Any, Any]]:
     """Shallow copies of what an object holds, read past any tracking subclass."""
     held: list[tuple[type, Any, Any]] = [

@@ -1,0 +1,1 @@
+"""Record a PyTorch training loop. Only `watch` imports this, and only for a PyTorch model."""

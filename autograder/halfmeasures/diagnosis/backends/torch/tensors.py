@@ -1,0 +1,110 @@
+"""Read tensors without disturbing them, and bring only a sample of a large one off its device."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from halfmeasures.diagnosis.measure import gaps
+from halfmeasures.diagnosis.measure.gaps import Array
+from halfmeasures.numerics import BFLOAT16, FLOAT16
+
+FORMATS = {torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
+_WHOLE = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+_FOLLOWED = {*FORMATS, torch.float32, torch.float64, *_WHOLE}
+_SAMPLE, _SAMPLE_ROWS = 8192, 64
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For our own arithmetic, which neither autograd, autocast nor the shadows may see."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
+def tensors_in(structure: Any) -> list[Any]:
+    if isinstance(structure, torch.Tensor):
+        return [structure]
+    if isinstance(structure, Mapping):
+        structure = list(structure.values())
+    elif dataclasses.is_dataclass(structure) and not isinstance(structure, type):
+        structure = [getattr(structure, each.name, None) for each in dataclasses.fields(structure)]
+    if isinstance(structure, list | tuple):
+        return [tensor for each in structure for tensor in tensors_in(each)]
+    return []
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether a tensor is a strided block of ordinary numbers, which a shadow can follow."""
+    return (
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and tensor.layout is torch.strided
+        and tensor.dtype in _FOLLOWED
+        and not (tensor.is_meta or tensor.is_nested)
+        and not torch.nn.parameter.is_lazy(tensor)
+        and torch._C._has_storage(tensor)
+    )
+
+
+def floats_in(structure: Any) -> list[Any]:
+    found = tensors_in(structure)
+    return [t for t in found if is_plain(t) and t.is_floating_point() and t.numel()]
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def dtypes(structure: Any) -> tuple[str, ...]:
+    """The distinct dtypes of the tensors in a structure, masks left out."""
+    names = map(dtype_name, tensors_in(structure))
+    return tuple(dict.fromkeys(name for name in names if name != "bool"))
+
+
+def widen(tensor: Any) -> Any:
+    """A narrow tensor as float32. Any other is returned as it is."""
+    return tensor.float() if tensor.dtype in FORMATS else tensor
+
+
+def is_finite(tensor: Any) -> bool:
+    if not tensor.is_floating_point() or not tensor.numel():
+        return True
+    return all(math.isfinite(end.item()) for end in torch.aminmax(tensor))
+
+
+def is_broken(tensor: Any) -> bool:
+    """Whether an output holds NaN or inf. Among many values, -inf is only a mask."""
+    highest = tensor.max().item()
+    return not (math.isfinite(highest) if tensor.numel() == 1 else highest < math.inf)
+
+
+def norm(tensor: Any) -> float:
+    return float(torch.linalg.vector_norm(widen(tensor)))
+
+
+def array(tensor: Any) -> Array:
+    """A copy of all the values. Lending memory to NumPy would stop a tensor being resized."""
+    copy = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    if copy.dtype is torch.bfloat16:
+        return np.asarray(copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    return np.asarray(copy.numpy())
+
+
+def sample(tensor: Any) -> Array:
+    """Some rows and columns, the same ones from any tensor of this shape."""
+    if tensor.numel() <= _SAMPLE:
+        return array(tensor)
+    rows = tensor[:: math.ceil(len(tensor) / _SAMPLE_ROWS)] if tensor.ndim > 1 else tensor[None]
+    rows = rows.reshape(len(rows), -1)
+    return array(rows[:, :: gaps.stride_for(rows.shape[1], _SAMPLE // len(rows))])

@@ -1,0 +1,54 @@
+"""Find the line, in the model's or the user's code, that an op was run for."""
+
+import functools
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+_OURS = Path(__file__).parents[1].as_posix()
+_STANDARD_PLUMBING = ("/contextlib.py", "/functools.py", "/runpy.py", "/unittest/mock.py")
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """Tells a framework's files from everyone else's, by parts of their paths."""
+
+    framework: tuple[str, ...]
+    stock: tuple[str, ...] = ()
+    """The framework's own layers and losses, to name where no code of the user's is nearer."""
+    loops: tuple[str, ...] = ()
+    """Code such as `fit`, beyond which a line says little about one op."""
+
+    def here(self) -> str:
+        """The `file:line` for whatever is running now, or ""."""
+        return self._first(traceback.walk_stack(sys._getframe(1)))
+
+    def of(self, error: BaseException) -> str:
+        """The `file:line` for where an error was raised, or ""."""
+        return self._first(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+    def _first(self, frames: Iterable[tuple[FrameType, int]]) -> str:
+        fallback = ""
+        for frame, line in frames:
+            file = frame.f_code.co_filename
+            kind = _kind(self, file)
+            if kind == "user":
+                return f"{file}:{line}"
+            if kind == "stock":
+                fallback = fallback or f"{file}:{line}"
+            elif kind == "loop":
+                break
+        return fallback
+
+
+@functools.lru_cache(maxsize=4096)
+def _kind(sources: Sources, file: str) -> str:
+    path = file.replace("\\", "/")
+    for kind, parts in (("loop", sources.loops), ("stock", sources.stock)):
+        if any(part in path for part in parts):
+            return kind
+    hidden = (_OURS, "<frozen ", *_STANDARD_PLUMBING, *sources.framework)
+    return "hidden" if any(part in path for part in hidden) else "user"

@@ -1,0 +1,126 @@
+"""When to look closely at someone else's loop: at its start, now and then, and when trouble starts.
+
+The choice follows from step counts and losses, never from a clock, so that the same run gets the
+same report on any machine.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+
+from halfmeasures.diagnosis import rules
+from halfmeasures.diagnosis.advice import Cause
+from halfmeasures.diagnosis.measure.evidence import Evidence, Probe
+from halfmeasures.diagnosis.measure.origins import Suspects
+from halfmeasures.diagnosis.rules import thresholds, values
+
+_OPENING_LOOKS = 3
+_MOST_OPENING_LOOKS = 8
+_CONTROL_LOOKS = 2
+_SPARSE_LOOKS = (16, 64, 128, 256, 512)
+_PERIOD = 1024
+_KEPT = 6
+"""How many of the later looks are remembered."""
+_SMOOTHING = 0.9
+_SKIPS_OF_A_SEARCH = 32
+"""A scaler that halves its scale this many times has tried every useful one."""
+_NEED_THE_WHOLE_RUN = (Cause.LOST_UPDATE, Cause.GRADIENT_UNDERFLOW)
+
+
+def _is_routine(count: int) -> bool:
+    return count in _SPARSE_LOOKS or (count > 0 and count % _PERIOD == 0)
+
+
+class Schedule:
+    """Files each close look in the evidence, and says whether the next step needs one."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, evidence.is_whole_run = evidence, True
+        self._suspects = Suspects()
+        self.settled = False
+        """A cause has been found or the weights are ruined, so more looks would add nothing."""
+        self._owed = 0
+        self._controls = 0
+        self._tried: set[Suspects] = set()
+        self._evaluations: Counter[Hashable] = Counter()
+        self._troubles: Counter[str] = Counter()
+        self._usual_loss: float | None = None
+
+    @property
+    def is_opening(self) -> bool:
+        early = self.evidence.early
+        sound = sum(not probe.skipped and bool(probe.gradients) for probe in early)
+        return sound < _OPENING_LOOKS and len(early) < _MOST_OPENING_LOOKS
+
+    @property
+    def wants_step(self) -> bool:
+        """Whether to look at the step that comes next."""
+        if self.settled:
+            return False
+        if self._owed or self._controls:
+            return True
+        # While a scaler is finding its level, one skipped step says what all of them do.
+        return self.is_opening and not self.evidence.log.skipping
+
+    @property
+    def suspects_to_try(self) -> Suspects:
+        """Whom the next look's control computes in float32, if it needs a control."""
+        return self._suspects if self._controls else Suspects()
+
+    def wants_evaluation(self, what: Hashable) -> bool:
+        """Count one batch of evaluation, and say whether to look at it."""
+        self._evaluations[what] += 1
+        count = self._evaluations[what]
+        return not self.settled and (count <= 2 or _is_routine(count))
+
+    def allows(self, trouble: str) -> bool:
+        """Count a sign of trouble. One that keeps coming back gets a look ever more rarely."""
+        self._troubles[trouble] += 1
+        return not self.settled and self._troubles[trouble].bit_count() == 1
+
+    def after_step(self, loss: float | None, optimizers: int = 1) -> None:
+        """Call this once the step is in the log. Where optimizers take turns, each gets a look."""
+        log = self.evidence.log
+        keeps_skipping = log.skipping > 0 and log.skipping % thresholds.STUCK_SKIPS == 0
+        has_collapsed = (log.scale or 1) < thresholds.COLLAPSED_SCALE and not log.skipping
+        if (
+            _is_routine(log.steps)
+            or (keeps_skipping and (log.skipping <= _SKIPS_OF_A_SEARCH or self.allows("skips")))
+            or (has_collapsed and self.allows("collapse"))
+            or (self._has_jumped(loss) and self.allows("jump"))
+        ):
+            self._owed = max(self._owed, optimizers)
+
+    def look_next(self) -> None:
+        self._owed = max(self._owed, 1)
+
+    def _has_jumped(self, loss: float | None) -> bool:
+        """Whether the loss has doubled, and given back half of what it had gained."""
+        if loss is None or not math.isfinite(loss):
+            return False
+        usual = loss if self._usual_loss is None else self._usual_loss
+        self._usual_loss = _SMOOTHING * usual + (1 - _SMOOTHING) * loss
+        gained = (self.evidence.log.first_loss or 0) - usual
+        return loss - usual > max(abs(usual), gained / 2)
+
+    def file(self, probe: Probe) -> None:
+        evidence = self.evidence
+        if not probe.training:
+            evidence.evaluations = [*evidence.evaluations[-_KEPT:], probe]
+        elif self.is_opening or (self._controls and not evidence.late):
+            evidence.early.append(probe)
+        else:
+            evidence.late = [*evidence.late[-_KEPT:], probe]
+        if probe.training:
+            self._owed, self._controls = max(self._owed - 1, 0), max(self._controls - 1, 0)
+        stuck = (w for w in probe.writes if w.phase != "optimizer" and w.lost > thresholds.MOSTLY)
+        if next(stuck, None) and probe.training and self.allows("a statistic stood still"):
+            self.look_next()  # Once may be chance.
+        found = rules.findings(evidence)
+        is_lasting = any(each.cause not in _NEED_THE_WHOLE_RUN for each in found)
+        self.settled = is_lasting or probe.ruined or bool(evidence.broken_weight)
+        if not self._controls:
+            self._suspects = values.suspects(evidence)
+            if self._suspects and self._suspects not in self._tried:
+                self._tried.add(self._suspects)
+                self._controls = _CONTROL_LOOKS

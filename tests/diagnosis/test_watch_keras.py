@@ -1,0 +1,136 @@
+"""`watch` round `fit`, `evaluate` and loops of one's own."""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers, optimizers
+
+from diagnosis.failures import FAILURES
+from diagnosis.kit import Apply, compiled, dense, line, out, start
+from halfmeasures import watch
+
+EACH_CAUSE = {failure.cause: name for name, failure in reversed(FAILURES.items())}
+traced_or_not = pytest.mark.parametrize("traced", [False, True], ids=["eager", "traced"])
+
+
+def causes(report):
+    return [(finding.cause, finding.where) for finding in report.findings]
+
+
+def batches(x, y, steps):
+    return tf.data.Dataset.from_tensor_slices((x, y)).batch(32).repeat().take(steps)
+
+
+def own_loop(model, optimizer, data, *, traced, scales=True):
+    def step(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(model(x, training=True) - y))
+            target = optimizer.scale_loss(loss) if scales else loss
+        weights = model.trainable_weights
+        optimizer.apply(tape.gradient(target, weights), weights)
+        return loss
+
+    run = tf.function(step) if traced else step
+    return [float(run(x, y)) for x, y in data]
+
+
+def squares(h):
+    return tf.square(h)
+
+
+def model_that_squares():
+    start("mixed_float16")
+    return keras.Sequential([keras.Input((6,)), Apply(squares), dense(activation=None), out()])
+
+
+def with_one_large_batch(step, steps):
+    x, y = line(32)
+    return ((x * (300 if n == step else 1), y) for n in range(steps))
+
+
+@pytest.mark.parametrize("name", EACH_CAUSE.values())
+def test_fit_gets_the_verdict_that_diagnose_gives(name):
+    failure = FAILURES[name]
+    model, x, y = failure.build()
+    try:
+        with watch(model) as watching:
+            model.fit(batches(x, y, 70), verbose=0, shuffle=False)
+    except (TypeError, ValueError, tf.errors.OpError) as error:
+        assert watching.report.headline in error.__notes__[-1]
+    assert causes(watching.report) == [(failure.cause, failure.where)], watching.report
+
+
+@traced_or_not
+def test_a_sound_loop_is_healthy_and_trains_as_it_would_have(traced):
+    def train():
+        start("mixed_float16")
+        model = keras.Sequential([keras.Input((6,)), dense(), layers.BatchNormalization(), out()])
+        optimizer = optimizers.LossScaleOptimizer(optimizers.Adam(0.01))
+        return model, lambda: own_loop(model, optimizer, batches(*line(), 20), traced=traced)
+
+    model, run = train()
+    with watch(model) as watching:
+        losses = run()
+    assert (watching.report.status, watching.report.steps) == ("healthy", 20), watching.report
+    np.testing.assert_allclose(losses, train()[1](), rtol=0.02)
+
+
+@traced_or_not
+def test_a_loop_that_never_scales_its_loss(traced):
+    model = model_that_squares()
+    optimizer = optimizers.LossScaleOptimizer(optimizers.SGD(0.01))
+    with watch(model) as watching:
+        own_loop(model, optimizer, batches(*line(), 6), traced=traced, scales=False)
+    assert causes(watching.report) == [("loss-scale-misuse", "optimizer")]
+    assert watching.report.findings[0].source.startswith(__file__)
+
+
+@traced_or_not
+def test_one_bad_batch_between_looks_is_caught_with_its_line(traced):
+    model = model_that_squares()
+    optimizer = optimizers.LossScaleOptimizer(optimizers.SGD(0.01), initial_scale=128)
+    with watch(model) as watching:
+        own_loop(model, optimizer, with_one_large_batch(22, 25), traced=traced)
+    [finding] = watching.report.findings
+    assert (finding.cause, finding.where) == ("forward-overflow", "suspect")
+    assert finding.source == f"{__file__}:{inspect.getsourcelines(squares)[1] + 1}"
+    assert finding.evidence.startswith("In step 23,")
+
+
+def test_fit_is_caught_at_step_1000():
+    model = compiled(model_that_squares(), optimizers.Adam())
+    with watch(model) as watching:
+        model.fit(with_one_large_batch(999, 1010), steps_per_epoch=1005, verbose=0, shuffle=False)
+    assert causes(watching.report) == [("forward-overflow", "suspect")]
+    assert watching.report.findings[0].evidence.startswith("In step 1,000,")
+
+
+def test_a_fault_in_one_batch_of_evaluate():
+    model = compiled(model_that_squares())
+    with watch(model) as watching:
+        model.evaluate(with_one_large_batch(5, 9), steps=8, verbose=0)
+    assert causes(watching.report) == [("forward-overflow", "suspect")]
+
+
+def test_fit_gives_the_same_history_and_leaves_keras_as_it_was():
+    def fit(model):
+        data = batches(*line(), 10)
+        return model.fit(data, validation_data=line(64), epochs=2, verbose=0, shuffle=False).history
+
+    patched = (keras.Layer.__call__, tf.GradientTape.gradient, keras.Model.make_train_function)
+    model = compiled(model_that_squares(), metrics=["mae"])
+    with watch(model) as watching:
+        history = fit(model)
+    plain = fit(compiled(model_that_squares(), metrics=["mae"]))
+    assert (watching.report.status, watching.report.steps) == ("healthy", 20)
+    assert history == {name: pytest.approx(values, rel=0.02) for name, values in plain.items()}
+    assert patched == (
+        keras.Layer.__call__,
+        tf.GradientTape.gradient,
+        keras.Model.make_train_function,
+    )
+    assert not tf.config.functions_run_eagerly()
+    assert fit(model)["loss"][0] < history["loss"][0]
