@@ -1,4 +1,4 @@
-"""Make the README's picture, or screenshots of every lesson in JupyterLab's light and dark themes.
+"""Make the docs' pictures, or screenshots of every lesson in JupyterLab's light and dark themes.
 
     python scripts/screenshots.py                      # writes docs/images/
     python scripts/screenshots.py --lessons results    # from `verify --out results`, into it
@@ -15,6 +15,8 @@ from pathlib import Path
 
 from PIL import Image
 from playwright.sync_api import Page, expect
+
+from halfmeasures.diagnosis.render.picture import draw
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -36,6 +38,15 @@ def readme_picture(page: Page, address: str, token: str) -> None:
     parts = [figure, check.locator(".jp-OutputArea-output").screenshot()]
     (ROOT / "docs/images").mkdir(exist_ok=True)
     joined(parts, across=False).save(ROOT / "docs/images/lesson-01.png", optimize=True)
+
+
+def watch_picture() -> None:
+    """The picture of the report that the first example in docs/diagnose.md prints."""
+    page, names = (ROOT / "docs/diagnose.md").read_text(encoding="utf-8"), {}
+    exec(compile(page.split("```python\n")[1].split("```")[0], "train.py", "exec"), names)
+    report = names["watching"].report
+    picture = draw(report.trace, accused=[finding.where for finding in report.findings])
+    (ROOT / "docs/images/watch.png").write_bytes(picture.png)
 
 
 def joined(shots: list[bytes], across: bool) -> Image.Image:
@@ -82,6 +93,7 @@ def main() -> None:
                 lesson_sheets(page, *server, course, results)
             else:
                 readme_picture(page, *server)
+                watch_picture()
 
 
 if __name__ == "__main__":

@@ -165,7 +165,8 @@ lab.check("name-faults", {"repair": (KEY, build_model), "name-faults": faults})
 # For another case, run `lab.mystery()` in a new cell. The cells above then examine the new script.
 # Your first one keeps its points, as long as you leave it in the notebook.
 #
-# `halfmeasures.diagnose(model, x, y)` works on your own Keras models too.
+# `halfmeasures.diagnose(model, x, y)` works on your own Keras models too. For any training loop,
+# PyTorch's included, run it inside `with halfmeasures.watch(model) as watching:`.
 #
 # ### The same method in PyTorch
 #
