@@ -1,5 +1,7 @@
 """Cause and place for each broken Keras model, and silence for the sound ones."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -40,7 +42,7 @@ def test_the_root_cause_is_named(name):
     report = diagnose(*failure.build())
     assert [(f.cause, f.where) for f in report.findings] == [(failure.cause, failure.where)], report
     assert report.status == "precision-fault"
-    assert report.findings[0].source
+    assert re.search(r"(failures|kit|keras.src.*)\.py:\d+$", report.findings[0].source)
 
 
 @pytest.mark.parametrize("name", FAILURES)

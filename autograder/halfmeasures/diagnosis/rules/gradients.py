@@ -70,19 +70,16 @@ def _starved(evidence: Evidence, probe: Probe) -> list[LayerGradient]:
 
 
 def underflow(evidence: Evidence) -> Iterator[Finding]:
-    # Near a good fit small gradients do no harm, so later steps count only at a collapsed scale.
+    # Near a good fit small gradients do no harm, unless the scale has collapsed under them.
+    fitted = thresholds.FITTED * max(evidence.log.first_loss or 0, 0)
+    unfitted = [p for p in evidence.early if not 0 <= (p.wide_loss or -1) < fitted]
     collapsed = [p for p in evidence.late if (p.scale or 1) < thresholds.COLLAPSED_SCALE]
-    for probes in (evidence.early, collapsed[-1:]):
+    for probes in (unfitted, collapsed[-1:]):
         yield from _underflow_in(evidence, probes)
 
 
 def _underflow_in(evidence: Evidence, probes: list[Probe]) -> Iterator[Finding]:
-    fitted = thresholds.FITTED * max(evidence.log.first_loss or 0, 0)
-    usable = [
-        probe
-        for probe in probes
-        if probe.finite_gradients and probe.gradients and not 0 <= (probe.wide_loss or -1) < fitted
-    ]
+    usable = [probe for probe in probes if probe.finite_gradients and probe.gradients]
     is_slow = bool(evidence.late) and evidence.log.loss_left > thresholds.SLOW
     struck = []
     for probe in usable:

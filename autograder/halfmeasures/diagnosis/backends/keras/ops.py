@@ -20,7 +20,7 @@ _LAYER_FOLDERS = (
     "regularization reshaping rnn"
 )
 SOURCES = Sources(
-    framework=("/keras/src/", "/tensorflow/python/", "/__autograph_generated_"),
+    framework=("/keras/src/", "/tensorflow/python/", "/optree/", "/__autograph_generated_"),
     stock=(
         *(f"/keras/src/layers/{folder}/" for folder in _LAYER_FOLDERS.split()),
         "/keras/src/losses/losses.py",
