@@ -94,7 +94,6 @@ class Recorder:
         probe = self.probe = Probe(step, training=False)
         shadows = self.shadows
         shadows.suspects, shadows.refusal, shadows.broken_lanes = suspects, None, set()
-        shadows.ops = shadows.elements = 0
         shadows.scales.clear()
         self.gradients = self._gradients(probe)
         self.sites.begin_look()
@@ -113,7 +112,6 @@ class Recorder:
                 probe, self.successions.end_look(), has_optimizer=has_optimizer
             )
         probe.stale = self.casts.end_look(set(probe.gradients) if probe.training else None)
-        probe.ops, probe.elements = shadows.ops, shadows.elements
         if shadows.format and not self.evidence.saw_narrow:
             self.evidence.format, self.evidence.saw_narrow = shadows.format, True
         self.table.end_step(self.evidence.format)

@@ -116,7 +116,6 @@ class Shadows(TorchDispatchMode):
         """Storage that was made empty, for an op or for a kernel that we cannot see to fill."""
         self.opaque: set[str] = set()
         self.refusal: Refusal | None = None
-        self.ops = self.elements = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -130,7 +129,6 @@ class Shadows(TorchDispatchMode):
         self.observer.will_run(op, inputs, written + generators)
         if op.treatment is Treatment.IGNORE or op.is_blank:
             return self._pass_through(op, inputs, func(*args, **kwargs))
-        self.ops += 1
         call.site = self.sites.here()
         has_narrow = any(value in FORMATS for value in given.values() if type(value) is torch.dtype)
         if not (has_narrow or any(map(self._matters, tensors_in(given)))):
@@ -336,7 +334,6 @@ class Shadows(TorchDispatchMode):
         format = FORMATS.get(tensor.dtype) or self.format or FLOAT16
         read = tensors.sample if tensors.is_finite(tensor) else tensors.array
         ours, theirs = read(tensor), read(wide)
-        self.elements += tensor.numel()
         op = call.op
         result = Result(
             op.name, op.role, call.site, format, ours, theirs, inputs, lambda: read(redo())
