@@ -1,7 +1,10 @@
 """One look for every figure: colour-blind-safe, on its own white card so that any theme suits."""
 
 import io
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,3 +63,16 @@ def new_figure(
         each.grid(color="#E6E6E6", linewidth=0.8)
         each.set_axisbelow(True)
     return figure, axes
+
+
+def loss_curves(title: str, runs: Mapping[str, Sequence[float]]) -> Picture:
+    """Up to four runs' training losses, smoothed. The first is the one to compare with."""
+    figure, axes = new_figure(title, size=(8, 3))
+    looks = ((BLUE, "-"), (ORANGE, "--"), (GREEN, "-."), (PURPLE, ":"))
+    for (name, losses), (colour, style) in zip(runs.items(), looks, strict=False):
+        window = max(1, len(losses) // 20)
+        smooth = np.convolve(losses, np.ones(window) / window, mode="valid")
+        axes.plot(np.arange(len(smooth)) + window, smooth, style, color=colour, label=name)
+    axes.set(xlabel="training step", ylabel="training loss (smoothed)", ylim=(0, None))
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return Picture(figure, title)

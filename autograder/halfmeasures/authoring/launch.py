@@ -46,23 +46,15 @@ def set_up():
                 "at the top of this cell to a wheel or a git URL. Then run the cell again."
             )
         install(source)
-{mxnet}
+{framework}
 
 set_up()"""
 
-_MXNET = """\
-    if not util.find_spec("mxnet"):
-        install("--no-deps", "mxnet==1.9.1")  # its own requirements would downgrade NumPy
-    for name in ("requests", "setuptools"):
-        if not util.find_spec(name):
-            install(name)
-"""
 
-
-def install_cell(repository: str, needs_mxnet: bool) -> str:
+def install_cell(repository: str, for_the_framework: str = "") -> str:
     """The source of a notebook's first cell."""
     package = f"git+{repository}" if repository else ""
-    return _INSTALL.format(package=package, mxnet=_MXNET if needs_mxnet else "")
+    return _INSTALL.format(package=package, framework=for_the_framework)
 
 
 def badges(repository: str, notebook: str, binder_opens: str | None = None) -> str:

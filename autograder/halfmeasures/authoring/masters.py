@@ -16,7 +16,7 @@ from traitlets.config import Config
 from halfmeasures.authoring import launch
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
-from halfmeasures.lessons import CONVERGES, Lesson
+from halfmeasures.lessons import CONVERGES, Lesson, tracks
 
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 _PARAMETERS = 'device = "auto"  # or "cpu", or "gpu"\nseed = 0'
@@ -32,8 +32,8 @@ def _text(source: str) -> NotebookNode:
     return new_markdown_cell(source, metadata={cells.KEY: {"role": cells.TEXT}})
 
 
-def _install(repository: str, needs_mxnet: bool = False) -> NotebookNode:
-    source = launch.install_cell(repository, needs_mxnet)
+def _install(repository: str, for_the_framework: str = "") -> NotebookNode:
+    source = launch.install_cell(repository, for_the_framework)
     return _code(source, cells.INSTALL, jupyter={"source_hidden": True}, cellView="form")
 
 
@@ -78,7 +78,7 @@ def master_notebook(lesson: Lesson, source: Path, repository: str) -> NotebookNo
     if links := launch.badges(repository, f"notebooks/{path}", f"course/{path}"):
         title.source += f"\n\n{links}"
     content = [
-        _install(repository, lesson.framework == "mxnet"),
+        _install(repository, lesson.adapter.first_cell),
         title,
         _code(_PARAMETERS, cells.PARAMETERS, tags=["parameters"]),
         _code(_OPEN.format(lesson.id), cells.SETUP),
@@ -86,7 +86,8 @@ def master_notebook(lesson: Lesson, source: Path, repository: str) -> NotebookNo
     ]
     _require_exercises(lesson, content, source)
     edition = hashlib.sha256(source.read_text(encoding="utf-8").encode()).hexdigest()[:12]
-    notebook = _finish(content, {"lesson": lesson.id, "edition": edition})
+    extras = tracks.extras_for([lesson])  # run.py reads them before anything is installed.
+    notebook = _finish(content, {"lesson": lesson.id, "edition": edition, "extras": extras})
     for cell in notebook.cells:
         role, exercise = cells.role(cell), cells.exercise(cell)
         if role in (cells.SETUP, cells.ANSWER, cells.TEST):

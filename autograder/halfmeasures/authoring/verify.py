@@ -1,8 +1,8 @@
-"""Prove a lesson: its starter scores 0, its solution scores in full, and float16 converges."""
+"""Prove a lesson: its starter scores 0, its solution scores in full, and its training converges."""
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -98,7 +98,7 @@ def record_solution(proof: Proof, lesson: Lesson, solution: Execution) -> None:
         if each.score != lesson.points[each.id]
     ]
     if lesson.training and not (proof.convergence and proof.convergence["converged"]):
-        proof.problems.append("float16 did not converge.")
+        proof.problems.append(f"{lesson.training.rule.format} did not converge.")
     proof.problems += _blemishes("solution", solution)
 
 
@@ -116,9 +116,7 @@ def _blemishes(copy: str, execution: Execution) -> list[str]:
 
 def gpu_speed(proofs: list[Proof]) -> dict[str, Any] | None:
     """float16's gain, where TensorFlow ran on a GPU. A card too small for it fails no lesson."""
-    if not any(
-        p.device == "gpu" and find_lesson(p.lesson).framework == "tensorflow" for p in proofs
-    ):
+    if not any(p.device == "gpu" and find_lesson(p.lesson).adapter.has_speed_test for p in proofs):
         return None
     try:
         return speed.compare("gpu", speed.Workload())
@@ -126,8 +124,10 @@ def gpu_speed(proofs: list[Proof]) -> dict[str, Any] | None:
         return {"error": str(error)}
 
 
-def write_report(out: Path, proofs: list[Proof], gain: dict[str, Any] | None = None) -> Path:
+def write_report(
+    out: Path, proofs: list[Proof], gain: dict[str, Any] | None = None, skipped: Sequence[str] = ()
+) -> Path:
     lessons = [asdict(proof) | {"verified": not proof.problems} for proof in proofs]
-    report = {"format": REPORT_FORMAT, "lessons": lessons, "speed": gain}
+    report = {"format": REPORT_FORMAT, "lessons": lessons, "speed": gain, "skipped": list(skipped)}
     write_atomically(out / "report.json", json.dumps(report, indent=1) + "\n")
     return out / "report.json"

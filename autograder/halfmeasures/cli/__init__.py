@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         print(
             f"halfmeasures: this command needs {error.name}, which is not installed. "
-            'In the Half Measures checkout, run: pip install ".[course]"',
+            'In the Half Measures checkout, run: pip install ".[classroom]"',
             file=sys.stderr,
         )
     except KeyboardInterrupt:

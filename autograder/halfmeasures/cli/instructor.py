@@ -86,6 +86,7 @@ def _course(arguments: argparse.Namespace, out: Path) -> "Course":
 def _handout(arguments: argparse.Namespace) -> int:
     from halfmeasures.classroom.course import find_course, remember
     from halfmeasures.lessons import find_lesson
+    from halfmeasures.lessons.tracks import extras_for
 
     lessons, folder = _ids(arguments.lessons), arguments.exchange
     course = find_course(arguments.course, folder)
@@ -102,7 +103,7 @@ def _handout(arguments: argparse.Namespace) -> int:
             remember(course, folder)
             held.add_lessons(lessons)
         say("The exchange carries only notebooks. Install the zip's wheel for the hub's students:")
-        say(f'  pip install "{wheel.NAME}[course]"')
+        say(f'  pip install "{wheel.NAME}[{extras_for(map(find_lesson, lessons))}]"')
         say(f"Then, in {folder}, run: nbgrader release_assignment {lessons[0]}")
     return 0
 

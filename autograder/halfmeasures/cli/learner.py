@@ -9,11 +9,13 @@ from halfmeasures.cli import common
 from halfmeasures.errors import HalfMeasuresError
 
 _FOLDER_HELP = "the course folder (default: the one last started, or ./course)"
+_TRACKS = ("tensorflow", "torch")
 
 
 def register(commands: common.Commands) -> None:
     start = commands.add_parser("start", help="copy the lessons to a folder and open JupyterLab")
     start.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=_FOLDER_HELP)
+    start.add_argument("--track", choices=_TRACKS, help="the one to follow after lesson 00")
     start.add_argument("--no-browser", action="store_true", help="print the address instead")
     start.add_argument("--no-launch", action="store_true", help="only copy the lessons")
     start.add_argument("--no-solutions", action="store_true", help="turn lab.solution off")
@@ -36,7 +38,8 @@ def register(commands: common.Commands) -> None:
 
 
 def _start(arguments: argparse.Namespace) -> int:
-    from halfmeasures.lab import launcher, workspace
+    from halfmeasures.lab import launcher, progress, workspace
+    from halfmeasures.lessons.tracks import TRACKS
 
     folder = arguments.folder or workspace.find() or workspace.DEFAULT
     prepared = workspace.prepare(folder)
@@ -45,6 +48,16 @@ def _start(arguments: argparse.Namespace) -> int:
         print(
             f"{lesson} has a new edition. Yours still works; `halfmeasures reset {lesson}` gets it."
         )
+    if arguments.track:
+        progress.update(folder, lambda kept: kept.stored.update(track=arguments.track))
+    print("Begin with lesson 00. Then take either track, or both:")
+    for track in TRACKS.values():
+        print(f"  {track.title}, {track.span}. {track.advice}")
+        if not any(lesson.adapter.is_installed() for lesson in track.lessons):
+            print(
+                f"    It is not installed. In the checkout, run: python3.11 run.py start --track "
+                f'{track.id}, or pip install ".[{track.extra}]"'
+            )
     if arguments.no_launch:
         return 0
     return launcher.open_lab(
@@ -59,12 +72,13 @@ def _progress(arguments: argparse.Namespace) -> int:
     from halfmeasures.lab import overview, progress, workspace
 
     folder = workspace.find(arguments.folder)
-    rows = overview.standings(progress.read(folder))
-    table = common.table("lesson", "title", "time", "progress")
-    for row in rows:
-        table.add_row(row.lesson.id, row.lesson.title, f"{row.lesson.minutes} min", row.state)
-    common.console().print(table)
-    print(overview.next_step(rows))
+    kept = progress.read(folder)
+    for title, advice, rows in overview.sections(kept):
+        table = common.table("lesson", "title", "time", "progress")
+        for row in rows:
+            table.add_row(row.lesson.id, row.lesson.title, f"{row.lesson.minutes} min", row.state)
+        common.console().print(f"{title}. {advice}", table)
+    print(overview.next_step(kept))
     print(f"Folder: {folder.resolve()}" if folder else "To begin, run: halfmeasures start")
     return 0
 
@@ -86,6 +100,7 @@ def _reset(arguments: argparse.Namespace) -> int:
 
 def _env(arguments: argparse.Namespace) -> int:
     from halfmeasures.frameworks import cuda, survey
+    from halfmeasures.frameworks.registry import ADAPTERS
 
     versions = survey.versions()
     print(f"halfmeasures {__version__}, Python {platform.python_version()}, {platform.platform()}")
@@ -93,7 +108,7 @@ def _env(arguments: argparse.Namespace) -> int:
         print(f"  {name:<12}{version or 'not installed'}")
     advice = survey.version_advice(versions)
     print("Devices")
-    for framework in ("tensorflow", "mxnet"):
+    for framework in (each.name for each in ADAPTERS.values() if each.track):
         found = survey.probe(framework)
         cpu = "CPU (real float16 values; no Tensor Cores, so no speed-up)"
         print(

@@ -4,9 +4,11 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from halfmeasures.cli import common
+from halfmeasures.errors import HalfMeasuresError
 
 if TYPE_CHECKING:
     from halfmeasures.authoring.verify import Proof
+    from halfmeasures.lessons import Lesson
 
 
 def register(commands: common.Commands) -> None:
@@ -26,8 +28,13 @@ def _verify(arguments: argparse.Namespace) -> int:
     from halfmeasures.lessons import all_lessons, find_lesson
 
     ids = dict.fromkeys(find_lesson(name).id for name in arguments.lessons)
-    lessons = [find_lesson(name) for name in ids] or all_lessons()
+    wanted = [find_lesson(name) for name in ids] or all_lessons()
     settings = common.run_settings(arguments)
+    # A lesson with a kernel of its own runs on that kernel's packages.
+    absent = [x for x in wanted if x.id not in settings.kernels and not x.adapter.is_installed()]
+    if ids and absent:
+        raise HalfMeasuresError(f"{absent[0].id}: {absent[0].adapter.missing}")
+    lessons, skipped = [x for x in wanted if x not in absent], [x.id for x in absent]
     from halfmeasures.authoring.verify import gpu_speed, verify_lesson, write_report
 
     proofs: list[Proof] = []
@@ -41,10 +48,11 @@ def _verify(arguments: argparse.Namespace) -> int:
 
         for lesson in lessons:
             proofs.append(verify_lesson(lesson, settings, arguments.out, advance))
-    report = write_report(arguments.out, proofs)
+    report = write_report(arguments.out, proofs, skipped=skipped)
     _print_proofs(proofs)
+    _print_skipped(absent)
     if speed := gpu_speed(proofs):
-        write_report(arguments.out, proofs, speed)
+        write_report(arguments.out, proofs, speed, skipped)
         _print_speed(speed)
     print(f"Report and executed notebooks: {report}")
     return int(any(proof.problems for proof in proofs))
@@ -52,7 +60,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 def _print_proofs(proofs: list["Proof"]) -> None:
     table = common.table(
-        "lesson", "device", "starter", "solution", "float16", "float32", "time", ""
+        "lesson", "device", "starter", "solution", "format", "narrow", "float32", "time", ""
     )
 
     def shown(value: float | None, spec: str, unit: str = "") -> str:
@@ -65,6 +73,7 @@ def _print_proofs(proofs: list["Proof"]) -> None:
             proof.device or "-",
             shown(proof.starter_score, "g"),
             shown(proof.solution_score, "g", f"/{proof.max_score:g}"),
+            run.get("format", "-"),
             shown(run.get("float16"), ".3f"),
             shown(run.get("float32"), ".3f"),
             shown(proof.seconds, ".0f", " s"),
@@ -77,10 +86,21 @@ def _print_proofs(proofs: list["Proof"]) -> None:
             metrics.setdefault(proof.convergence["metric"], []).append(proof.lesson[:2])
     if metrics:
         names = "; ".join(f"{name} ({', '.join(ids)})" for name, ids in metrics.items())
-        print(f"The float16 and float32 columns: {names}.")
+        print(f"The narrow and float32 columns: {names}.")
     for proof in proofs:
         for line in filter(None, [(proof.convergence or {}).get("emulated"), *proof.problems]):
             print(f"{proof.lesson}: {line}")
+
+
+def _print_skipped(lessons: list["Lesson"]) -> None:
+    from halfmeasures.lessons.tracks import extras_for
+
+    for adapter in dict.fromkeys(lesson.adapter for lesson in lessons):
+        own = [lesson for lesson in lessons if lesson.adapter is adapter]
+        print(
+            f"Skipped, since {adapter.title} is not installed: {', '.join(x.id for x in own)}. "
+            f'To add it: pip install ".[{extras_for(own)}]"'
+        )
 
 
 def _print_speed(speed: dict[str, Any]) -> None:
@@ -98,7 +118,6 @@ def _print_speed(speed: dict[str, Any]) -> None:
 
 def _build(arguments: argparse.Namespace) -> int:
     from halfmeasures.authoring.build import build, checkout
-    from halfmeasures.errors import HalfMeasuresError
     from halfmeasures.lessons import find_lesson
 
     if arguments.lessons and arguments.repository is not None:

@@ -91,6 +91,28 @@ ADVICE: dict[str, tuple[str, dict[str, str]]] = {
     ),
 }
 
+_PYTORCH_LESSONS = {
+    Cause.DTYPE_MISMATCH: "08-autocast",
+    Cause.FORWARD_OVERFLOW: "08-autocast",
+    Cause.GRADIENT_UNDERFLOW: "08-autocast",
+    Cause.OPTIMIZER_STATE: "08-autocast",
+    Cause.LOSS_SCALE_MISUSE: "08-autocast",
+    Cause.STALE_CAST: "08-autocast",
+    Cause.LOST_UPDATE: "09-bfloat16",
+    Cause.PRECISION_LOSS: "09-bfloat16",
+}
+_SCALE_FIRST = (
+    "Before the cast, divide by a scale that takes the largest magnitude to the format's largest "
+    "value, and multiply the product by it afterwards."
+)
+_IN_FLOAT8 = {
+    Cause.FORWARD_OVERFLOW: f"{_SCALE_FIRST} If the scale comes from earlier steps, also clamp to "
+    "the format's range.",
+    Cause.GRADIENT_UNDERFLOW: _SCALE_FIRST,
+    Cause.PRECISION_LOSS: f"{_SCALE_FIRST} If a few outliers set that scale, use one for each row "
+    "or block.",
+}
+
 _GUARD = (
     "Use a guard that survives rounding: in float16, 1e-4 beside 0 and 1e-3 beside 1; in bfloat16, "
     "1e-2 beside 1. For probabilities, work from the logits."
@@ -146,6 +168,8 @@ class Finding:
         """A finding with the advice for its cause, its framework and the kind of op at fault."""
         cause = Cause(cause)
         lesson, fixes = ADVICE[cause]
+        if framework == "torch":
+            lesson = _PYTORCH_LESSONS.get(cause, lesson)
         fix = fixes.get(framework) or next(iter(fixes.values()), "")
         if not fix:
             first = _FOR_THE_OP[cause].get(role, "")
@@ -153,6 +177,11 @@ class Finding:
             wide = _IN_FLOAT32[framework]
             fix = f"{first} Or {wide}" if first else wide[0].upper() + wide[1:]
         return cls(cause.value, where, evidence, fix, lesson, source)
+
+    @classmethod
+    def of_float8(cls, cause: Cause, where: str, evidence: str, source: str) -> "Finding":
+        """A finding at a cast to float8, where the cure is a scale and not a wider dtype."""
+        return cls(cause.value, where, evidence, _IN_FLOAT8[cause], "10-float8", source)
 
     @property
     def place(self) -> str:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from halfmeasures.numerics import Format, RangeSummary
+from halfmeasures.numerics import FLOAT8_E4M3, FLOAT8_E5M2, Format, RangeSummary
 
-COLUMNS = ("activations", "gradients", "updates", "optimizer state")
+FLOAT8_COLUMNS = {"cast to E4M3": FLOAT8_E4M3, "cast to E5M2": FLOAT8_E5M2}
+"""Each is drawn against its own format, and every other column against the trace's."""
+COLUMNS = ("activations", "gradients", "updates", "optimizer state", *FLOAT8_COLUMNS)
 
 
 @dataclass
@@ -20,7 +22,7 @@ class Row:
     """What a Keras layer casts its inputs and weights to."""
     raised: bool = False
     narrow: dict[str, RangeSummary] = field(default_factory=dict)
-    """For each of `COLUMNS`, the values that the model keeps in 16 bits."""
+    """For each of `COLUMNS`, the values that the model keeps in 16 bits or fewer."""
     wide: dict[str, RangeSummary] = field(default_factory=dict)
     """The values that it keeps in float32, to which the format's limits do not apply."""
     updates: int = 0
@@ -63,6 +65,9 @@ class Trace:
     stride: int = 1
     """How many steps each point covers: it is their mean loss, or their lowest scale."""
     first_break: FirstBreak | None = None
+
+    def format_of(self, column: str) -> Format:
+        return FLOAT8_COLUMNS.get(column, self.format)
 
 
 def dtype_table(rows: list[Row]) -> list[list[str]]:

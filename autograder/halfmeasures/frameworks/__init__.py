@@ -1,1 +1,1 @@
-"""TensorFlow and MXNet set-up: import, device, seed and CPU stand-ins."""
+"""TensorFlow, MXNet and PyTorch behind one protocol: import, device, seed and CPU stand-ins."""

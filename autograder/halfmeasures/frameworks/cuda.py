@@ -33,3 +33,12 @@ def preload() -> None:
 
 def unresolved_libraries() -> list[str]:
     return [name for name in LIBRARIES if not _opens(name)] if sys.platform == "linux" else []
+
+
+def describe_gpu(name: str, capability: tuple[int, ...] | None) -> str:
+    """Tensor Cores came with compute capability 7.0. The GTX 16 series is 7.5 and has none."""
+    if not capability:
+        return f"{name}: Tensor Cores unknown"
+    has_them = capability >= (7, 0) and "GTX 16" not in name
+    verdict = "has Tensor Cores" if has_them else "no Tensor Cores, so expect little speed-up"
+    return f"{name}, compute capability {'.'.join(map(str, capability))}: {verdict}"

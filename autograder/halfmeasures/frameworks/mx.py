@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks.protocol import Adapter, Findings
 from halfmeasures.frameworks.quiet import native_stderr
 
 # MXNet is retired, and its import reads names that NumPy has since dropped.
@@ -85,3 +86,56 @@ def drain() -> None:
         with suppress(mx.MXNetError):
             mx.nd.waitall()
             return
+
+
+class _MXNet(Adapter):
+    name, title, track, missing = "mxnet", "MXNet", "tensorflow", MISSING
+    no_gpu = (
+        "A GPU was asked for, but MXNet sees none. It needs an NVIDIA card, its driver, and "
+        "MXNet's CUDA 11 build in a kernel of its own (docs/platforms.md). "
+        "`halfmeasures env` says which is missing; the device 'cpu' runs every lesson."
+    )
+    first_cell = """\
+    if not util.find_spec("mxnet"):
+        install("--no-deps", "mxnet==1.9.1")  # its own requirements would downgrade NumPy
+    for name in ("requests", "setuptools"):
+        if not util.find_spec(name):
+            install(name)
+"""
+
+    def load(self) -> None:
+        load()
+
+    def start(self, request: str) -> bool:
+        return self.uses_gpu(request, gpu_count())
+
+    def seed(self, seed: int) -> None:
+        load().random.seed(seed)
+
+    @contextmanager
+    def isolated(self, kind: str, index: int) -> Iterator[None]:
+        drain()
+        try:
+            with load().Context(kind, index):
+                yield
+        finally:
+            drain()
+
+    @contextmanager
+    def raising_in_time(self) -> Iterator[None]:
+        try:
+            yield
+            load().nd.waitall()
+        finally:
+            drain()
+
+    def to_numpy(self, value: Any) -> Any:
+        return value.asnumpy() if hasattr(value, "asnumpy") else value
+
+    def survey(self) -> Findings:
+        gpus = [f"gpu:{index}" for index in range(gpu_count())]
+        own_kernel = "For lesson 02 on a GPU, run: python scripts/mxnet_gpu_kernel.py"
+        return Findings(True, gpus, [] if gpus else [own_kernel])
+
+
+ADAPTER = _MXNet()

@@ -6,23 +6,15 @@ Each framework is asked in a process of its own, so that one that crashes is onl
 import json
 import subprocess
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from importlib import metadata
 
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.frameworks import cuda, mx, tf
+from halfmeasures.frameworks.protocol import Findings
+from halfmeasures.frameworks.registry import ADAPTERS
 
-PACKAGES = ("tensorflow", "keras", "mxnet", "numpy", "jupyterlab", "nbgrader", "papermill")
+PACKAGES = (*ADAPTERS, "keras", "jupyterlab", "nbgrader", "papermill")
 _PROBE_SECONDS = 300
-
-
-@dataclass
-class Findings:
-    """`gpus` describes each GPU that the framework sees. `advice` says what to do."""
-
-    works: bool = False
-    gpus: list[str] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)
 
 
 def versions() -> dict[str, str | None]:
@@ -45,7 +37,7 @@ def version_advice(found: dict[str, str | None]) -> list[str]:
     if missing := [name for name in ("jupyterlab", "nbgrader", "papermill") if not found.get(name)]:
         advice.append(
             f"start, verify and grade need {', '.join(missing)}. "
-            'In the Half Measures checkout, run: pip install ".[course]"'
+            'In the Half Measures checkout, run: pip install ".[classroom]"'
         )
     if release("numpy") < (2,) and release("tensorflow") >= (2, 22):
         advice.append('This TensorFlow crashes on NumPy 1. Run: pip install "tensorflow<2.22"')
@@ -54,39 +46,11 @@ def version_advice(found: dict[str, str | None]) -> list[str]:
     return advice
 
 
-def describe_gpu(name: str, capability: tuple[int, ...] | None) -> str:
-    """Tensor Cores came with compute capability 7.0. The GTX 16 series is 7.5 and has none."""
-    if not capability:
-        return f"{name}: Tensor Cores unknown"
-    has_them = capability >= (7, 0) and "GTX 16" not in name
-    verdict = "has Tensor Cores" if has_them else "no Tensor Cores, so expect little speed-up"
-    return f"{name}, compute capability {'.'.join(map(str, capability))}: {verdict}"
-
-
-def _tensorflow() -> Findings:
-    config = tf.load().config
-    details = map(config.experimental.get_device_details, config.list_physical_devices("GPU"))
-    gpus = [describe_gpu(d.get("device_name", "GPU"), d.get("compute_capability")) for d in details]
-    advice = []
-    if not gpus and (missing := cuda.unresolved_libraries()):
-        advice.append(
-            f"For a GPU, TensorFlow lacks these CUDA libraries: {', '.join(missing)}. "
-            'In the checkout, run: pip install ".[gpu]"'
-        )
-    return Findings(True, gpus, advice)
-
-
-def _mxnet() -> Findings:
-    gpus = [f"gpu:{index}" for index in range(mx.gpu_count())]
-    own_kernel = "For lesson 02 on a GPU, run: python scripts/mxnet_gpu_kernel.py"
-    return Findings(True, gpus, [] if gpus else [own_kernel])
-
-
 def probe(framework: str) -> Findings:
-    """Ask `tensorflow` or `mxnet`, in a new process."""
+    """Ask one framework, in a new process."""
     try:
         done = subprocess.run(
-            [sys.executable, "-m", __name__, framework],
+            [sys.executable, "-P", "-m", __name__, framework],
             capture_output=True,
             text=True,
             timeout=_PROBE_SECONDS,
@@ -101,7 +65,7 @@ def probe(framework: str) -> Findings:
 
 if __name__ == "__main__":
     try:
-        findings = {"tensorflow": _tensorflow, "mxnet": _mxnet}[sys.argv[1]]()
+        findings = ADAPTERS[sys.argv[1]].survey()
     except HalfMeasuresError as error:
         findings = Findings(advice=[str(error)])
     print(json.dumps(asdict(findings)))

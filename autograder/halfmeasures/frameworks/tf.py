@@ -5,11 +5,12 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks import cuda
+from halfmeasures.frameworks.protocol import Adapter, Findings
 from halfmeasures.frameworks.quiet import native_stderr
 
 MISSING = (
@@ -82,7 +83,7 @@ def policy(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def isolated(device_name: str, seed: int) -> Iterator[None]:
+def isolated(device_name: str) -> Iterator[None]:
     """Run a block on one device from the default settings, and put the caller's back after it."""
     tf, keras = load(), load_keras()
     from tensorflow.python.eager import context
@@ -94,9 +95,54 @@ def isolated(device_name: str, seed: int) -> Iterator[None]:
             keras.config.set_floatx("float32")
             keras.config.set_epsilon(1e-7)
             tf.config.run_functions_eagerly(False)
-            keras.utils.set_random_seed(seed)
             yield
     finally:
         keras.config.set_floatx(floatx)
         keras.config.set_epsilon(epsilon)
         tf.config.run_functions_eagerly(eagerly)
+
+
+class _TensorFlow(Adapter):
+    name, title, track, missing = "tensorflow", "TensorFlow", "tensorflow", MISSING
+    no_gpu = (
+        "A GPU was asked for, but TensorFlow sees none. It needs an NVIDIA card, its driver, "
+        'and the CUDA libraries from pip install ".[gpu]". '
+        "`halfmeasures env` says which is missing; the device 'cpu' runs every lesson."
+    )
+    has_speed_test = True
+
+    def load(self) -> None:
+        load()
+
+    def start(self, request: str) -> bool:
+        use_gpu = self.uses_gpu(request, gpu_count())
+        start(use_gpu)
+        return use_gpu
+
+    def seed(self, seed: int) -> None:
+        load_keras().utils.set_random_seed(seed)
+
+    def isolated(self, kind: str, index: int) -> AbstractContextManager[object]:
+        return isolated(f"/device:{kind.upper()}:{index}")
+
+    def to_numpy(self, value: Any) -> Any:
+        is_ours = type(value).__module__.startswith(("tensorflow.", "keras."))
+        return value.numpy() if is_ours and hasattr(value, "numpy") else value
+
+    def survey(self) -> Findings:
+        config = load().config
+        details = map(config.experimental.get_device_details, config.list_physical_devices("GPU"))
+        gpus = [
+            cuda.describe_gpu(each.get("device_name", "GPU"), each.get("compute_capability"))
+            for each in details
+        ]
+        advice = []
+        if not gpus and (missing := cuda.unresolved_libraries()):
+            advice.append(
+                f"For a GPU, TensorFlow lacks these CUDA libraries: {', '.join(missing)}. "
+                'In the checkout, run: pip install ".[gpu]"'
+            )
+        return Findings(True, gpus, advice)
+
+
+ADAPTER = _TensorFlow()

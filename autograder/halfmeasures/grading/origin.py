@@ -1,8 +1,10 @@
 """Where a checked answer came from: its cell, its definition, and whether that is the starter."""
 
 import ast
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from halfmeasures.grading import cells, names
 from halfmeasures.grading.answers import Answer
@@ -19,8 +21,12 @@ class Origin:
     is_starter: bool
 
 
-def origin_of(lesson: Lesson, answer: Answer, made_by: object = None) -> Origin:
-    """`made_by` is the step in which the kernel saw the answer being made, if it said."""
+def origin_of(lesson: Lesson, answer: Answer, receipt: Mapping[str, Any] | None = None) -> Origin:
+    """A check's `receipt` says what the kernel saw: which step made the answer, and its name."""
+    receipt, expected = receipt or {}, lessons_check(lesson, answer.exercise)[answer.exercise]
+    if receipt.get("has_lessons_name"):
+        answer = replace(answer, expression=expected)
+    made_by = receipt.get("made_by")
     if isinstance(made_by, int) and 0 <= made_by < len(answer.cells):
         cell: Cell | None = answer.cells[made_by]
     else:
@@ -32,11 +38,11 @@ def origin_of(lesson: Lesson, answer: Answer, made_by: object = None) -> Origin:
     if cell is None:
         return Origin(None, "", is_starter=False)
     starter = lesson_cell(lesson, cells.ANSWER, answer.exercise).source
-    expected = names.names_in(lessons_check(lesson, answer.exercise)[answer.exercise]).reads
-    is_starter = _texts(_defining(cell.source, answer.names)) == _texts(
-        _defining(starter, expected)
-    )
-    return Origin(cell, definition(cell.source, answer.names), is_starter)
+    starters = _texts(_defining(starter, names.names_in(expected).reads)[-1:])
+    definitions = _texts(_defining(cell.source, answer.names))
+    # A check in the middle of the cell may have been given any of them, and not only the last.
+    checked = definitions if answer.pauses_in(cell) else definitions[-1:]
+    return Origin(cell, definition(cell.source, answer.names), set(checked) == set(starters))
 
 
 def definition(source: str, wanted: frozenset[str]) -> str:
@@ -52,10 +58,10 @@ def definition(source: str, wanted: frozenset[str]) -> str:
 
 
 def _defining(source: str, wanted: frozenset[str]) -> list[ast.stmt]:
-    """The last statement that binds one of the names; failing that, the last that might."""
+    """The statements that bind one of the names; failing that, those that might."""
     body = names.statements(source)
     binding = [statement for statement in body if names.bound_by(statement) & wanted]
-    return (binding or list(filter(names.binds_anything, body)))[-1:]
+    return binding or list(filter(names.binds_anything, body))
 
 
 def _texts(statements: list[ast.stmt]) -> list[str]:

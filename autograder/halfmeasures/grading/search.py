@@ -162,7 +162,7 @@ class Search:
         if exercise == CONVERGES:
             return Attempt(checked)
         test = checked.test
-        origin = origin_of(self.lesson, answers[-1], test.receipt.get("made_by"))
+        origin = origin_of(self.lesson, answers[-1], test.receipt)
         if origin.is_starter and scoring.has_passed(test):
             test.cell.outputs = []
             test.receipt |= {"passed": False, "turn": STILL_THE_STARTER}

@@ -77,5 +77,6 @@ def _publish_receipt(token: str, verdict: Verdict, device: str) -> None:
         "device": device,
         "details": verdict.details,
         "made_by": SESSION.made_by,
+        "has_lessons_name": SESSION.has_lessons_name,
     }
     publish({RECEIPT: receipt})

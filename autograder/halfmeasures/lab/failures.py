@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.frameworks import mx
+from halfmeasures.frameworks.protocol import Adapter
 from halfmeasures.lab.output import nothing_on_stderr
 from halfmeasures.lab.session import SESSION
 from halfmeasures.lessons.probing import own_lines, plain
@@ -33,21 +33,16 @@ def failure(kind: type[Exception] | tuple[type[Exception], ...], match: str) -> 
 
     Any other error passes through, and no error at all is a `StaleLesson`.
     """
-    on_mxnet = SESSION.lesson is not None and SESSION.lesson.framework == "mxnet"
+    adapter = SESSION.lesson.adapter if SESSION.lesson else Adapter()
     try:
-        with nothing_on_stderr():
+        with nothing_on_stderr(), adapter.raising_in_time():
             yield
-            if on_mxnet:
-                mx.load().nd.waitall()
     except kind as error:
         if not re.search(match, plain(str(error))):
             raise
         _print_error(error)
     else:
         raise StaleLesson(f"an error that matches {match!r}")
-    finally:
-        if on_mxnet:
-            mx.drain()
 
 
 def expect(happened: object, what: str) -> None:

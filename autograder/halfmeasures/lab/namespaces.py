@@ -160,10 +160,15 @@ def before_check(answers: list[tuple[str, int, str, list[str]]]) -> None:
     for target, number, expression, used in answers:
         namespace = _namespace(number)
         _enter(namespace.module)
+        given: dict[str, Any] = {}
         with suppress(Exception):  # The test cell will say that the name is not defined.
             paused = namespace.at_check
             answer = paused[1] if paused else eval(expression, vars(namespace.module))
-            exec(f"{target} = answer", {"answer": answer}, found)
+            exec(f"{target} = answer", {"answer": answer}, given)
+        found |= given
+        own = vars(namespace.module)
+        SESSION.has_lessons_name = bool(given) and all(own.get(n) is given[n] for n in given)
+        used = list(given) if SESSION.has_lessons_name else used
         SESSION.made_by = max((namespace.made_by.get(name, -1) for name in used), default=-1)
     # Hidden tests may use the learner's other names, but get the lesson's own imports.
     others = {k: v for k, v in vars(namespace.module).items() if k not in _STATE.watched}

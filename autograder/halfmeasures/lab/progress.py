@@ -29,10 +29,14 @@ class _NewerFormat(OSError):
 class Progress:
     """The file's content: `lessons[lesson][exercise]` may hold `passed` (a time) and `hints`.
 
-    `resets[lesson]` counts how often the lesson was reset.
+    `resets[lesson]` counts how often the lesson was reset, and `track` is the one chosen.
     """
 
     stored: dict[str, Any] = field(default_factory=lambda: {"format": FORMAT, "lessons": {}})
+
+    @property
+    def track(self) -> object:
+        return self.stored.get("track")
 
     def entry(self, lesson: str, exercise: str) -> dict[str, Any]:
         found: dict[str, Any] = (

@@ -21,7 +21,8 @@ _NOT_SET_UP = "Run the set-up cells at the top of the notebook first."
 class Session:
     """`proctored` is set by the grader, and `token` only while one of its test cells runs.
 
-    `made_by` tells the grader which of the learner's cells made the answer being checked.
+    `made_by` tells the grader which of the learner's cells made the answer being checked, and
+    `has_lessons_name` that the lesson's own name holds it, whatever name it was checked under.
     `on_own_check` tells it of each call of `lab.check` that one of the learner's cells makes.
     `key` is that of the mystery in hand, and `keys` are the learner's own, by the grader's roster.
     """
@@ -33,6 +34,7 @@ class Session:
     proctored: bool = False
     token: str | None = None
     made_by: int | None = None
+    has_lessons_name: bool = False
     on_own_check: Callable[[str, object], None] | None = None
     key: str | None = None
     keys: tuple[str, ...] | None = None

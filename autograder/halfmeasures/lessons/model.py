@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from halfmeasures.frameworks.devices import Device, Framework
+from halfmeasures.frameworks.devices import Device
+from halfmeasures.frameworks.protocol import Adapter, Framework
+from halfmeasures.frameworks.registry import ADAPTERS
 from halfmeasures.plotting import Picture
 from halfmeasures.training.convergence import Rule, Run
 
@@ -92,6 +94,11 @@ class Lesson:
     framework: Framework
     exercises: tuple[Exercise, ...]
     training: Training | None = None
+
+    @property
+    def adapter(self) -> Adapter:
+        """How to import, place and seed the lesson's framework."""
+        return ADAPTERS[self.framework]
 
     @property
     def points(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from halfmeasures.frameworks.registry import ADAPTERS
 from halfmeasures.lessons.model import NotYet
 
 _LIBRARIES = (
@@ -87,15 +88,16 @@ def mismatch(situation: str, advice: str, turn: str = "mixes-dtypes") -> Iterato
     except NotYet:
         raise
     except Exception as error:
-        if len(set(re.findall(r"\b(?:b?float\d*|half)\b", brief(error)))) < 2:
+        if len(set(re.findall(r"\b(?:b?float\d*|half)\b", brief(error).lower()))) < 2:
             raise NotYet("raises", *raised(situation, error)) from None
         raise NotYet(turn, *raised(situation, error), advice) from None
 
 
 def as_float64(value: Any) -> NDArray[np.float64]:
     """Any framework's tensor, or anything array-like, as a NumPy array."""
-    read = getattr(value, "asnumpy", None) or getattr(value, "numpy", None)
-    return np.asarray(read() if read else value).astype(np.float64)
+    for adapter in ADAPTERS.values():
+        value = adapter.to_numpy(value)
+    return np.asarray(value).astype(np.float64)
 
 
 def difference(got: Any, expected: ArrayLike, rtol: float, atol: float = 0.0) -> str | None:

@@ -30,7 +30,7 @@ class RangeSummary:
     flushed: int = 0
     """Values other than 0 that round to 0."""
     overflowed: int = 0
-    """Values that round to inf, or are inf already."""
+    """Values that round to more than the largest, or are inf already."""
     smallest: float = np.inf
     """The smallest magnitude above 0."""
     largest: float = 0.0
@@ -54,7 +54,7 @@ class RangeSummary:
             infs=int(np.count_nonzero(sizes == np.inf)),
             nans=int(np.count_nonzero(np.isnan(sizes))),
             flushed=int(np.count_nonzero(plain <= format.smallest_subnormal / 2)),
-            overflowed=int(np.count_nonzero(sizes >= format.max + format.eps * 2**format.bias / 2)),
+            overflowed=int(np.count_nonzero(sizes >= format.smallest_overflow)),
             smallest=float(plain.min(initial=np.inf)),
             largest=float(plain.max(initial=0.0)),
         )
@@ -88,7 +88,7 @@ class RangeSummary:
 
     @property
     def overflowed_share(self) -> float:
-        """The share of the values other than 0 that round to inf."""
+        """The share of the values other than 0 that are too large."""
         return self.overflowed / max(self.count - self.zeros, 1)
 
     @property

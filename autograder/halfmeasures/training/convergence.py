@@ -1,4 +1,4 @@
-"""What "float16 converges" means, and the picture that shows it."""
+"""What it means for a narrow run to converge, and the picture that shows it."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class Run:
     """What was observed while one model trained.
 
     `tensors` maps each tensor that the lesson names to the (dtype, device) that it really had.
-    `emulated` says where float16 arithmetic was not the device's own.
+    `emulated` says where the narrow arithmetic was not the device's own.
     """
 
     metric: float
@@ -26,17 +26,21 @@ class Run:
 
 @dataclass(frozen=True)
 class Rule:
-    """How near its twin a float16 run must end, and the floor that it must pass regardless."""
+    """How near its twin a narrow run must end, and the floor that it must pass regardless.
+
+    The name of each watched tensor's dtype must begin with `format`.
+    """
 
     metric: str
     margin: float
     floor: float
     higher_is_better: bool = True
+    format: str = "float16"
 
 
 @dataclass(frozen=True)
 class Convergence:
-    """A float16 run, judged beside its float32 twin."""
+    """A run in a narrow format, judged beside its float32 twin."""
 
     rule: Rule
     half: Run
@@ -47,10 +51,14 @@ class Convergence:
     def problems(self) -> list[str]:
         """Each condition that does not hold, in words."""
         rule, half = self.rule, self.half
-        problems = [] if half.tensors else ["No float16 tensor was seen during training."]
-        wide = [f"{n} ({dtype})" for n, (dtype, _) in half.tensors.items() if dtype != "float16"]
+        problems = [] if half.tensors else [f"No {rule.format} tensor was seen during training."]
+        wide = [
+            f"{n} ({dtype})"
+            for n, (dtype, _) in half.tensors.items()
+            if not dtype.startswith(rule.format)
+        ]
         if wide:
-            problems.append(f"These should have been float16: {', '.join(wide)}.")
+            problems.append(f"These should have been {rule.format}: {', '.join(wide)}.")
         astray = [f"{n} ({on})" for n, (_, on) in half.tensors.items() if on != self.device]
         if astray:
             problems.append(f"These should have been on {self.device}: {', '.join(astray)}.")
@@ -76,17 +84,21 @@ class Convergence:
     def summary(self) -> str:
         seen = ", ".join(sorted({on for _, on in self.half.tensors.values()}))
         lines = [
-            f"{self.rule.metric.capitalize()}: float16 {self.half.metric:.3f}, "
+            f"{self.rule.metric.capitalize()}: {self.rule.format} {self.half.metric:.3f}, "
             f"float32 {self.twin.metric:.3f} (margin {self.rule.margin:g}), on {seen}.",
             self.half.emulated,
         ]
         return "\n".join(filter(None, lines))
 
     def as_json(self) -> dict[str, Any]:
-        """The `convergence` entry of report.json. A metric that is not finite is null."""
+        """The `convergence` entry of report.json. A metric that is not finite is null.
+
+        The key `float16` holds the narrow run's metric, whatever its `format`.
+        """
         half, twin = (m if math.isfinite(m) else None for m in (self.half.metric, self.twin.metric))
         return {
             "metric": self.rule.metric,
+            "format": self.rule.format,
             "float16": half,
             "float32": twin,
             "margin": self.rule.margin,
@@ -98,9 +110,9 @@ class Convergence:
 
     def picture(self) -> Picture:
         verb = "keeps up with" if self.converged else "does not match"
-        title = f"Your float16 run {verb} its float32 twin"
+        title = f"Your {self.rule.format} run {verb} its float32 twin"
         figure, (curve, ends) = new_figure(title, 1, 2, width_ratios=[5, 2])
-        runs = [("float32", self.twin, BLUE, "-"), ("float16", self.half, ORANGE, "--")]
+        runs = [("float32", self.twin, BLUE, "-"), (self.rule.format, self.half, ORANGE, "--")]
         for name, run, colour, style in runs:
             window = max(1, len(run.losses) // 30)
             smooth = np.convolve(run.losses, np.ones(window) / window, mode="valid")

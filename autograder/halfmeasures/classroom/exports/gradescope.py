@@ -15,6 +15,7 @@ from halfmeasures.classroom.workers import machine
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 from halfmeasures.lessons import find_lesson
+from halfmeasures.lessons.tracks import extras_for
 
 _SETUP = """\
 #!/usr/bin/env bash
@@ -27,7 +28,7 @@ python3 -m venv "$root/tools"
 "$root/tools/bin/pip" install uv
 "$root/tools/bin/uv" venv --python 3.11 "$root/venv"
 "$root/tools/bin/uv" pip install --compile-bytecode --python "$root/venv/bin/python" \\
-    "$root/source/{wheel}[course]"
+    --torch-backend cpu "$root/source/{wheel}[{extras}]"
 """
 _RUN = """\
 #!/usr/bin/env bash
@@ -47,7 +48,9 @@ def autograder(lesson: str, course: Course) -> Export:
     """It holds the master notebooks, with their solutions, and is not for students."""
     run = _RUN.format(module=__name__, lesson=lesson, points=course.points(lesson))
     files = {
-        "setup.sh": _SETUP.format(wheel=wheel.NAME).encode(),
+        "setup.sh": _SETUP.format(
+            wheel=wheel.NAME, extras=extras_for([find_lesson(lesson)])
+        ).encode(),
         "run_autograder": run.encode(),
         wheel.NAME: wheel.build(wheel.notebooks("notebooks", "solutions")),
     }

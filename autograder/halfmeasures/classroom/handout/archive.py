@@ -2,6 +2,7 @@
 
 import copy
 import re
+import textwrap
 from collections.abc import Sequence
 
 import nbformat
@@ -13,6 +14,7 @@ from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
 from halfmeasures.grading.recognise import released
 from halfmeasures.lessons import Lesson, all_lessons
+from halfmeasures.lessons.tracks import TRACKS, extras_for
 
 _SETUP = re.compile(r"^(lab\.setup\(.*)\)$", re.M)
 _INSTRUCTIONS = """\
@@ -20,10 +22,12 @@ _INSTRUCTIONS = """\
 
 {lessons}
 
+{tracks}
+
 On your own computer, with Python 3.11, in this folder:
 
     python3.11 -m venv .venv
-    .venv/bin/pip install "./{wheel}[course]"
+    .venv/bin/pip install "./{wheel}[{extras}]"
     .venv/bin/jupyter lab
 
 On Windows, start with `py -3.11 -m venv .venv`, and write .venv\\Scripts\\ for .venv/bin/.
@@ -72,10 +76,22 @@ def handout(lessons: Sequence[Lesson], course: Course) -> bytes:
     if course.late.percent_per_day:
         listing += f"\n\nEach day late costs {course.late.percent_per_day:g}% of the points."
     instructions = _INSTRUCTIONS.format(
-        title=course.title, lessons=listing, wheel=wheel.NAME, first=chosen[0][:2]
+        title=course.title,
+        lessons=listing,
+        tracks=_tracks(),
+        wheel=wheel.NAME,
+        extras=extras_for(lessons),
+        first=chosen[0][:2],
     )
     files = {"README.txt": instructions.encode(), wheel.NAME: wheel.build(packed)}
     return wheel.zipped(files | {f"{name}.ipynb": copies[name] for name in chosen})
+
+
+def _tracks() -> str:
+    told = ["Lesson 00 leads to either of two tracks. Take the one that your instructor sets."]
+    for track in TRACKS.values():
+        told.append(f"- {track.title}, {track.span}. {track.advice}")
+    return "\n".join(textwrap.fill(line, 90, subsequent_indent="  ") for line in told)
 
 
 def _terms(lesson: Lesson, course: Course) -> str:

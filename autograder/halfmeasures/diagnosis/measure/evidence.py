@@ -214,6 +214,23 @@ class SpoiledState:
     source: str
 
 
+@dataclass(frozen=True)
+class Float8Cast:
+    """What one cast to float8 did to a tensor. Shares are of its values other than 0."""
+
+    site: Site
+    format: Format
+    largest: float
+    """The largest finite magnitude, before any clamp to the format's range."""
+    flushed: float
+    too_large: float
+    error: float
+    """The relative error, or inf where the cast made inf or NaN out of finite values."""
+    control_error: float
+    """The same with a scale for each row, which leaves only float8's ordinary rounding."""
+    was_given_nan: bool = False
+
+
 @dataclass
 class Probe:
     """One close look: a training step, or a batch of evaluation, run beside its shadow."""
@@ -231,6 +248,7 @@ class Probe:
     skipped: bool = False
     wrong_reports: list[Reported] = field(default_factory=list)
     stale: list[Origin] = field(default_factory=list)
+    float8_casts: list[Float8Cast] = field(default_factory=list)
     gradients: dict[int, Gradient] = field(default_factory=dict)
     handovers: list[Handover] = field(default_factory=list)
     scale_controls: list[ScaleControl] = field(default_factory=list)
@@ -300,6 +318,10 @@ class Evidence:
     def probes(self) -> list[Probe]:
         """The close looks at training steps."""
         return self.early + self.late
+
+    @property
+    def float8_casts(self) -> list[Float8Cast]:
+        return [cast for probe in self.probes + self.evaluations for cast in probe.float8_casts]
 
     def until(self, step: int) -> "Evidence":
         """The same evidence, without the probes of later steps."""

@@ -36,12 +36,19 @@ class Sources:
             file = frame.f_code.co_filename
             kind = _kind(self, file)
             if kind == "user":
-                return f"{file}:{line}"
+                return f"{_shown(file)}:{line}"
             if kind == "stock":
                 fallback = fallback or f"{file}:{line}"
             elif kind == "loop":
                 break
         return fallback
+
+
+def _shown(file: str) -> str:
+    """A notebook's cell runs from a temporary file, and its reader knows it as `In[7]`."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    label = shell and getattr(shell.compile, "format_code_name", lambda _: None)(file)
+    return str(label[1]) if label else file
 
 
 @functools.lru_cache(maxsize=4096)

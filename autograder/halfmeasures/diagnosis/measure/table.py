@@ -8,7 +8,7 @@ import numpy as np
 from halfmeasures.diagnosis.measure import gaps
 from halfmeasures.diagnosis.measure.evidence import LOSS, OPTIMIZER, STEP, Place, Weight, Write
 from halfmeasures.diagnosis.measure.gaps import Array
-from halfmeasures.diagnosis.trace import Row
+from halfmeasures.diagnosis.trace import FLOAT8_COLUMNS, Row
 from halfmeasures.numerics import Format, RangeSummary
 
 _SAMPLE = 1024
@@ -42,6 +42,11 @@ class Table:
         if peak and values.size > _SAMPLE:
             samples.append(np.array([np.abs(values).max()]))
 
+    def add_float8(self, place: Place, format: Format, values: Array) -> None:
+        """Note values as they are just before a cast to `format`."""
+        [column] = (name for name, each in FLOAT8_COLUMNS.items() if each == format)
+        self._samples[place, column, True].append(gaps.sample(values, _SAMPLE))
+
     def count_updates(self, write: Write, intended: Array, stuck: Array) -> None:
         self._updates.append((write, np.count_nonzero(intended), np.count_nonzero(stuck)))
 
@@ -50,10 +55,10 @@ class Table:
             if isinstance(owner, int):
                 owner = self.weights[owner].place if owner in self.weights else OPTIMIZER
             if owner is not OPTIMIZER:
-                row = self.row(owner)
+                row, own = self.row(owner), FLOAT8_COLUMNS.get(column, format)
                 earlier = row.narrow.get(column) or row.wide.get(column)
-                if earlier is None or earlier.format == format:
-                    row.add(column, RangeSummary.of(np.concatenate(samples), format), narrow=narrow)
+                if earlier is None or earlier.format == own:
+                    row.add(column, RangeSummary.of(np.concatenate(samples), own), narrow=narrow)
         for write, updates, lost in self._updates:
             weight = self.weights.get(write.variable)
             if weight and weight.place is not OPTIMIZER:

@@ -169,7 +169,7 @@ class Grid:
         draw_strips(
             axes,
             [row.narrow.get(column) or row.wide.get(column) for row in self.rows],
-            self.trace.format,
+            self.trace.format_of(column),
             bases=[edge - _PADDING for edge in edges[1:]],  # Clear of a frame round the row.
             height=self.bars,
             stub=_STUB,

@@ -8,8 +8,9 @@ from halfmeasures.diagnosis.render.history import draw_histories
 from halfmeasures.diagnosis.render.labels import plain
 from halfmeasures.diagnosis.render.marks import ACCUSED, FIRST_BREAK, LOSS, OPTIMIZER, Mark
 from halfmeasures.diagnosis.render.sheet import LINE, MARGIN, WIDTH, Sheet, wrap
-from halfmeasures.diagnosis.render.strips import finish, key
-from halfmeasures.diagnosis.trace import COLUMNS, Row, Trace
+from halfmeasures.diagnosis.render.strips import finish, key, span
+from halfmeasures.diagnosis.trace import COLUMNS, FLOAT8_COLUMNS, Row, Trace
+from halfmeasures.numerics import Format
 from halfmeasures.plotting import GREY, Picture
 
 __all__ = ["draw", "notes"]
@@ -21,11 +22,17 @@ _MOST_TOLD = 12
 
 def _columns(trace: Trace) -> list[str]:
     shown = {column for row in trace.rows for column in (*row.narrow, *row.wide)}
+    if shown & FLOAT8_COLUMNS.keys():  # There is no room for what is kept in float32.
+        shown = {column for row in trace.rows for column in row.narrow}
     if any(row.raised for row in trace.rows):
         shown &= {"activations"}  # There was no backward pass, and float32's would only distract.
     if trace.first_break:
         shown.add(trace.first_break.column)
     return [column for column in COLUMNS if column in shown]
+
+
+def _formats(trace: Trace, columns: Sequence[str]) -> list[Format]:
+    return list(dict.fromkeys(map(trace.format_of, columns))) or [trace.format]
 
 
 def _called(name: str) -> str:
@@ -66,6 +73,12 @@ def _caption(trace: Trace, columns: Sequence[str], *, folded: bool) -> str:
         "Bars count the values that float32 gives, inside each layer too.",
         f"Pale bars are stored in float32{', or were never reached' * raised}.",
     ]
+    if FLOAT8_COLUMNS.keys() & columns:
+        sentences = [
+            *map(span, _formats(trace, columns)),
+            "Red: out of range. Grey: subnormal, fewer digits.",
+            "A cast's bars count the values that it was given, before any clamp to its range.",
+        ]
     if "updates" in columns and any(row.lost_updates for row in trace.rows):
         sentences.append("Lost: the weight did not move.")
     if trace.scales and "gradients" in columns:
@@ -94,8 +107,9 @@ def draw(trace: Trace, title: str | None = None, accused: Sequence[str] = ()) ->
 
     `accused` holds row names, "optimizer" or "loss". Without it, the picture gives no verdict.
     """
-    title = title or f"Each layer's values against {trace.format.name}"
     columns, marked = _columns(trace), _marked(trace, accused)
+    formats = " and ".join(each.name for each in _formats(trace, columns))
+    title = title or f"Each layer's values against {formats}"
     keep = {LOSS, *accused, *([trace.first_break.row] if trace.first_break else [])}
     runs = fold(trace.rows or [Row("")], keep)
     sheet = Sheet()

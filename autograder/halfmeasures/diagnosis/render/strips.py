@@ -34,9 +34,11 @@ def shorten(name: str, width: int) -> str:
 
 def losses(summary: RangeSummary) -> list[str]:
     """What the format does to the values, such as "12% → 0"."""
+    format = summary.format
+    too_large = "→ inf" if format.width > 8 else f"> {format.max:g}"  # There it may saturate.
     shares = {
         "→ 0": summary.flushed_share,
-        "→ inf": summary.overflowed_share,
+        too_large: summary.overflowed_share,
         "NaN": summary.nan_share,
     }
     return [f"{percent(share)} {fate}" for fate, share in shares.items() if share]
@@ -107,10 +109,14 @@ def tick_decades(axes: Any, pixels: float) -> None:
     axes.set_xticks(list(labels), list(labels.values()))
 
 
+def span(format: Format) -> str:
+    return f"{format.name} holds {format.smallest_subnormal:.1g} to {format.max:.5g}."
+
+
 def key(format: Format) -> str:
     """What the shading means."""
     return (
-        f"{format.name} holds {format.smallest_subnormal:.1g} to {format.max:.5g}. "
+        f"{span(format)} "
         f"Red: out of range. Grey: subnormal (below {format.smallest_normal:.1g}), fewer digits."
     )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from halfmeasures.diagnosis.advice import Cause, Finding
 from halfmeasures.diagnosis.measure.evidence import Evidence
-from halfmeasures.diagnosis.rules import gradients, scaling, updates, values
+from halfmeasures.diagnosis.rules import float8, gradients, scaling, updates, values
 
 _NAMED = 3
 
@@ -25,7 +25,7 @@ def findings(evidence: Evidence) -> list[Finding]:
         wrong_steps.append(evidence.spoiled_state.step)
     if wrong_steps:
         evidence = evidence.until(min(wrong_steps))
-    found = list(values.stale_copies(evidence))
+    found = [*values.stale_copies(evidence), *float8.faults(evidence)]
     found = found or _stuck_first(evidence, list(values.forward_faults(evidence)))
     found += misuse
     found = found or list(gradients.overflow(evidence))

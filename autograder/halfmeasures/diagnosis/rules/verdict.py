@@ -7,7 +7,7 @@ from halfmeasures.diagnosis import rules
 from halfmeasures.diagnosis.advice import Cause, Finding
 from halfmeasures.diagnosis.measure.evidence import Evidence, Probe, Site
 from halfmeasures.diagnosis.report import Report
-from halfmeasures.diagnosis.rules import scaling, thresholds, values
+from halfmeasures.diagnosis.rules import float8, scaling, thresholds, values
 from halfmeasures.diagnosis.rules.harm import harms
 from halfmeasures.diagnosis.trace import FirstBreak, Row, Trace
 
@@ -107,7 +107,7 @@ def _doubt(evidence: Evidence) -> str:
         )
     if any(probe.ruined or not probe.wide_finite for probe in evidence.probes):
         return "A step gave inf or NaN, and no close look found where that began."
-    if not evidence.saw_narrow:
+    if not (evidence.saw_narrow or evidence.float8_casts):
         return "Nothing ran in 16 bits, so there was no rounding to judge."
     if log.skipped and not log.applied:
         return "No update was applied: the loss scaler skipped every step. Run it for longer."
@@ -133,7 +133,7 @@ def _notes(evidence: Evidence) -> list[str]:
         )
     if log.warming_up and any(w.lost > thresholds.HALF for p in evidence.probes for w in p.writes):
         told.append("The learning rate was still rising, so updates that round away were let pass.")
-    return told
+    return told + float8.note(evidence)
 
 
 def _first_break(evidence: Evidence) -> FirstBreak | None:
@@ -154,6 +154,8 @@ def report(
     evidence: Evidence, rows: list[Row], verdict: Verdict, notes: Sequence[str] = ()
 ) -> Report:
     log = evidence.log
+    if verdict.float32_failure and evidence.float8_casts:
+        verdict = Verdict(doubt=float8.doubt(evidence))
     findings = list(verdict.findings)
     if evidence.broken_weight:  # All that follows from such weights is beside the point.
         findings = [each for each in findings if each.cause == Cause.DTYPE_MISMATCH]

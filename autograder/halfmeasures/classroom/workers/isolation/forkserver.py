@@ -29,11 +29,10 @@ _PRELOADED = (
 
 
 def _preload(framework: str) -> None:
-    from halfmeasures.frameworks import mx, tf
+    from halfmeasures.frameworks.registry import ADAPTERS
     from halfmeasures.lessons import all_lessons
 
-    if framework != "numpy":
-        {"tensorflow": tf.load, "mxnet": mx.load}[framework]()
+    ADAPTERS[framework].load()
     for name in _PRELOADED:
         with suppress(ImportError):
             importlib.import_module(name)

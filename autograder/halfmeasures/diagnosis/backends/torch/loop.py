@@ -72,43 +72,56 @@ class Loop:
         return outputs
 
     def _before_forward(self, module: Any, is_training: bool) -> None:
-        recorder, schedule = self.recorder, self.schedule
         if self.step.is_updated or (self.step.backwards and self._was_updated_by_hand()):
             self.end_step()
+        step = self.step
+        opens_the_step = not step.has_forward and not step.backwards
+        self._end_earlier_pass(module, is_training, opens_the_step)
+        step.calls[id(module)] += 1
+        step.has_forward |= is_training
+        if opens_the_step and not self.recorder.probe and self._wants_look(module, is_training):
+            self._begin_look(module, is_training)
+        self.recorder.attend()
+
+    def _end_earlier_pass(self, module: Any, is_training: bool, opens_the_step: bool) -> None:
+        """A module that is called again, with no backward pass in between, may begin a batch."""
         step, is_again = self.step, self.step.calls[id(module)] > 0
-        is_evaluation = not is_training and not step.has_forward and not step.backwards
-        is_first_to_train = is_training and not step.has_forward and not step.backwards
-        most = _MOST_CALLS if module.training else _MOST_EVAL_MODE_CALLS
-        is_too_long = step.calls[id(module)] >= most or step.backwards >= _MOST_BACKWARDS
-        if is_again and recorder.probe and not step.backwards:  # As with `torch.autograd.grad`.
-            is_too_long |= recorder.assignments.has_written(map(id, recorder.modules.parameters()))
+        is_evaluation = opens_the_step and not is_training
+        is_too_long = is_again and self._is_too_long(module)
         if is_again and (is_evaluation or is_too_long or self.tape.is_troubled):
             self._end_pass()
             step.is_too_long |= is_too_long and not is_evaluation
-        elif is_first_to_train and (is_again or not schedule.wants_step):
+        elif opens_the_step and is_training and (is_again or not self.schedule.wants_step):
             self._end_look()  # What came before was evaluation, or a teacher's pass.
             if is_again:
                 self._end_pass()
-        step.calls[id(module)] += 1
-        step.has_forward |= is_training
-        if recorder.probe:
-            is_wanted = False
-        elif is_evaluation:
-            is_wanted = schedule.wants_evaluation((id(module), module.training))
-        else:
-            is_wanted = is_first_to_train and schedule.wants_step and not step.is_too_long
-        if is_wanted:
-            recorder.modules.place(module)
-        if is_wanted and not (self.log.steps or self.evidence.evaluations):
+
+    def _is_too_long(self, module: Any) -> bool:
+        recorder, step = self.recorder, self.step
+        most = _MOST_CALLS if module.training else _MOST_EVAL_MODE_CALLS
+        if step.calls[id(module)] >= most or step.backwards >= _MOST_BACKWARDS:
+            return True
+        # With `torch.autograd.grad`, weights change and no backward pass is ever seen.
+        weights = recorder.modules.parameters() if recorder.probe and not step.backwards else []
+        return bool(weights) and recorder.assignments.has_written(map(id, weights))
+
+    def _wants_look(self, module: Any, is_training: bool) -> bool:
+        if is_training:
+            return self.schedule.wants_step and not self.step.is_too_long
+        return self.schedule.wants_evaluation((id(module), module.training))
+
+    def _begin_look(self, module: Any, is_training: bool) -> None:
+        recorder = self.recorder
+        recorder.modules.place(module)
+        if not (self.log.steps or self.evidence.evaluations):
             self.evidence.broken_weight = recorder.modules.broken_weight()
-        if is_wanted and recorder.can_look:
+        if recorder.can_look:
             self.tape.clear()
-            probe = recorder.begin(self.log.steps, schedule.suspects_to_try)
+            probe = recorder.begin(self.log.steps, self.schedule.suspects_to_try)
             if self.log.first_broken is not None and recorder.modules.broken_weight():
-                probe.inherited_a_break = schedule.settled = True
-        elif is_wanted and is_evaluation:
+                probe.inherited_a_break = self.schedule.settled = True
+        elif not is_training:
             self._owes_replay = True  # Under inference_mode, a look would switch autocast off.
-        recorder.attend()
 
     def _was_updated_by_hand(self) -> bool:
         probe = self.recorder.probe

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from halfmeasures.diagnosis.backends.torch import ops, tensors
 from halfmeasures.diagnosis.backends.torch.assignments import Assignments
 from halfmeasures.diagnosis.backends.torch.casts import Casts
+from halfmeasures.diagnosis.backends.torch.float8 import Float8Casts
 from halfmeasures.diagnosis.backends.torch.gradients import Gradients
 from halfmeasures.diagnosis.backends.torch.modules import Modules
 from halfmeasures.diagnosis.backends.torch.ops import Op
@@ -36,7 +37,8 @@ class Recorder:
     def __init__(self, model: Any) -> None:
         self.table, self.sites = Table(), Sites()
         self.modules = Modules(model, self.table)
-        self.shadows = Shadows(self, self.sites)
+        self.float8 = Float8Casts(self.sites, self.table)
+        self.shadows = Shadows(self, self.sites, self.float8)
         self.lanes = self.shadows.lanes
         self.evidence = Evidence(FLOAT16, "torch", weights=self.table.weights, saw_narrow=False)
         self.assignments = Assignments(self.modules, self.lanes, self.evidence)
@@ -112,6 +114,7 @@ class Recorder:
                 probe, self.successions.end_look(), has_optimizer=has_optimizer
             )
         probe.stale = self.casts.end_look(set(probe.gradients) if probe.training else None)
+        probe.float8_casts = self.float8.end_look()
         if shadows.format and not self.evidence.saw_narrow:
             self.evidence.format, self.evidence.saw_narrow = shadows.format, True
         self.table.end_step(self.evidence.format)

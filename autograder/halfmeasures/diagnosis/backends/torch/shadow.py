@@ -16,6 +16,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from halfmeasures.diagnosis.backends.torch import ops, tensors
+from halfmeasures.diagnosis.backends.torch.float8 import Float8Casts
 from halfmeasures.diagnosis.backends.torch.lanes import Lane, Lanes, fills_its_storage
 from halfmeasures.diagnosis.backends.torch.ops import Op, Treatment
 from halfmeasures.diagnosis.backends.torch.sites import Sites
@@ -101,8 +102,9 @@ class _Call:
 class Shadows(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, observer: Observer, sites: Sites) -> None:
+    def __init__(self, observer: Observer, sites: Sites, float8: Float8Casts) -> None:
         super().__init__()
+        self.float8 = float8
         self.observer, self.sites, self.lanes = observer, sites, Lanes()
         self.suspects = Suspects()
         self.format: Format | None = None
@@ -124,22 +126,26 @@ class Shadows(TorchDispatchMode):
         op = ops.describe(func)
         given = dict(zip(op.arguments, args, strict=False)) | kwargs
         call = _Call(func, op, len(args), given, Site(STEP, "forward"))
+        return self.float8.follow(op, given, lambda: self._run(call, lambda: func(*args, **kwargs)))
+
+    def _run(self, call: _Call, real: Callable[[], Any]) -> Any:
+        op, given = call.op, call.given
         inputs, written = call.tensors(given.keys() - op.unread), call.tensors(op.written)
         generators = [each for each in given.values() if isinstance(each, torch.Generator)]
         self.observer.will_run(op, inputs, written + generators)
         if op.treatment is Treatment.IGNORE or op.is_blank:
-            return self._pass_through(op, inputs, func(*args, **kwargs))
+            return self._pass_through(op, inputs, real())
         call.site = self.sites.here()
         has_narrow = any(value in FORMATS for value in given.values() if type(value) is torch.dtype)
         if not (has_narrow or any(map(self._matters, tensors_in(given)))):
-            return func(*args, **kwargs)
+            return real()
         if op.name == "_local_scalar_dense":
-            self.observer.read(args[0])
+            self.observer.read(inputs[0])
             if call.site.phase == "backward":
                 self._break_lanes(inputs)
-            return func(*args, **kwargs)
+            return real()
         with np.errstate(all="ignore"):
-            return self._follow(call, inputs, written, lambda: func(*args, **kwargs))
+            return self._follow(call, inputs, written, real)
 
     def _pass_through(self, op: Op, inputs: list[Any], made: Any) -> Any:
         if isinstance(made, torch.Tensor):

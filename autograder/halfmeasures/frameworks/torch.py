@@ -1,0 +1,95 @@
+"""Import PyTorch, and keep its global state from leaking in or out of a check."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks import cuda
+from halfmeasures.frameworks.protocol import Adapter, Findings
+
+MISSING = (
+    "PyTorch is not installed, and this lesson needs it. "
+    'In the Half Measures checkout, run: pip install ".[classroom,torch]"'
+)
+
+
+@functools.cache
+def load() -> Any:
+    """The `torch` module."""
+    try:
+        import torch
+        import torch._dynamo  # The first optimizer would import it, and that takes seconds.
+    except ModuleNotFoundError as error:
+        if error.name == "torch":
+            raise HalfMeasuresError(MISSING) from None
+        raise HalfMeasuresError(f"PyTorch is installed, but needs {error.name}.") from None
+    return torch
+
+
+def gpu_count() -> int:
+    """How many GPUs PyTorch can use."""
+    torch = load()
+    return int(torch.cuda.device_count()) if torch.cuda.is_available() else 0
+
+
+def device_type(kind: str) -> str:
+    """PyTorch's name for `cpu` or `gpu`."""
+    return "cuda" if kind == "gpu" else "cpu"
+
+
+class _PyTorch(Adapter):
+    name, title, track, missing = "torch", "PyTorch", "torch", MISSING
+    no_gpu = (
+        "A GPU was asked for, but PyTorch sees none. It needs an NVIDIA card, its driver, and a "
+        "CUDA build of PyTorch. `halfmeasures env` says which is missing; the device 'cpu' runs "
+        "every lesson."
+    )
+
+    def load(self) -> None:
+        load()
+
+    def start(self, request: str) -> bool:
+        # The lessons' nets are so small that threads would only wait for one another.
+        load().set_num_threads(1)
+        return self.uses_gpu(request, gpu_count() if request != "cpu" else 0)
+
+    def seed(self, seed: int) -> None:
+        load().manual_seed(seed)
+
+    @contextmanager
+    def isolated(self, kind: str, index: int) -> Iterator[None]:
+        torch, gpus = load(), [index] if kind == "gpu" else []
+        with ExitStack() as stack:
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
+            stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+            torch.set_autocast_cache_enabled(True)
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+            stack.enter_context(torch.random.fork_rng(gpus))
+            stack.enter_context(torch.autograd.set_detect_anomaly(False))
+            stack.enter_context(torch.enable_grad())
+            for gpu in gpus:
+                stack.enter_context(torch.cuda.device(gpu))
+            yield
+
+    def to_numpy(self, value: Any) -> Any:
+        if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+            return value.detach().cpu().double().numpy()
+        return value
+
+    def survey(self) -> Findings:
+        torch = load()
+        gpus = [
+            cuda.describe_gpu(torch.cuda.get_device_name(n), torch.cuda.get_device_capability(n))
+            for n in range(gpu_count())
+        ]
+        lacks_cuda = cuda.has_driver() and not torch.version.cuda
+        advice = "This PyTorch is built for the CPU. For a GPU, install a CUDA build."
+        return Findings(True, gpus, [advice] if lacks_cuda else [])
+
+
+ADAPTER = _PyTorch()

@@ -1,0 +1,101 @@
+"""The check of `cosine`."""
+
+from typing import Any
+
+import numpy as np
+
+from halfmeasures.frameworks import torch as pytorch
+from halfmeasures.lessons.model import Context, NotYet
+from halfmeasures.lessons.probing import as_float64, attempt, difference
+
+TOLERANCE = 0.003
+_LOSS_SCALE = 1024
+
+
+def check(cosine: Any, context: Context) -> str:
+    torch, rng = pytorch.load(), context.rng()
+    device = pytorch.device_type(context.device.kind)
+    for dtype in (torch.float16, torch.float32):
+        for size in (1, 100, 1000, 0.01):
+            width = int(rng.integers(24, 40))
+            b = rng.uniform(-1, 1, (int(rng.integers(5, 9)), width))
+            a = b[rng.integers(len(b), size=12)] * 0.8 + rng.uniform(-0.2, 0.2, (12, width))
+            a, b = (torch.tensor(each * size, dtype=dtype, device=device) for each in (a, b))
+            situation = f"With {str(dtype).removeprefix('torch.')} values of up to {size:g},"
+            _require_values(cosine, a, b, situation, is_small=size < 1)
+            if size == 100:
+                _require_gradients(cosine, a, b, situation)
+    return "The cosines are right inside autocast, for large values and for small."
+
+
+def _exact(a: Any, b: Any) -> Any:
+    normalize = pytorch.load().nn.functional.normalize
+    return normalize(a.double(), dim=1) @ normalize(b.double(), dim=1).T
+
+
+def _under_autocast(cosine: Any, a: Any, b: Any, situation: str) -> Any:
+    torch = pytorch.load()
+    with attempt(situation), torch.autocast(a.device.type, torch.float16):
+        result = cosine(a, b)
+    if not isinstance(result, torch.Tensor):
+        raise NotYet("not-a-tensor", f"It returned {type(result).__name__}, and not a tensor.")
+    return result
+
+
+def _require_values(cosine: Any, a: Any, b: Any, situation: str, *, is_small: bool) -> None:
+    expected = _exact(a, b)
+    result = _under_autocast(cosine, a.clone(), b.clone(), situation)
+    if not (gap := difference(result, expected, rtol=0, atol=TOLERANCE)):
+        return
+    seen = f"{situation} it is wrong inside autocast: {gap}."
+    if result.shape != expected.shape:
+        raise NotYet("wrong-shape", seen, "It should have a row for each row of a.")
+    if _is_right_without_autocast(cosine, a, b):
+        raise NotYet(
+            "autocast-casts-back",
+            seen,
+            "Outside autocast it is right. Inside, a matrix product casts its inputs to float16, "
+            "whatever they were.",
+        )
+    if not np.isfinite(as_float64(result)).all() and not is_small:
+        raise NotYet(
+            "overflows",
+            seen,
+            "No cosine is larger than 1, but something on the way to it passes 65,504.",
+        )
+    if is_small:
+        raise NotYet(
+            "fails-when-small", seen, "What makes room for large values pushes these towards 0."
+        )
+    if np.abs(as_float64(result) - as_float64(expected)).max() < 0.02:
+        raise NotYet(
+            "too-coarse",
+            seen,
+            f"It must be within {TOLERANCE}. bfloat16 has the range for this, and not the digits.",
+        )
+    raise NotYet(
+        "wrong-values", seen, "A value that has overflowed cannot be put right afterwards."
+    )
+
+
+def _is_right_without_autocast(cosine: Any, a: Any, b: Any) -> bool:
+    try:
+        return not difference(cosine(a.clone(), b.clone()), _exact(a, b), rtol=0, atol=TOLERANCE)
+    except Exception:
+        return False
+
+
+def _require_gradients(cosine: Any, a: Any, b: Any, situation: str) -> None:
+    torch = pytorch.load()
+    a, b = a.requires_grad_(), b.requires_grad_()
+    weights = torch.randn(len(a), len(b), device=a.device) * _LOSS_SCALE
+    result = _under_autocast(cosine, a.clone(), b.clone(), situation)
+    with attempt("When its gradient was taken,", turn="no-gradient"):
+        gradients = torch.autograd.grad((result.float() * weights).sum(), (a, b))
+    expected = torch.autograd.grad((_exact(a, b) * weights).sum(), (a, b))
+    for name, got, right in zip("ab", gradients, expected, strict=True):
+        if gap := difference(got, right, rtol=0.05, atol=0.02 * float(right.abs().max())):
+            raise NotYet(
+                "wrong-gradient",
+                f"{situation} its values are right, but not its gradient by {name}: {gap}.",
+            )

@@ -1,0 +1,552 @@
+# %% [markdown]
+# # 08 · Attempting to unscale FP16 gradients
+#
+# Someone wants to fine-tune a large model on a small GPU. They load it in float16, add a few
+# small layers to train, copy PyTorch's recipe for mixed precision, and get:
+#
+# > `ValueError: Attempting to unscale FP16 gradients.`
+#
+# It is one of the most reported errors in mixed-precision training. The popular answer makes it
+# go away, and the loss becomes NaN.
+#
+# **In about 50 minutes you will be able to:**
+#
+# - say what `autocast` and a `GradScaler` each do, and what they leave to you;
+# - choose a dtype for each weight of a model that is partly frozen;
+# - accumulate and clip gradients under a scaler;
+# - keep a matrix product from overflowing, and put an autocast block in the right place.
+#
+# You need lesson 00, and no other. Run the cells in order, with Shift+Enter. Each exercise is
+# broken code: mend it, run it, then run the check below it. A red "not yet" is the check talking
+# to you, so read it.
+
+# %% tags=["setup"]
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import halfmeasures
+from halfmeasures import lab
+from halfmeasures.lessons.l08_autocast import pictures
+from halfmeasures.lessons.l08_autocast.net import pretrained
+from halfmeasures.training.torch_runs import small_digits
+
+DEVICE = "cuda" if lab.device_kind() == "gpu" else "cpu"
+digits = small_digits(DEVICE, mirrored=True)
+
+# %% [markdown]
+# ## 1. It works in float32
+#
+# Our stand-in for a large model is a small one that has learned to read handwritten digits. The
+# new task is to read them in a mirror.
+#
+# Its own weights are *frozen*: they have `requires_grad=False`, and never change. Beside two of
+# its layers runs an *adapter*, a detour through two thin layers called `down` and `up`, and only
+# those train. The method is known as LoRA.
+
+# %%
+model = pretrained(DEVICE, seed)  # a fresh float32 copy each time
+for name, weight in model.named_parameters():
+    print(f"{name:20} {weight.numel():>6} values  {'trains' if weight.requires_grad else 'frozen'}")
+
+
+# %%
+def trainable(model):
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+batches = digits.batches(32, steps=120, seed=seed)  # a list of (images, labels)
+optimizer = torch.optim.AdamW(trainable(model), lr=0.01)
+
+print(f"Before, it reads {digits.accuracy(model):.0%} of unseen mirrored digits.")
+for x, y in batches:
+    loss = F.cross_entropy(model(x), y)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+print(f"After, it reads {digits.accuracy(model):.0%}.")
+
+# %% [markdown]
+# ## 2. The two tools
+#
+# PyTorch's recipe for mixed precision has two parts. The first is **autocast**. Inside its
+# block, an op that gains from float16, such as a matrix product, casts its inputs to float16 and
+# runs there. An op that is safer in float32, such as a loss, casts them up.
+#
+# **Predict.** A float32 layer is given float32 inputs inside autocast. What are the dtypes of
+# its output, its weight, and its weight's gradient?
+
+# %%
+layer = nn.Linear(196, 10).to(DEVICE)
+x, y = batches[0]
+with torch.autocast(DEVICE, torch.float16):
+    output = layer(x)
+    loss = F.cross_entropy(output, y)
+loss.backward()
+
+print("output:  ", output.dtype)
+print("loss:    ", loss.dtype)
+print("weight:  ", layer.weight.dtype)
+print("gradient:", layer.weight.grad.dtype)
+
+# %% [markdown]
+# Autocast never changes a weight. It makes a float16 *copy* for the op to use. The backward pass
+# runs through that op in float16 too, and at its end **a gradient takes the dtype of its weight**.
+#
+# On the way, a small gradient can round to 0: lesson 00's underflow. That is what the second
+# part is for. A **`GradScaler`** multiplies the loss by a large number, the *loss scale*. Every
+# gradient grows by the same factor, and is divided by it again before the update. That division
+# is *unscaling*.
+
+# %%
+scaler = torch.amp.GradScaler(DEVICE)
+scale = scaler.get_scale()
+gradient = torch.tensor(1e-8)
+
+print(f"The true gradient:              {gradient:.3g}")
+print(f"in float16:                     {gradient.half():.3g}")
+print(f"times {scale:,.0f}, in float16:       {(gradient * scale).half():.3g}")
+print(f"that, unscaled in float32:      {(gradient * scale).half().float() / scale:.3g}")
+print(f"that, unscaled in float16:      {(gradient * scale).half() * (1 / scale):.3g}")
+
+# %% [markdown]
+# Keep the last line in mind. A scale that is too high makes gradients overflow, so the scaler
+# also looks for inf and NaN. If it finds any, it skips that update and halves the scale.
+#
+# ## 3. Load it in float16, and it fails
+#
+# Here is the whole recipe. To save memory, the model is converted to float16 first.
+# `lab.failure` lets the real error happen, prints it, and keeps the notebook going.
+
+
+# %%
+def train_mixed(model, optimizer, scaler, batches):
+    losses = []
+    for x, y in batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y)
+        scaler.scale(loss).backward()  # the gradients now carry the scale
+        scaler.step(optimizer)  # unscales them, then steps unless one is inf or NaN
+        scaler.update()  # adjusts the scale for the next step
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses
+
+
+model = pretrained(DEVICE, seed).half()  # the one change: every weight is float16
+optimizer = torch.optim.AdamW(trainable(model), lr=0.01)
+with lab.failure(ValueError, "Attempting to unscale FP16 gradients"):
+    train_mixed(model, optimizer, torch.amp.GradScaler(DEVICE), batches)
+
+# %% [markdown]
+# The adapters are float16, so their gradients are too. Unscaling those would round the small
+# ones back to 0, which defeats the scale, and so the scaler refuses.
+#
+# The popular answer is to do without the scaler. We will run that inside `halfmeasures.watch`,
+# which repeats some steps in float32 beside the real ones, and notes where the two part.
+#
+# **Predict.** With no scaler, does the model learn as well as before, a little worse, or not at
+# all?
+
+# %%
+model = pretrained(DEVICE, seed).half()
+optimizer = torch.optim.AdamW(trainable(model), lr=0.01)
+no_scaler = torch.amp.GradScaler(DEVICE, enabled=False)
+
+with halfmeasures.watch(model) as watching:
+    losses = train_mixed(model, optimizer, no_scaler, batches[:5])
+print("losses:", [round(loss, 2) for loss in losses])
+lab.expect(watching.report.findings, "a fault")
+
+# %% [markdown]
+# The picture has a row for each layer. Its bars show how large the layer's numbers are, and red
+# ones lie outside what float16 can hold. The columns follow one step from left to right:
+# *activations* (what the layer puts out), gradients, updates, and the optimizer's own state.
+#
+# **Look before you read on.** In which column is the most red?
+
+# %%
+watching.report.picture()
+
+# %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# In the optimizer's state. Adam keeps an average of each gradient's *square*, in the dtype of the
+# weight, and divides the update by its root plus 1e-8. In float16 a small square is 0, and so is
+# 1e-8. The first update divides by 0. `print(watching.report.summary)` gives the tool's verdict.
+#
+# </details>
+#
+# So a weight that trains needs float32: for its gradient, for the optimizer's state, and so that
+# small updates are not lost. The second popular answer is to leave the whole model in float32.
+# That works, but count the bytes. A real model has far fewer trainable weights than ours:
+
+# %%
+frozen, adapters = 7_000_000_000, 4_000_000  # a language model of middling size
+for dtype in (torch.float32, torch.float16):
+    gigabytes = dtype.itemsize / 1e9
+    print(f"{dtype}: frozen {frozen * gigabytes:.0f} GB, adapters {adapters * gigabytes:.3f} GB")
+
+# %% [markdown]
+# The third popular answer is to change to bfloat16. Older GPUs lack it, and it has a trap of its
+# own, which is lesson 09.
+#
+# ### Exercise 1: `trainable-weights`
+#
+# *2 points, about 5 minutes.* Mend `prepare(model)`. It is given **any** float32 model, in which
+# some parameters train and some are frozen. It must return that model:
+#
+# - ready to train under autocast and a scaler, with each parameter in float16 or float32;
+# - in as few bytes as that allows;
+# - with the same parameters trainable as before.
+
+
+# %%
+# exercise: trainable-weights
+def prepare(model):
+    return model.half()
+
+
+# BEGIN SOLUTION
+def prepare(model):
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.half()  # the same parameter, with narrower values
+    return model
+
+
+# END SOLUTION
+
+# %%
+lab.check("trainable-weights", prepare)
+
+# %% [markdown]
+# Stuck? Add a cell and run `lab.hint("trainable-weights")`. Each exercise has three hints, and
+# they cost no points.
+#
+# ## 4. Accumulate, and clip
+#
+# When a batch does not fit in memory, it is split into *micro-batches*. Each gets its own
+# backward pass, their gradients add up in `.grad`, and then there is one update.
+#
+# Most fine-tuning also *clips*: if all the gradients together are longer than `max_norm`, they
+# are shrunk to that length. For that they must be at their true size, so `scaler.unscale_` does
+# the unscaling early. (`scaler.step` then knows not to repeat it.) Put the two together:
+
+# %%
+model = pretrained(DEVICE, seed)
+optimizer = torch.optim.SGD(trainable(model), lr=0.05, momentum=0.9)
+scaler = torch.amp.GradScaler(DEVICE)
+
+with lab.failure(RuntimeError, r"unscale_\(\) has already been called"):
+    for x, y in batches[:2]:  # two micro-batches of one update
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / 2
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
+
+# %% [markdown]
+# The popular answer is to delete the line that raised. Then nothing raises.
+#
+# **Predict.** The scale is 65,536, and `max_norm` is 1. The gradients are clipped with the scale
+# still on them, and `scaler.step` unscales what is left. How long is the gradient that the
+# optimizer gets?
+
+
+# %%
+def train_clipped(use_scaler):
+    model = pretrained(DEVICE, seed)
+    optimizer = torch.optim.SGD(trainable(model), lr=0.05, momentum=0.9)
+    scaler = torch.amp.GradScaler(DEVICE, enabled=use_scaler)
+    losses = []
+    for x, y in batches:
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y)
+        scaler.scale(loss).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)  # with no unscale_ before it
+        scaler.step(optimizer)
+        scaler.update()
+        losses.append(loss.item())
+    length = torch.cat([weight.grad.flatten() for weight in trainable(model)]).norm()
+    print(f"{use_scaler=}: the last gradient's length is {length:.2g},", end=" ")
+    print(f"and the accuracy is {digits.accuracy(model):.0%}.")
+    return losses
+
+
+pictures.clipping({"no scaler": train_clipped(False), "scaler": train_clipped(True)})
+
+# %% [markdown]
+# Every update is 65,536 times too small. Adam divides by the gradient's own size, so it would
+# have hidden most of this, and the fault can sit in a script for years. SGD shows it at once.
+#
+# ### Exercise 2: `accumulation`
+#
+# *2 points, about 10 minutes.* Mend `update`. `micro_batches` is a list of one or more
+# `(images, labels)`, all of one size. Each call must:
+#
+# - make **one** update, from the mean loss of the micro-batches, computed under float16 autocast;
+# - clip that update's true gradient to `max_norm`;
+# - use the scaler, so that tiny gradients survive and an update that overflows is skipped;
+# - return the mean loss, and leave all in order for the next call.
+
+
+# %%
+# exercise: accumulation
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+        total += loss.item()
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# BEGIN SOLUTION
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    # Only now is the sum complete. Unscale it once, and clip it at its true size.
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# END SOLUTION
+
+# %%
+lab.check("accumulation", update)
+
+# %% [markdown]
+# ## 5. A fault that no scale cures
+#
+# Our model's last layer, `head`, scores each digit by a *cosine*: the product of the image's
+# features with that digit's prototype, divided by both their lengths. It lies between −1 and 1.
+#
+# Large pretrained models often have activations in the hundreds or thousands. To imitate one,
+# `large=True` gives the same model with its features and prototypes 64 times larger. In float32
+# no cosine changes.
+#
+# **Predict.** Under autocast, something in this model overflows. The scaler halves its scale
+# whenever it sees inf or NaN. At what scale will training get going?
+
+# %%
+model = pretrained(DEVICE, seed, large=True)
+optimizer = torch.optim.AdamW(trainable(model), lr=0.01)
+scaler = torch.amp.GradScaler(DEVICE)
+
+losses, scales = [], []
+with halfmeasures.watch(model) as watching:
+    for batch in batches[:30]:
+        losses += train_mixed(model, optimizer, scaler, [batch])
+        scales.append(scaler.get_scale())
+lab.expect(watching.report.findings, "a fault")
+pictures.losses_and_scales(losses, scales)
+
+# %% [markdown]
+# At none. The scale multiplies the *loss*, so it can do nothing for what goes wrong before the
+# loss. A scale that falls and falls means: look in the forward pass. `watch` has done that:
+
+# %%
+finding = watching.report.findings[0]
+print(finding.cause, "in", finding.where)
+print(finding.evidence)
+
+# %% [markdown]
+# `mm` is PyTorch's name for a matrix product. The popular answer is to give it float32 inputs.
+#
+# **Predict.** Each entry of this product should be 32 × 100 × 100 = 320,000. Which of the four
+# lines print that?
+
+# %%
+h = torch.full((2, 32), 100.0, dtype=torch.float16, device=DEVICE)
+
+with torch.autocast(DEVICE, torch.float16):
+    print("as it is:                 ", (h @ h.T)[0, 0].item())
+    print("result widened:           ", (h @ h.T).float()[0, 0].item())
+    print("inputs widened:           ", (h.float() @ h.float().T)[0, 0].item())
+    with torch.autocast(DEVICE, enabled=False):
+        print("autocast off, not widened:", (h @ h.T)[0, 0].item())
+
+# %% [markdown]
+# None of them. An inf that is widened is still inf. Autocast casts a product's inputs to float16
+# *whatever they were*, so it undoes `.float()`. And switching autocast off casts nothing: an op
+# then runs in the dtype that it is given.
+#
+# ### Exercise 3: `cosine`
+#
+# *2 points, about 10 minutes.* Mend `cosine(a, b)`. It gives the cosine between every row of `a`
+# and every row of `b`, and it is **called inside float16 autocast**. The inputs are float16 or
+# float32. Their largest values may be anywhere from 0.01 to 1,000, and no row is all zeros.
+#
+# - Each cosine must be right to within 0.003, in any float dtype.
+# - Gradients must flow back to `a` and `b`.
+#
+# There is a way that uses float32, and a way that needs none.
+
+
+# %%
+# exercise: cosine
+def cosine(a, b):
+    lengths = a.norm(dim=1, keepdim=True) * b.norm(dim=1)
+    return (a @ b.T) / lengths
+
+
+# BEGIN SOLUTION
+def cosine(a, b):
+    # Rows of length 1 have products between -1 and 1, so float16 will do. The other way is to
+    # call .float() on both inputs inside torch.autocast(DEVICE, enabled=False).
+    a = a / a.norm(dim=1, keepdim=True)
+    b = b / b.norm(dim=1, keepdim=True)
+    return a @ b.T
+
+
+# END SOLUTION
+
+# %%
+lab.check("cosine", cosine)
+
+# %% [markdown]
+# ## 6. Where the block ends
+#
+# A model with float16 weights needs autocast for every call, in validation too. It is tempting
+# to write `with torch.autocast(...)` once, round everything.
+#
+# **Predict.** This layer multiplies by its one weight. The weight changes from 1 to 5 in the
+# middle of the block. What are the three outputs?
+
+# %%
+layer = nn.Linear(1, 1, bias=False).to(DEVICE)
+nn.init.constant_(layer.weight, 1.0)
+one = torch.ones(1, 1, device=DEVICE)
+
+with torch.autocast(DEVICE, torch.float16):
+    print("before the change:", layer(one).item())
+    nn.init.constant_(layer.weight, 5.0)
+    print("after the change: ", layer(one).item())
+with torch.autocast(DEVICE, torch.float16):
+    print("in a new block:   ", layer(one).item())
+
+# %% [markdown]
+# To save work, autocast makes its float16 copy of a trainable weight once, and keeps it until
+# the **outermost** autocast block ends. It never looks to see whether the weight has changed.
+# Here is what that does to the recipe of section 3, which has a correct block of its own inside:
+
+
+# %%
+def train_afresh():
+    model = pretrained(DEVICE, seed)
+    optimizer = torch.optim.AdamW(trainable(model), lr=0.01)
+    return train_mixed(model, optimizer, torch.amp.GradScaler(DEVICE), batches)
+
+
+alone = train_afresh()
+with torch.autocast(DEVICE, torch.float16):
+    wrapped = train_afresh()
+lab.expect(sum(wrapped[-20:]) > 2 * sum(alone[-20:]), "a loss that does not fall")
+pictures.stale({"as it is": alone, "inside one more block": wrapped})
+
+# %% [markdown]
+# ### Exercise 4: `autocast-block`
+#
+# *2 points, about 10 minutes.* Mend `fine_tune`. Each of `groups` is a list of micro-batches, and
+# `step(group)` makes one update from it, with an autocast block of its own. The model's frozen
+# weights are float16, and its trainable ones float32. `fine_tune` must:
+#
+# - call `step` once for each group, in order, so that each call sees the latest weights;
+# - after each call, compute the loss on `held_out` with the latest weights, under float16 autocast;
+# - return the list of those losses.
+
+
+# %%
+# exercise: autocast-block
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    with torch.autocast(DEVICE, torch.float16):
+        for group in groups:
+            step(group)
+            with torch.no_grad():
+                losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# BEGIN SOLUTION
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        # This block begins after the update and ends before the next, so its copies are fresh.
+        with torch.autocast(DEVICE, torch.float16), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# END SOLUTION
+
+# %%
+lab.check("autocast-block", fine_tune)
+
+# %% [markdown]
+# ## 7. Does float16 converge?
+#
+# *2 points, and nothing to write.* This cell checks your four answers again, and then uses them
+# all to fine-tune the large model. Beside it trains a float32 *twin*: the same model, seed, data
+# and steps. Your run passes if its frozen layers really were float16, no loss or weight became
+# inf or NaN, and its accuracy on unseen digits is near the twin's. Expect no speed-up on a CPU:
+# the values are real float16, but it takes a GPU to compute them faster.
+
+# %%
+lab.check(
+    "converges",
+    {
+        "trainable-weights": prepare,
+        "accumulation": update,
+        "cosine": cosine,
+        "autocast-block": fine_tune,
+    },
+)
+
+# %% [markdown]
+# ## What to remember
+#
+# - Autocast makes copies, and leaves the weights alone. Keep what trains in float32, and narrow
+#   only what is frozen.
+# - Scale every backward pass. Then, once an update: unscale, clip, step, update the scale.
+# - A loss scale that keeps falling points to the forward pass.
+# - Inside autocast, `.float()` does not make a matrix product float32. Switch autocast off as
+#   well, or make the numbers small first.
+# - Put only the forward pass and the loss in the block.
+# - To find the fault in a loop of your own, run it inside `halfmeasures.watch(model)`.
+#
+# ### On a GPU
+#
+# All four faults are the same there. But autocast's lists of ops differ: only on a GPU does it
+# raise `exp`, `log`, `pow`, `sum`, `norm`, `softmax` and the layer norms to float32. And its
+# default dtype is float16 on a GPU and bfloat16 on a CPU, so always name the one that you mean.
+#
+# ### Further reading
+#
+# - The reports behind this lesson: [FP16 gradients](https://github.com/huggingface/peft/issues/341),
+#   [unscaling twice](https://github.com/microsoft/Swin-Transformer/issues/311),
+#   [a product that overflows](https://github.com/NVIDIA/apex/issues/973) and
+#   [stale copies](https://github.com/X-GenGroup/Flow-Factory/pull/186). The model here is ours.
+# - [`torch.amp`](https://docs.pytorch.org/docs/stable/amp.html), with autocast's lists of ops.
+# - In the core track, lesson 04 takes Adam's NaN apart, and lesson 05 builds a loss scaler.
+#
+# Next: [09 · bfloat16](../09-bfloat16/09-bfloat16.ipynb).

@@ -1,0 +1,399 @@
+# %% trainable-weights right: all to float16, then the trainable ones back
+def prepare(model):
+    model.half()
+    for weight in trainable_ones(model):
+        weight.data = weight.data.float()
+    return model
+
+
+def trainable_ones(model):
+    return filter(lambda weight: weight.requires_grad, model.parameters())
+
+
+# %% trainable-weights right: new parameters, in a copy of the model
+import copy
+
+
+def prepare(model):
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if not weight.requires_grad:
+                setattr(module, name, nn.Parameter(weight.half(), requires_grad=False))
+    return model
+
+
+# %% trainable-weights wrong frozen-not-float16: gives the memory back
+def prepare(model):
+    return model.float()
+
+
+# %% trainable-weights wrong bfloat16: lesson 09
+def prepare(model):
+    return model.bfloat16()
+
+
+# %% trainable-weights wrong trains-in-float16: trains, and it is torch.float16
+def prepare(model):
+    for name, weight in model.named_parameters():
+        if "up" not in name and "down" not in name:
+            weight.data = weight.data.half()
+    return model
+
+
+# %% trainable-weights wrong trains-in-float16: need float32
+def prepare(model):
+    for weight in model.half().parameters():
+        if weight.requires_grad:
+            weight = weight.float()
+    return model
+
+
+# %% trainable-weights wrong changes-what-trains: was trainable, and now it is frozen
+def prepare(model):
+    return model.half().requires_grad_(False)
+
+
+# %% trainable-weights wrong no-model: returned NoneType
+def prepare(model):
+    for weight in model.parameters():
+        weight.data = weight.data.to(torch.float32 if weight.requires_grad else torch.float16)
+
+
+# %% accumulation right: the limit is scaled, and scaler.step does the unscaling
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm * scaler.get_scale())
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation right: clears first, sums the losses before one backward pass, returns a tensor
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    model.zero_grad()
+    with torch.autocast(DEVICE, torch.float16):
+        loss = torch.stack([F.cross_entropy(model(x), y) for x, y in micro_batches]).mean()
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    return loss
+
+
+# %% accumulation wrong clips-scaled-gradients: divided by it as well
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong not-clipped: no clipping reached it
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong steps-too-often: one update together
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        total += loss.item()
+    return total
+
+
+# %% accumulation wrong never-unscaled: scale still on them
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        if not total:
+            scaler.unscale_(optimizer)
+        total += loss.item()
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong scaler-unused: flush to 0
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        loss.backward()
+        total += loss.item()
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    optimizer.step()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong sums-the-losses: mean loss
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total / len(micro_batches)
+
+
+# %% accumulation wrong gradients-left-over: its second is not
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    return total
+
+
+# %% accumulation wrong does-not-skip: the weights changed
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    optimizer.step()
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong not-float16: torch.bfloat16
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong wrong-step: only their finished sum
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), max_norm * scaler.get_scale())
+        total += loss.item()
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% cosine right: float32, with autocast off
+def cosine(a, b):
+    with torch.autocast(a.device.type, enabled=False):
+        a, b = a.float(), b.float()
+        return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine right: the stock normalize
+def cosine(a, b):
+    return F.linear(F.normalize(a, dim=1), F.normalize(b, dim=1))
+
+
+# %% cosine right: no matrix product, so autocast leaves it alone
+def cosine(a, b):
+    return F.cosine_similarity(a.float()[:, None], b.float()[None], dim=-1)
+
+
+# %% cosine right: each side over its largest value, and the rest as it was
+def cosine(a, b):
+    a, b = a / a.abs().max(), b / b.abs().max()
+    return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine wrong autocast-casts-back: Outside autocast it is right
+def cosine(a, b):
+    a, b = a.float(), b.float()
+    return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine wrong overflows: passes 65,504
+def cosine(a, b):
+    with torch.autocast(DEVICE, enabled=False):
+        return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine wrong overflows: passes 65,504
+def cosine(a, b):
+    return (a @ b.T).float() / (a.float().norm(dim=1, keepdim=True) * b.float().norm(dim=1))
+
+
+# %% cosine wrong wrong-values: cannot be put right afterwards
+def cosine(a, b):
+    return (a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))).nan_to_num()
+
+
+# %% cosine wrong fails-when-small: towards 0
+def cosine(a, b):
+    a, b = a / 256, b / 256
+    return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine wrong too-coarse: not the digits
+def cosine(a, b):
+    with torch.autocast(DEVICE, torch.bfloat16):
+        a, b = a.bfloat16(), b.bfloat16()
+        return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine wrong wrong-gradient: not its gradient by a
+def cosine(a, b):
+    return (a / a.norm(dim=1, keepdim=True).detach()) @ F.normalize(b, dim=1).T
+
+
+# %% autocast-block right: the cache is switched off
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    with torch.autocast(DEVICE, torch.float16, cache_enabled=False):
+        for group in groups:
+            step(group)
+            losses.append(F.cross_entropy(model(images), labels))
+    return losses
+
+
+# %% autocast-block right: the cache is cleared after each update
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    with torch.autocast(DEVICE, torch.float16):
+        for group in groups:
+            step(group)
+            torch.clear_autocast_cache()
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block right: inference mode, with the loss outside the block
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        model.train()
+        step(group)
+        model.eval()
+        with torch.inference_mode(), torch.autocast(DEVICE, torch.float16):
+            scores = model(images)
+        losses.append(float(F.cross_entropy(scores.float(), labels)))
+    return losses
+
+
+# %% autocast-block wrong validation-lags: one update earlier
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        with torch.autocast(DEVICE, torch.float16):
+            step(group)
+            with torch.no_grad():
+                losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block wrong no-autocast: every call of the model needs autocast
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        with torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block wrong not-float16: was converted
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    model.float()
+    for group in groups:
+        step(group)
+        losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block wrong stale-copies: before an update
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    with torch.autocast(DEVICE, torch.float16):
+        for group in groups:
+            with torch.autocast(DEVICE, torch.float16):
+                step(group)
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block wrong wrong-losses: one for each group
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+    with torch.autocast(DEVICE, torch.float16):
+        losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
