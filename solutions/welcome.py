@@ -5,6 +5,9 @@
 # never does, and several of them raise no error. Each lesson here is a failure that people
 # really reported. You watch it happen, find out why, and mend the code.
 #
+# Begin with lesson 00. After it there are two tracks: the core one, in TensorFlow and MXNet, and
+# one in PyTorch. Take the one whose framework you use, or both.
+#
 # Run the next cell (click it, then Shift+Enter) to see the lessons and how far you are. Run it
 # again whenever you come back.
 

@@ -245,6 +245,16 @@ pictures.formats()
 # x[0] + 1, x[1] * x[1], x[2] * x[2]  # 2048, inf, 0
 # ```
 #
+# ### Where to go next
+#
+# The course has two tracks from here. Take either, or both.
+#
+# - **The core track** is the heart of the course: float16 in TensorFlow and MXNet. Take it if you
+#   use Keras, or to meet every kind of failure. It begins at
+#   [01 · a custom activation](../01-custom-activation/01-custom-activation.ipynb).
+# - **The PyTorch track** covers autocast, bfloat16 and float8. Take it if you work in PyTorch. It
+#   begins at [08 · autocast](../08-autocast/08-autocast.ipynb).
+#
 # ### Further reading
 #
 # - [`numpy.finfo`](https://numpy.org/doc/1.18/reference/generated/numpy.finfo.html), which

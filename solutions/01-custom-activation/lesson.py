@@ -475,6 +475,9 @@ lab.check("converges", {"arelu": arelu, "arelu-layer": AReLU, "classifier": buil
 # (x * slope.to(x.dtype)).dtype  # torch.float16
 # ```
 #
+# In the PyTorch track, [08 · autocast](../08-autocast/08-autocast.ipynb) shows which dtype each
+# tensor takes, and why weights stay float32.
+#
 # ### Further reading
 #
 # - [Mixed precision](https://www.tensorflow.org/guide/mixed_precision), the TensorFlow guide.

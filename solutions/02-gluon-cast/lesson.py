@@ -436,6 +436,9 @@ lab.check(
 # Keep the net in float32 and run it under `torch.autocast` instead. Add up `loss.item()`, not
 # `loss`, and call `torch.cuda.synchronize()` before you read a clock.
 #
+# In the PyTorch track, [09 · bfloat16](../09-bfloat16/09-bfloat16.ipynb) casts a whole net too,
+# and loses its updates in the same way.
+#
 # ### Further reading
 #
 # - [Float16](https://mxnet.apache.org/api/faq/float16), in MXNet's FAQ.

@@ -442,6 +442,9 @@ lab.check(
 # -(label * (logits.float() + mask).log_softmax(0)).sum()  # 0.6931
 # ```
 #
+# In the PyTorch track, [08 · autocast](../08-autocast/08-autocast.ipynb) keeps one op in float32
+# while the large tensors stay in float16.
+#
 # ### Further reading
 #
 # - [`tf.nn.sampled_softmax_loss`](https://tensorflow.org/api_docs/python/tf/nn/sampled_softmax_loss),

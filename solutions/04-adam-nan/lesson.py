@@ -463,6 +463,9 @@ lab.check(
 # weight  # tensor([nan, nan, nan], dtype=torch.float16)
 # ```
 #
+# In the PyTorch track, [08 · autocast](../08-autocast/08-autocast.ipynb) meets this NaN in a real
+# fine-tuning loop.
+#
 # ### Further reading
 #
 # - [Adam in Keras](https://keras.io/api/optimizers/adam), with its arguments and defaults.

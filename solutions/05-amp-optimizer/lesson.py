@@ -498,6 +498,9 @@ lab.check(
 # weight  # -13106.2, where it should be 0.8
 # ```
 #
+# In the PyTorch track, [08 · autocast](../08-autocast/08-autocast.ipynb) has you scale, accumulate
+# and clip with a `GradScaler`.
+#
 # ### Further reading
 #
 # - [`LossScaleOptimizer`](https://keras.io/api/optimizers/loss_scale_optimizer) in Keras.

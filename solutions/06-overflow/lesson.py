@@ -531,6 +531,9 @@ lab.check(
 # torch.tensor([4096, 4097, 4098]).half().long()         # 4096, 4096, 4096
 # ```
 #
+# In the PyTorch track, [08 · autocast](../08-autocast/08-autocast.ipynb) has a product that
+# overflows, and [09 · bfloat16](../09-bfloat16/09-bfloat16.ipynb) positions that merge.
+#
 # ### Further reading
 #
 # - [Fix -1e4 as attn mask](https://github.com/huggingface/transformers/pull/17306), in which

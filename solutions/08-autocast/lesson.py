@@ -7,9 +7,9 @@
 # > `ValueError: Attempting to unscale FP16 gradients.`
 #
 # It is one of the most reported errors in mixed-precision training. The popular answer makes it
-# go away, and the loss becomes NaN.
+# go away, and is no cure. Three more faults wait behind this one.
 #
-# **In about 50 minutes you will be able to:**
+# **In about 45 minutes you will be able to:**
 #
 # - say what `autocast` and a `GradScaler` each do, and what they leave to you;
 # - choose a dtype for each weight of a model that is partly frozen;
@@ -42,7 +42,7 @@ digits = small_digits(DEVICE, mirrored=True)
 #
 # Its own weights are *frozen*: they have `requires_grad=False`, and never change. Beside two of
 # its layers runs an *adapter*, a detour through two thin layers called `down` and `up`, and only
-# those train. The method is known as LoRA.
+# those train. `up` starts at zero, so at first the detour adds nothing. This is known as LoRA.
 
 # %%
 model = pretrained(DEVICE, seed)  # a fresh float32 copy each time
@@ -110,8 +110,10 @@ print(f"that, unscaled in float32:      {(gradient * scale).half().float() / sca
 print(f"that, unscaled in float16:      {(gradient * scale).half() * (1 / scale):.3g}")
 
 # %% [markdown]
-# Keep the last line in mind. A scale that is too high makes gradients overflow, so the scaler
-# also looks for inf and NaN. If it finds any, it skips that update and halves the scale.
+# So scaling saves a small gradient only if it is unscaled in float32.
+#
+# A scale that is too high makes gradients overflow, so the scaler also looks for inf and NaN. If
+# it finds any, it skips that update and halves the scale. After 2,000 good steps it doubles it.
 #
 # ## 3. Load it in float16, and it fails
 #
@@ -156,14 +158,16 @@ no_scaler = torch.amp.GradScaler(DEVICE, enabled=False)
 with halfmeasures.watch(model) as watching:
     losses = train_mixed(model, optimizer, no_scaler, batches[:5])
 print("losses:", [round(loss, 2) for loss in losses])
-lab.expect(watching.report.findings, "a fault")
+lab.expect(watching.report.findings, "a fault")  # silent, unless this lesson is out of date
 
 # %% [markdown]
-# The picture has a row for each layer. Its bars show how large the layer's numbers are, and red
-# ones lie outside what float16 can hold. The columns follow one step from left to right:
-# *activations* (what the layer puts out), gradients, updates, and the optimizer's own state.
+# The picture shows the first step, with a row for each layer. On the left are the layer's dtypes.
+# On the right are four histograms of how large its numbers *should* be: its activations (what it
+# computes), its gradients, its updates, and what the optimizer keeps for it. Red bars are numbers
+# that float16 cannot hold. ("all 0" is no fault: it comes of `up` starting at zero.)
 #
-# **Look before you read on.** In which column is the most red?
+# **Look before you read on.** The black frame shows that the first NaN was in an update. But
+# which column has the most red, and how might that spoil an update?
 
 # %%
 watching.report.picture()
@@ -171,15 +175,16 @@ watching.report.picture()
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
 #
-# In the optimizer's state. Adam keeps an average of each gradient's *square*, in the dtype of the
-# weight, and divides the update by its root plus 1e-8. In float16 a small square is 0, and so is
-# 1e-8. The first update divides by 0. `print(watching.report.summary)` gives the tool's verdict.
+# The optimizer's state. Adam keeps an average of each gradient's *square*, in the dtype of the
+# weight, and divides the update by its root plus a guard of 1e-8. In float16 a small square is 0,
+# and so is the guard. So wherever a gradient is small or 0, the first update divides by 0.
+# `print(watching.report.summary)` gives the tool's own verdict.
 #
 # </details>
 #
 # So a weight that trains needs float32: for its gradient, for the optimizer's state, and so that
-# small updates are not lost. The second popular answer is to leave the whole model in float32.
-# That works, but count the bytes. A real model has far fewer trainable weights than ours:
+# small updates are not lost. You could leave the whole model in float32. That works, but count
+# the bytes. In a real model, only a tiny share of the weights train:
 
 # %%
 frozen, adapters = 7_000_000_000, 4_000_000  # a language model of middling size
@@ -188,17 +193,19 @@ for dtype in (torch.float32, torch.float16):
     print(f"{dtype}: frozen {frozen * gigabytes:.0f} GB, adapters {adapters * gigabytes:.3f} GB")
 
 # %% [markdown]
-# The third popular answer is to change to bfloat16. Older GPUs lack it, and it has a trap of its
+# You could also change to bfloat16. Older GPUs lack it, and it has a trap of its
 # own, which is lesson 09.
 #
 # ### Exercise 1: `trainable-weights`
 #
-# *2 points, about 5 minutes.* Mend `prepare(model)`. It is given **any** float32 model, in which
-# some parameters train and some are frozen. It must return that model:
+# *2 points, about 5 minutes.* Mend `prepare(model)`. It is given a float32 model, and not always
+# ours, in which some parameters train and some are frozen. It must return that model:
 #
 # - ready to train under autocast and a scaler, with each parameter in float16 or float32;
-# - in as few bytes as that allows;
-# - with the same parameters trainable as before.
+# - with its linear layers in as few bytes as that allows;
+# - with the same parameters trainable as before, and their values changed by rounding at most.
+#
+# `weight.half()` only makes a copy. To change the parameter itself, assign to `weight.data`.
 
 
 # %%
@@ -221,6 +228,9 @@ def prepare(model):
 lab.check("trainable-weights", prepare)
 
 # %% [markdown]
+# In a model of your own, leave the normalisation layers in float32, frozen or not. They are tiny,
+# and in float16 some of them refuse float32 inputs. Ours happen to work either way.
+#
 # Stuck? Add a cell and run `lab.hint("trainable-weights")`. Each exercise has three hints, and
 # they cost no points.
 #
@@ -229,9 +239,10 @@ lab.check("trainable-weights", prepare)
 # When a batch does not fit in memory, it is split into *micro-batches*. Each gets its own
 # backward pass, their gradients add up in `.grad`, and then there is one update.
 #
-# Most fine-tuning also *clips*: if all the gradients together are longer than `max_norm`, they
-# are shrunk to that length. For that they must be at their true size, so `scaler.unscale_` does
-# the unscaling early. (`scaler.step` then knows not to repeat it.) Put the two together:
+# Most fine-tuning also *clips*. Take all the gradients as one long vector: if its length, or
+# *norm*, is more than `max_norm`, it is shrunk to that. The gradients must be at their true size
+# for this, so `scaler.unscale_` does the unscaling early, and `scaler.step` then knows not to
+# repeat it. Put the two together:
 
 # %%
 model = pretrained(DEVICE, seed)
@@ -249,9 +260,8 @@ with lab.failure(RuntimeError, r"unscale_\(\) has already been called"):
 # %% [markdown]
 # The popular answer is to delete the line that raised. Then nothing raises.
 #
-# **Predict.** The scale is 65,536, and `max_norm` is 1. The gradients are clipped with the scale
-# still on them, and `scaler.step` unscales what is left. How long is the gradient that the
-# optimizer gets?
+# **Predict.** The next cell clips without `unscale_`, once with a scaler and once without. Does
+# the scaler make the updates larger, smaller or no different? If they differ, by how much?
 
 
 # %%
@@ -269,25 +279,31 @@ def train_clipped(use_scaler):
         scaler.step(optimizer)
         scaler.update()
         losses.append(loss.item())
-    length = torch.cat([weight.grad.flatten() for weight in trainable(model)]).norm()
-    print(f"{use_scaler=}: the last gradient's length is {length:.2g},", end=" ")
+    norm = torch.cat([weight.grad.flatten() for weight in trainable(model)]).norm()
+    print(f"{use_scaler=}: the last gradient's norm is {norm:.2g},", end=" ")
     print(f"and the accuracy is {digits.accuracy(model):.0%}.")
     return losses
 
 
-pictures.clipping({"no scaler": train_clipped(False), "scaler": train_clipped(True)})
+runs = {"clipped at true size": train_clipped(False), "clipped while scaled": train_clipped(True)}
+pictures.clipping(runs)
 
 # %% [markdown]
-# Every update is 65,536 times too small. Adam divides by the gradient's own size, so it would
-# have hidden most of this, and the fault can sit in a script for years. SGD shows it at once.
+# The gradients were clipped to a norm of 1 with the scale still on them, and then divided by the
+# scale. So every update is 65,536 times too small. Adam divides by the gradient's own size, which
+# hides most of this, and the fault can sit in a script for years. SGD shows it at once.
+#
+# (The run with no scaler works because what trains is float32 now, and because this net is so
+# shallow that few of its gradients underflow. A deep one needs the scaler.)
 #
 # ### Exercise 2: `accumulation`
 #
-# *2 points, about 10 minutes.* Mend `update`. `micro_batches` is a list of one or more
+# *2 points, about 5 minutes.* Mend `update`. `micro_batches` is a list of one or more
 # `(images, labels)`, all of one size. Each call must:
 #
 # - make **one** update, from the mean loss of the micro-batches, computed under float16 autocast;
-# - clip that update's true gradient to `max_norm`;
+# - give each micro-batch its own backward pass, since they do not fit in memory together;
+# - clip the norm of that update's true gradient to `max_norm`;
 # - use the scaler, so that tiny gradients survive and an update that overflows is skipped;
 # - return the mean loss, and leave all in order for the next call.
 
@@ -332,10 +348,11 @@ def update(model, optimizer, scaler, micro_batches, max_norm):
 lab.check("accumulation", update)
 
 # %% [markdown]
-# ## 5. A fault that no scale cures
+# ## 5. Large activations
 #
-# Our model's last layer, `head`, scores each digit by a *cosine*: the product of the image's
-# features with that digit's prototype, divided by both their lengths. It lies between −1 and 1.
+# Our model's last layer, `head`, is given 32 numbers for each image: its *features*. It keeps 32
+# numbers for each digit: its *prototype*. A digit's score is the *cosine* between the two, which is
+# their dot product divided by both their lengths, and lies between −1 and 1.
 #
 # Large pretrained models often have activations in the hundreds or thousands. To imitate one,
 # `large=True` gives the same model with its features and prototypes 64 times larger. In float32
@@ -367,7 +384,8 @@ print(finding.cause, "in", finding.where)
 print(finding.evidence)
 
 # %% [markdown]
-# `mm` is PyTorch's name for a matrix product. The popular answer is to give it float32 inputs.
+# `mm` is PyTorch's name for a matrix product. The usual advice is to *widen* it: to convert
+# to a dtype with more bits, here float32.
 #
 # **Predict.** Each entry of this product should be 32 × 100 × 100 = 320,000. Which of the four
 # lines print that?
@@ -391,12 +409,13 @@ with torch.autocast(DEVICE, torch.float16):
 #
 # *2 points, about 10 minutes.* Mend `cosine(a, b)`. It gives the cosine between every row of `a`
 # and every row of `b`, and it is **called inside float16 autocast**. The inputs are float16 or
-# float32. Their largest values may be anywhere from 0.01 to 1,000, and no row is all zeros.
+# float32. Each row has its own size: its largest value may be anywhere from 0.01 to 1,000.
 #
-# - Each cosine must be right to within 0.003, in any float dtype.
+# - Each cosine must be right to within 0.003. The result may be float16 or float32.
 # - Gradients must flow back to `a` and `b`.
 #
-# There is a way that uses float32, and a way that needs none.
+# The matrix product is not the only thing here that can overflow. There is a way that uses
+# float32, and a way that needs none.
 
 
 # %%
@@ -424,7 +443,7 @@ lab.check("cosine", cosine)
 # ## 6. Where the block ends
 #
 # A model with float16 weights needs autocast for every call, in validation too. It is tempting
-# to write `with torch.autocast(...)` once, round everything.
+# to write `with torch.autocast(...)` once, around everything.
 #
 # **Predict.** This layer multiplies by its one weight. The weight changes from 1 to 5 in the
 # middle of the block. What are the three outputs?
@@ -463,13 +482,12 @@ pictures.stale({"as it is": alone, "inside one more block": wrapped})
 # %% [markdown]
 # ### Exercise 4: `autocast-block`
 #
-# *2 points, about 10 minutes.* Mend `fine_tune`. Each of `groups` is a list of micro-batches, and
+# *2 points, about 5 minutes.* Mend `fine_tune`. Each of `groups` is a list of micro-batches, and
 # `step(group)` makes one update from it, with an autocast block of its own. The model's frozen
 # weights are float16, and its trainable ones float32. `fine_tune` must:
 #
-# - call `step` once for each group, in order, so that each call sees the latest weights;
-# - after each call, compute the loss on `held_out` with the latest weights, under float16 autocast;
-# - return the list of those losses.
+# - call `step` once for each group, in order, and not hinder its training;
+# - return a list with the model's true loss on `held_out` after each call, computed in float16.
 
 
 # %%
@@ -525,8 +543,8 @@ lab.check(
 # %% [markdown]
 # ## What to remember
 #
-# - Autocast makes copies, and leaves the weights alone. Keep what trains in float32, and narrow
-#   only what is frozen.
+# - Autocast makes copies, and leaves the weights alone. Keep what trains in float32, and put
+#   only what is frozen in float16.
 # - Scale every backward pass. Then, once an update: unscale, clip, step, update the scale.
 # - A loss scale that keeps falling points to the forward pass.
 # - Inside autocast, `.float()` does not make a matrix product float32. Switch autocast off as
@@ -536,8 +554,8 @@ lab.check(
 #
 # ### On a GPU
 #
-# All four faults are the same there. But autocast's lists of ops differ: only on a GPU does it
-# raise `exp`, `log`, `pow`, `sum`, `norm`, `softmax` and the layer norms to float32. And its
+# The faults of the four exercises are the same there. But autocast's lists of ops differ: only on
+# a GPU does it raise `exp`, `log`, `pow`, `sum`, `softmax` and the layer norms to float32. And its
 # default dtype is float16 on a GPU and bfloat16 on a CPU, so always name the one that you mean.
 #
 # ### Further reading

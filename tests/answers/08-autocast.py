@@ -23,7 +23,7 @@ def prepare(model):
     return model
 
 
-# %% trainable-weights wrong frozen-not-float16: gives the memory back
+# %% trainable-weights wrong all-float32: no memory is saved
 def prepare(model):
     return model.float()
 
@@ -60,6 +60,14 @@ def prepare(model):
         weight.data = weight.data.to(torch.float32 if weight.requires_grad else torch.float16)
 
 
+# %% trainable-weights wrong frozen-not-float16: one layer may hold both kinds
+def prepare(model):
+    for layer in model.modules():
+        if not any(weight.requires_grad for weight in layer.parameters()):
+            layer.half()
+    return model
+
+
 # %% accumulation right: the limit is scaled, and scaler.step does the unscaling
 def update(model, optimizer, scaler, micro_batches, max_norm):
     total = 0.0
@@ -75,12 +83,27 @@ def update(model, optimizer, scaler, micro_batches, max_norm):
     return total
 
 
-# %% accumulation right: clears first, sums the losses before one backward pass, returns a tensor
+# %% accumulation wrong all-at-once: stay in memory
 def update(model, optimizer, scaler, micro_batches, max_norm):
-    model.zero_grad()
     with torch.autocast(DEVICE, torch.float16):
         loss = torch.stack([F.cross_entropy(model(x), y) for x, y in micro_batches]).mean()
     scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    return loss
+
+
+# %% accumulation right: clears first, averages the gradients themselves, and returns a tensor
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    model.zero_grad()
+    losses = []
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            losses.append(F.cross_entropy(model(x), y))
+        scaler.scale(losses[-1]).backward()
+    for weight in optimizer.param_groups[0]["params"]:
+        weight.grad /= len(losses)
+    loss = torch.stack(losses).mean()
     scaler.unscale_(optimizer)
     nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], max_norm)
     scaler.step(optimizer)
@@ -259,7 +282,7 @@ def cosine(a, b):
     return F.cosine_similarity(a.float()[:, None], b.float()[None], dim=-1)
 
 
-# %% cosine right: each side over its largest value, and the rest as it was
+# %% cosine wrong fails-when-small: and others up to 0.01
 def cosine(a, b):
     a, b = a / a.abs().max(), b / b.abs().max()
     return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
@@ -282,7 +305,7 @@ def cosine(a, b):
     return (a @ b.T).float() / (a.float().norm(dim=1, keepdim=True) * b.float().norm(dim=1))
 
 
-# %% cosine wrong wrong-values: cannot be put right afterwards
+# %% cosine wrong overflows: the two lengths
 def cosine(a, b):
     return (a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))).nan_to_num()
 
@@ -365,7 +388,7 @@ def fine_tune(model, step, groups, held_out):
     return losses
 
 
-# %% autocast-block wrong not-float16: was converted
+# %% autocast-block wrong converts-the-model: Leave them
 def fine_tune(model, step, groups, held_out):
     images, labels = held_out
     losses = []

@@ -78,6 +78,14 @@ class Convergence:
         return problems
 
     @property
+    def pass_mark(self) -> float:
+        """The stricter of the floor and the margin from the twin."""
+        rule, twin = self.rule, self.twin.metric
+        if rule.higher_is_better:
+            return max(rule.floor, twin - rule.margin)
+        return min(rule.floor, twin + rule.margin)
+
+    @property
     def converged(self) -> bool:
         return not self.problems
 
@@ -124,6 +132,8 @@ class Convergence:
         curve.set(xlabel="training step", ylabel="training loss (smoothed)")
         curve.legend(frameon=False)
         bound = "at least" if self.rule.higher_is_better else "at most"
-        ends.axhline(self.rule.floor, color=GREY, linestyle=":")
-        ends.set(ylabel=self.rule.metric, xlabel=f"dotted line: {bound} {self.rule.floor:g}")
+        ends.axhline(self.pass_mark, color=GREY, linestyle=":")
+        ends.set(
+            ylabel=self.rule.metric, xlabel=f"pass mark (dotted): {bound} {self.pass_mark:.3g}"
+        )
         return Picture(figure, f"{title}. {self.summary()}")

@@ -8,7 +8,7 @@ LESSON = Lesson(
     id="08-autocast",
     title="Attempting to unscale FP16 gradients",
     summary="What autocast and a GradScaler really do, and four ways to defeat them",
-    minutes=50,
+    minutes=45,
     framework="torch",
     exercises=(
         Exercise(
@@ -58,7 +58,7 @@ LESSON = Lesson(
                 "Autocast drops its copies when its outermost block ends. When is that here?",
                 "`step` opens an autocast block of its own, so it needs none from you. Validation "
                 "does need one, since the frozen weights are float16.",
-                "Take the `with` off the loop. Put it round the validation lines alone, so that "
+                "Take the `with` off the loop. Put it around the validation lines alone, so that "
                 "it begins after `step` has returned.",
             ),
         ),

@@ -24,6 +24,7 @@ class _Seen:
     loss: Any
     expected_loss: float
     optimizer_steps: int
+    backward_passes: int
     dtypes: set[Any]
 
 
@@ -51,15 +52,17 @@ class _Trial:
         loss = sum(torch.nn.functional.cross_entropy(twin(x), y) for x, y in batches) / count
         gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*twin.parameters()])])
         steps: list[None] = []
+        passes: list[None] = []
         dtypes: set[Any] = set()
         with (
             self.optimizer.register_step_post_hook(lambda *_: steps.append(None)),
+            self.model[0].weight.register_hook(lambda _: passes.append(None)),
             self.model[0].register_forward_hook(lambda _, __, output: dtypes.add(output.dtype)),
             attempt(situation),
         ):
             returned = self.update(self.model, self.optimizer, self.scaler, batches, max_norm)
         step = (before - self._weights()) / self.rate
-        return _Seen(step, gradient, returned, loss.item(), len(steps), dtypes)
+        return _Seen(step, gradient, returned, loss.item(), len(steps), len(passes), dtypes)
 
 
 def check(update: Any, context: Context) -> str:
@@ -81,10 +84,10 @@ def check(update: Any, context: Context) -> str:
     faint = _Trial(update, device, 65536.0, faintness=1e-6).run(
         2, _NEVER_CLIPS, "With tiny gradients,"
     )
-    if _error(faint.step, faint.gradient) > _TOLERANCE:
+    if (error := _error(faint.step, faint.gradient)) > _TOLERANCE:
         raise NotYet(
             "scaler-unused",
-            f"With gradients near 1e-8, the update is {_error(faint.step, faint.gradient):.0%} off.",
+            f"With gradients near 1e-8, the update is {error:.0%} off.",
             "They flush to 0 in float16, unless the backward pass starts from a scaled loss.",
         )
     _require_a_skip(_Trial(update, device, _TOO_HIGH))
@@ -103,6 +106,12 @@ def _require_update(seen: _Seen, count: int, max_norm: float, situation: str) ->
             f"{situation} the optimizer took {seen.optimizer_steps} steps.",
             "The micro-batches are parts of one batch, and so they make one update together.",
         )
+    if seen.backward_passes < count:
+        raise NotYet(
+            "all-at-once",
+            f"{situation} the number of backward passes was {seen.backward_passes}.",
+            "Until its backward pass, each micro-batch's activations stay in memory.",
+        )
     if seen.dtypes != {pytorch.load().float16}:
         raise NotYet(
             "not-float16",
@@ -118,7 +127,7 @@ def _require_update(seen: _Seen, count: int, max_norm: float, situation: str) ->
         raise NotYet(
             "wrong-loss",
             f"{situation} it returned {seen.loss if seen.loss is None else f'{loss:.4g}'}.",
-            f"The mean loss of the micro-batches, with no scale on it, is {seen.expected_loss:.4g}.",
+            f"The micro-batches' mean loss, with no scale on it, is {seen.expected_loss:.4g}.",
         )
 
 
@@ -147,6 +156,7 @@ def _wrong_step(seen: _Seen, expected: Any, count: int, situation: str) -> NotYe
         "wrong-step",
         f"{situation} the step is {_error(seen.step, expected):.0%} away from float32's.",
         "Every micro-batch should count alike, and only their finished sum should be clipped.",
+        "Clipping shrinks the whole gradient by one factor, and keeps its direction.",
     )
 
 

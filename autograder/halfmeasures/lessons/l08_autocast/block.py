@@ -43,11 +43,15 @@ def check(fine_tune: Any, context: Context) -> str:
             f"It was given {count} groups, and must call `step` once with each, in order.",
             f"It made {len(given)} calls.",
         )
-    if dtypes != {torch.float16} or frozen.weight.dtype is not torch.float16:
+    if (frozen.weight.dtype, model[2].weight.dtype) != (torch.float16, torch.float32):
+        raise NotYet(
+            "converts-the-model", "It changed the dtype of the model's weights. Leave them."
+        )
+    if others := dtypes - {torch.float16}:
         raise NotYet(
             "not-float16",
-            "The model was converted, or it did not always compute in float16.",
-            "Leave its weights as they are, and validate inside float16 autocast.",
+            f"The model computed in {others.pop()}, and it should always be float16.",
+            "Name the dtype in each autocast block: the default is not the same on every device.",
         )
     if difference(model[2].weight, reference[2].weight, _RTOL, atol=0.002):
         raise NotYet(

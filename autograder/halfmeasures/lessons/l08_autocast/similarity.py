@@ -6,7 +6,7 @@ import numpy as np
 
 from halfmeasures.frameworks import torch as pytorch
 from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64, attempt, difference
+from halfmeasures.lessons.probing import attempt, difference
 
 TOLERANCE = 0.003
 _LOSS_SCALE = 1024
@@ -16,14 +16,18 @@ def check(cosine: Any, context: Context) -> str:
     torch, rng = pytorch.load(), context.rng()
     device = pytorch.device_type(context.device.kind)
     for dtype in (torch.float16, torch.float32):
-        for size in (1, 100, 1000, 0.01):
+        for sizes in ((1,), (100,), (1000,), (0.01,), (1000, 0.01)):
             width = int(rng.integers(24, 40))
             b = rng.uniform(-1, 1, (int(rng.integers(5, 9)), width))
             a = b[rng.integers(len(b), size=12)] * 0.8 + rng.uniform(-0.2, 0.2, (12, width))
-            a, b = (torch.tensor(each * size, dtype=dtype, device=device) for each in (a, b))
-            situation = f"With {str(dtype).removeprefix('torch.')} values of up to {size:g},"
-            _require_values(cosine, a, b, situation, is_small=size < 1)
-            if size == 100:
+            a, b = (
+                torch.tensor(rows * np.resize(sizes, (len(rows), 1)), dtype=dtype, device=device)
+                for rows in (a, b)
+            )
+            reach = ", and others up to ".join(f"{size:g}" for size in sizes)
+            situation = f"With {str(dtype).removeprefix('torch.')} rows of values up to {reach},"
+            _require_values(cosine, a, b, situation, is_small=min(sizes) < 1)
+            if sizes == (100,):
                 _require_gradients(cosine, a, b, situation)
     return "The cosines are right inside autocast, for large values and for small."
 
@@ -57,24 +61,26 @@ def _require_values(cosine: Any, a: Any, b: Any, situation: str, *, is_small: bo
             "Outside autocast it is right. Inside, a matrix product casts its inputs to float16, "
             "whatever they were.",
         )
-    if not np.isfinite(as_float64(result)).all() and not is_small:
-        raise NotYet(
-            "overflows",
-            seen,
-            "No cosine is larger than 1, but something on the way to it passes 65,504.",
-        )
-    if is_small:
-        raise NotYet(
-            "fails-when-small", seen, "What makes room for large values pushes these towards 0."
-        )
-    if np.abs(as_float64(result) - as_float64(expected)).max() < 0.02:
+    if result.dtype is pytorch.load().bfloat16:
         raise NotYet(
             "too-coarse",
             seen,
             f"It must be within {TOLERANCE}. bfloat16 has the range for this, and not the digits.",
         )
+    is_near = not difference(result, expected, rtol=0, atol=0.2)
+    if is_small or (a.abs().max() <= 1 and is_near):
+        raise NotYet(
+            "fails-when-small",
+            seen,
+            "What makes room for large values pushes small ones towards 0.",
+        )
+    if a.abs().max() <= 1:
+        raise NotYet("wrong-values", seen, "These values are harmless, so look at the formula.")
     raise NotYet(
-        "wrong-values", seen, "A value that has overflowed cannot be put right afterwards."
+        "overflows",
+        seen,
+        "No cosine is larger than 1, but something on the way to it passes 65,504.",
+        "Look at the dtype of both the matrix product and the product of the two lengths.",
     )
 
 

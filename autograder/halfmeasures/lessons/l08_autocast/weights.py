@@ -10,9 +10,9 @@ from halfmeasures.lessons.probing import attempt, difference
 def check(prepare: Any, context: Context) -> str:
     torch, rng = pytorch.load(), context.rng()
     nn, device = torch.nn, pytorch.device_type(context.device.kind)
-    flags = rng.permutation([True] * 3 + [False] * 3)
+    flags = rng.permutation([[True, True], [False, False], [True, False]]).ravel()
     for trains in (flags, ~flags):
-        inner = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 4))
+        inner = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 4))
         model = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), inner).to(device)
         for weight, flag in zip(model.parameters(), trains, strict=True):
             nn.init.normal_(weight).requires_grad_(bool(flag))
@@ -49,13 +49,20 @@ def _require_dtypes(weights: dict[str, Any]) -> None:
     torch = pytorch.load()
     trainable = {name: w.dtype for name, w in weights.items() if w.requires_grad}
     frozen = {name: w.dtype for name, w in weights.items() if not w.requires_grad}
-    for name, dtype in (trainable | frozen).items():
-        if dtype is torch.bfloat16:
-            raise NotYet(
-                "bfloat16",
-                f"The parameter {name} is bfloat16. This lesson is for a GPU that lacks that format.",
-                "Weights that train in it lose their small updates (lesson 09).",
-            )
+    if torch.bfloat16 in (dtypes := {*trainable.values(), *frozen.values()}):
+        raise NotYet(
+            "bfloat16",
+            "It uses bfloat16, and this lesson is for a GPU that lacks that format.",
+            "Keep to float16 and float32. bfloat16 has lesson 09 to itself.",
+        )
+    if dtypes == {torch.float32}:
+        raise NotYet(
+            "all-float32",
+            "In a model of the check's own, every parameter is still float32. It would train, but "
+            "no memory is saved.",
+            "If you meant to convert some: `.half()` on a parameter makes a copy, and the model "
+            "keeps the original.",
+        )
     for name, dtype in trainable.items():
         if dtype is not torch.float32:
             raise NotYet(
@@ -67,7 +74,6 @@ def _require_dtypes(weights: dict[str, Any]) -> None:
         if dtype is not torch.float16:
             raise NotYet(
                 "frozen-not-float16",
-                f"In a model of the check's own, the parameter {name} is frozen, and it is {dtype}.",
-                "Frozen weights are nearly all of a large model, so this gives the memory back.",
-                "One layer may hold both kinds of parameter.",
+                f"In a model of the check's own, the frozen parameter {name} is {dtype}.",
+                "It needs only half those bytes. Mind that one layer may hold both kinds.",
             )

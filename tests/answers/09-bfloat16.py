@@ -1,0 +1,160 @@
+# %% stochastic-rounding right: random bits are added below the sixteen that are kept
+def round_stochastically(x):
+    bits = x.view(torch.int32) + torch.randint_like(x, 1 << 16, dtype=torch.int32)
+    return (bits & -(1 << 16)).view(torch.float32).bfloat16()
+
+
+# %% stochastic-rounding right: in units of the gap, add a random fraction and take the floor
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (torch.floor(x.double() / gap + torch.rand_like(x)) * gap).bfloat16()
+
+
+# %% stochastic-rounding right: both neighbours, and a Bernoulli draw
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    below = torch.floor(x / gap) * gap
+    return (below + gap * torch.bernoulli((x - below) / gap)).bfloat16()
+
+
+# %% stochastic-rounding wrong biased: should equal the distance
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (torch.floor(x / gap) * gap + gap * (torch.rand_like(x) < 0.5)).bfloat16()
+
+
+# %% stochastic-rounding wrong not-a-neighbour: The only choices
+def round_stochastically(x):
+    return (x + torch.randn_like(x) / 256).bfloat16()
+
+
+# %% stochastic-rounding wrong not-a-neighbour: Just above a power of two
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (x + gap * (torch.rand_like(x) - 0.5)).bfloat16()
+
+
+# %% stochastic-rounding wrong one-draw-for-all: a draw of its own
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (torch.floor(x / gap + torch.rand(()).item()) * gap).bfloat16()
+
+
+# %% stochastic-rounding wrong same-draws-each-call: Draw afresh
+def round_stochastically(x):
+    torch.manual_seed(0)
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (torch.floor(x.double() / gap + torch.rand_like(x)) * gap).bfloat16()
+
+
+# %% stochastic-rounding wrong not-bfloat16: torch.float32
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return torch.floor(x / gap + torch.rand_like(x)) * gap
+
+
+# %% stochastic-rounding wrong not-random: small updates are lost
+def round_stochastically(x):
+    below = x.bfloat16()
+    above = torch.nextafter(below, torch.full_like(below, torch.inf))
+    return torch.where(torch.rand_like(x) < (x - below) / (above - below), above, below)
+
+
+# %% compensated-add right: Kahan's own, all in bfloat16 and with the carry's sign reversed
+def add_compensated(total, carry, update):
+    step = update.bfloat16() - carry
+    new = total + step
+    return new, (new - total) - step
+
+
+# %% compensated-add right: in place, with the update gathered in the carry first
+def add_compensated(total, carry, update):
+    old = total.clone()
+    total.add_(carry.add_(update))
+    return total, carry.add_(old - total)
+
+
+# %% compensated-add wrong carry-stays-zero: has not been rounded
+def add_compensated(total, carry, update):
+    exact = total + carry + update.bfloat16()
+    return exact.bfloat16(), exact - exact.bfloat16()
+
+
+# %% compensated-add wrong carry-never-arrives: never reaches the total
+def add_compensated(total, carry, update):
+    exact = total.float() + update
+    return exact.bfloat16(), (exact - exact.bfloat16().float()).bfloat16()
+
+
+# %% compensated-add wrong wrong-total: must count once
+def add_compensated(total, carry, update):
+    carry = (carry + update).bfloat16()
+    return total + carry, carry
+
+
+# %% compensated-add wrong wide-total: must be narrow
+def add_compensated(total, carry, update):
+    return total.float() + update, carry
+
+
+# %% compensated-add wrong wide-carry: must be narrow
+def add_compensated(total, carry, update):
+    exact = total.float() + carry + update
+    return exact.bfloat16(), exact - exact.bfloat16().float()
+
+
+# %% compensated-add wrong carry-unused: and nowhere else
+def add_compensated(total, carry, update):
+    x = total.float() + update
+    bits = x.view(torch.int32) + torch.randint_like(x, 1 << 16, dtype=torch.int32)
+    return (bits & -(1 << 16)).view(torch.float32).bfloat16(), carry
+
+
+# %% rotary-table right: float64, and an outer product
+def rotary_table(positions, frequencies, dtype):
+    angles = torch.outer(positions.double(), frequencies.double())
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+# %% rotary-table right: complex numbers of length 1
+def rotary_table(positions, frequencies, dtype):
+    angles = positions[:, None] * frequencies
+    turns = torch.polar(torch.ones_like(angles), angles)
+    return [turns.real.to(dtype), turns.imag.to(dtype)]
+
+
+# %% rotary-table right: the angles are narrowed, once they lie within half a turn
+def rotary_table(positions, frequencies, dtype):
+    angles = positions.double()[:, None] * frequencies
+    angles = ((angles + torch.pi) % (2 * torch.pi) - torch.pi).to(dtype)
+    return angles.cos(), angles.sin()
+
+
+# %% rotary-table wrong positions-merge: no cast can part them
+def rotary_table(positions, frequencies, dtype):
+    angles = (positions.to(dtype)[:, None] * frequencies.to(dtype)).float()
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+# %% rotary-table wrong coarse-angles: either of its factors
+def rotary_table(positions, frequencies, dtype):
+    angles = positions.float()[:, None] * frequencies.to(dtype)
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+# %% rotary-table wrong positions-merge: positions or angles
+def rotary_table(positions, frequencies, dtype):
+    angles = (positions[:, None] * frequencies).to(dtype)
+    return angles.cos(), angles.sin()
+
+
+# %% rotary-table wrong wrong-dtype: the dtype asked for
+def rotary_table(positions, frequencies, dtype):
+    angles = positions[:, None] * frequencies
+    return angles.cos(), angles.sin()
+
+
+# %% rotary-table wrong wrong-dtype: In float16
+def rotary_table(positions, frequencies, dtype):
+    angles = positions[:, None] * frequencies
+    return angles.cos().bfloat16(), angles.sin().bfloat16()
