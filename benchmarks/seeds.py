@@ -2,9 +2,9 @@
 
     python benchmarks/seeds.py [LESSON ...] [--seeds 10] [--jobs 1]
 
-Times are ratios to a bare `import tensorflow`, timed before and after each lesson in the same run.
-They mean most with one job on an idle machine. The exit status is 1 if any run falls short of
-full marks or does not converge.
+Times are ratios to a bare import of the track's framework, timed before and after each lesson in
+the same run. They mean most with one job on an idle machine. The exit status is 1 if any run falls
+short of full marks or does not converge.
 """
 
 import argparse
@@ -21,9 +21,9 @@ from halfmeasures.grading.execute import Settings
 from halfmeasures.lessons import CONVERGES, all_lessons, find_lesson
 
 
-def import_seconds(_: object) -> float:
+def import_seconds(module: str) -> float:
     started = time.monotonic()
-    subprocess.run([sys.executable, "-c", "import tensorflow"], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", f"import {module}"], check=True, capture_output=True)
     return time.monotonic() - started
 
 
@@ -54,6 +54,7 @@ def row(proofs: list[Proof], baseline: float) -> str:
         f"{sum(not proof.problems for proof in proofs)}/{len(proofs)}",
         *metrics,
         f"{statistics.median(seconds) / baseline:.1f}×, {max(seconds) / baseline:.1f}×",
+        f"{max(seconds):.0f}",
         f"{max(proof.peak_memory_mb or 0 for proof in proofs):.0f}",
         "{:.1f} s ({})".format(*max(checks)),
     ]
@@ -67,22 +68,23 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     print(
-        "| lesson | full marks | float16 | float32 | widest gap | margin, floor "
-        "| time ÷ import: median, worst | peak MB | slowest check |\n" + "|---" * 9 + "|"
+        "| lesson | full marks | narrow | float32 | widest gap | margin, floor "
+        "| time ÷ import: median, worst | most seconds | peak MB | slowest check |\n"
+        + "|---" * 10
+        + "|"
     )
     problems, baselines = [], []
     with ProcessPoolExecutor(arguments.jobs) as pool:
         for lesson in [find_lesson(name) for name in arguments.lessons] or all_lessons():
-            imports = list(pool.map(import_seconds, range(arguments.jobs)))
+            modules = [lesson.adapter.track or "tensorflow"] * arguments.jobs
+            imports = list(pool.map(import_seconds, modules))
             seeds = range(arguments.seeds)
             proofs = list(pool.map(run_solution, [lesson.id] * len(seeds), seeds))
-            imports += pool.map(import_seconds, range(arguments.jobs))
+            imports += pool.map(import_seconds, modules)
             baselines.append(statistics.mean(imports))
             print(row(proofs, baselines[-1]), flush=True)
             problems += [f"{p.lesson}, seed {p.seed}: {x}" for p in proofs for x in p.problems]
-    print(
-        f"\nimport tensorflow: {min(baselines):.1f} to {max(baselines):.1f} s", *problems, sep="\n"
-    )
+    print(f"\nA bare import: {min(baselines):.1f} to {max(baselines):.1f} s", *problems, sep="\n")
     return int(bool(problems))
 
 

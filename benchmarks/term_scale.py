@@ -74,7 +74,7 @@ def make_term(out: Path, count: int) -> None:
     ]
     with session.opened(out, Course(), print, create=True) as held:
         held.record.add(Roster(path="roster.csv", students=tuple(students)))
-        for lesson in all_lessons():
+        for lesson in all_lessons()[:8]:
             enter_lesson(held.record, lesson, students)
         held.publish()
     with Gradebook(f"sqlite:///{out}/gradebook.db") as book:  # For the export to take in.

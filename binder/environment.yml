@@ -7,4 +7,6 @@ channels:
 dependencies:
   - python=3.11
   - libgcc
+  - numpy=1.26.4
+  - pytorch-cpu=2.13  # On Linux, pip's build brings gigabytes of CUDA libraries.
   - pip

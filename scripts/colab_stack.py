@@ -5,6 +5,9 @@
 The environment has none of this project's extras. Before each lesson Half Measures and MXNet are
 removed from it, and a wheel is put in the working folder, as an upload would. A lesson passes if
 it scores in full and its first cell changed no package that was there. This is not Colab itself.
+
+On Linux, pip's PyTorch is gigabytes of CUDA. To spare that, give `--keep` a conda environment that
+has `pytorch-cpu`.
 """
 
 import argparse
@@ -25,10 +28,19 @@ from halfmeasures.lessons import Lesson, all_lessons, find_lesson
 
 ROOT = Path(__file__).resolve().parents[1]
 STACKS = {
-    "colab": "tensorflow==2.20.0 keras==3.13.2 numpy==2.1.3 ipython==7.34.0 ipykernel==6.17.1",
-    "newest": "tensorflow keras numpy>=2 ipykernel",
+    "colab": {
+        None: "numpy==2.1.3 ipython==7.34.0 ipykernel==6.17.1 matplotlib",
+        "tensorflow": "tensorflow==2.20.0 keras==3.13.2",
+        "torch": "torch",
+    },
+    "newest": {
+        None: "numpy>=2 ipykernel matplotlib",
+        "tensorflow": "tensorflow keras",
+        "torch": "torch",
+    },
 }
-SHOWN = ("tensorflow", "keras", "numpy", "ipython")
+"""What every lesson finds installed, and what each track's do."""
+SHOWN = ("tensorflow", "keras", "torch", "numpy", "ipython")
 
 
 def pip(python: Path, *arguments: str) -> str:
@@ -75,20 +87,22 @@ def main() -> int:
     parser.add_argument("--stack", choices=STACKS, default="colab")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the environment for reuse")
     arguments = parser.parse_args()
+    lessons = [find_lesson(name) for name in arguments.lessons] or all_lessons()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.keep or Path(scratch)).resolve()
         python = folder / "bin/python"
         if not python.exists():
             subprocess.run([arguments.python, "-m", "venv", folder], check=True)
-        pip(python, "install", *STACKS[arguments.stack].split(), "matplotlib")
+        tracks = {None, *(lesson.adapter.track for lesson in lessons)}
+        pip(python, "install", *" ".join(STACKS[arguments.stack][each] for each in tracks).split())
         pip(python, "wheel", "--no-deps", "--wheel-dir", scratch, str(ROOT))
         [wheel] = Path(scratch).glob("*.whl")
         register_kernel(python, folder)
         found = versions(python)
         print(subprocess.check_output([python, "--version"], text=True).strip(), end=", ")
-        print(", ".join(f"{name} {found[name]}" for name in SHOWN))
+        print(", ".join(f"{name} {found[name]}" for name in SHOWN if name in found))
         failed = False
-        for lesson in [find_lesson(name) for name in arguments.lessons] or all_lessons():
+        for lesson in lessons:
             problems = problems_of(lesson, python, wheel)
             failed |= bool(problems)
             print(f"{lesson.id}: {'FAILED' if problems else 'full marks'}", *problems, sep="\n  ")

@@ -29,3 +29,19 @@ jobs:
         with:
           name: results
           path: results
+
+  # PyTorch's CUDA libraries cannot share an environment with TensorFlow's.
+  verify-pytorch:
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python3.11 run.py verify 08 09 10 --device gpu
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: results-pytorch
+          path: results

@@ -66,13 +66,20 @@ def new_figure(
 
 
 def loss_curves(title: str, runs: Mapping[str, Sequence[float]]) -> Picture:
-    """Up to four runs' training losses, smoothed. The first is the one to compare with."""
+    """Up to three runs' training losses, smoothed. The first is the one to compare with."""
     figure, axes = new_figure(title, size=(8, 3))
-    looks = ((BLUE, "-"), (ORANGE, "--"), (GREEN, "-."), (PURPLE, ":"))
-    for (name, losses), (colour, style) in zip(runs.items(), looks, strict=False):
+    looks = ((SKY, "-", 4), (RED, "--", 1.5), ("black", ":", 1.5))  # The first shows under another.
+    for (name, losses), (colour, style, width) in zip(runs.items(), looks, strict=False):
         window = max(1, len(losses) // 20)
         smooth = np.convolve(losses, np.ones(window) / window, mode="valid")
-        axes.plot(np.arange(len(smooth)) + window, smooth, style, color=colour, label=name)
+        axes.plot(
+            np.arange(len(smooth)) + window,
+            smooth,
+            style,
+            color=colour,
+            label=name,
+            linewidth=width,
+        )
     axes.set(xlabel="training step", ylabel="training loss (smoothed)", ylim=(0, None))
     axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return Picture(figure, title)

@@ -1,14 +1,14 @@
 # %% [markdown]
 # # 09 · No error, no NaN, and no learning
 #
-# bfloat16 has the range of float32. Nothing overflows, nothing underflows, and there is no loss
-# scaler to get wrong. So people load a model in it, turn on autocast, and train. The reports
-# that follow have no error message to quote:
+# bfloat16 has the range of float32, so float16's overflows and underflows all but vanish. That
+# makes it look like a free halving of memory: load the model in bfloat16, and train as before.
+# The reports that follow have no error message to quote:
 #
-# > The loss stalls, well above where float32 gets to. And every weight of every layer norm is
-# > still exactly 1.
+# > The loss stalls, well above where float32 gets to. And some weights that started at exactly 1
+# > are still exactly 1.
 #
-# **In about 50 minutes you will be able to:**
+# **In about 45 minutes you will be able to:**
 #
 # - tell which updates bfloat16 will lose, from the learning rate alone;
 # - write the two ways to keep them, stochastic rounding and a compensated sum, and say what each
@@ -36,11 +36,13 @@ digits = small_digits(DEVICE)
 # ## 1. It works in float32, and under autocast
 #
 # Here is a small net that reads handwritten digits. Its *layer norm* rescales each image's
-# hidden values to a standard size, and then multiplies each by a trainable *gain* that starts
-# at 1. The learning rate, 5e-5, is usual for fine-tuning a large model.
+# hidden values to a standard size. Then it multiplies each by a trainable weight that starts at 1,
+# called a *gain*, and adds a bias that starts at 0.
+# The learning rate, 5e-5, is usual for fine-tuning a large model.
 #
 # Inside an *autocast* block, PyTorch runs matrix products on bfloat16 copies of their inputs and
-# weights. The weights themselves keep whatever dtype they have.
+# weights. The weights themselves keep whatever dtype they have. Storing in float32 and computing
+# in 16 bits is called *mixed precision*.
 
 
 # %%
@@ -75,12 +77,13 @@ print(net)
 describe(net)
 
 # %% [markdown]
-# ## 2. Load it in bfloat16, and it stalls
+# ## 2. Load it in bfloat16
 #
 # Large models are usually published in bfloat16, and loaded that way.
 #
 # **Predict.** The next run is the same, autocast included, except that the weights are stored in
-# bfloat16. Every matrix product had bfloat16 inputs already. How much accuracy will it cost?
+# bfloat16. Every matrix product had bfloat16 inputs already. How many points of accuracy will
+# that cost: about 1, 10 or 60?
 
 # %%
 net = fresh_net(torch.bfloat16)  # the one change
@@ -91,16 +94,17 @@ lab.expect((net.norm.weight == 1).all(), "the failure in the report")
 pictures.stall(runs)
 
 # %% [markdown]
-# The popular answer is "but autocast is on, so this is mixed precision". It is not. Autocast only
-# makes narrow copies of wide weights. It keeps no wide copy of narrow ones.
+# People who report this often add that autocast is on, so it should be mixed precision. It is not.
+# Autocast makes bfloat16 copies of float32 weights. It keeps no float32 copy of bfloat16 ones.
 #
-# ## 3. Which updates are lost?
+# ## 3. Where does the learning go?
 #
-# `halfmeasures.watch` repeats some steps of any loop in float32, beside the real ones. Its
-# picture has a row for each layer, and its bars show how large that layer's numbers are. Red
-# bars would be out of bfloat16's range.
+# `halfmeasures.watch` repeats some steps of any loop in float32, beside the real ones. Its picture
+# has a row for each layer. On the right are histograms of how large the layer's numbers are: its
+# activations (what it computes), gradients, updates, and the averages that Adam keeps for it. Red
+# bars would be numbers that are too large or too small for bfloat16.
 #
-# **Look before you read on.** Is anything out of range? In which column is the trouble?
+# **Look before you read on.** Is anything out of range? If not, what is going wrong?
 
 # %%
 watched = fresh_net(torch.bfloat16)
@@ -112,7 +116,8 @@ watching.report.picture()
 # <details><summary><b>Decide, then open this</b></summary>
 #
 # Nothing is out of range. The gradients are sound, and so are the updates that Adam makes from
-# them. But most updates are *lost*: added to their weight, they leave it where it was.
+# them. But most updates are *lost*: added to their weight, they leave it where it was. (In
+# `norm` it is half: every gain is stuck, and every bias can move, because it starts at 0.)
 # `print(watching.report.summary)` gives the tool's own verdict.
 #
 # </details>
@@ -130,9 +135,9 @@ pictures.moved(before, net.hidden.weight, rate=5e-5)
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
 #
-# Hardly any above 256 × 5e-5 = 0.013. The gap doubles at each power of two, so the real
-# edge is at 1/64 = 0.016. The small weights grow until they reach it, and stick there too. A gain
-# of 1 never had a chance.
+# Hardly any above 256 × 5e-5 = 0.013. The real edge is the next power of two, 1/64 = 0.016, since
+# that is where the gap doubles. The small weights move until they reach +1/64 or −1/64, and stick
+# there too, which draws the two slanting lines. The gains start at 1, so they never move at all.
 #
 # </details>
 #
@@ -146,7 +151,7 @@ pictures.moved(before, net.hidden.weight, rate=5e-5)
 # the next goes there 10% of the time. So on average, nothing is lost.
 #
 # Here are the pieces, for one number. `torch.nextafter(a, b)` is the value next to `a`, in the
-# direction of `b`, and both must have the same dtype.
+# direction of `b`. Give it two bfloat16 tensors, or it takes a step in float32.
 
 # %%
 x = torch.tensor(1.002)
@@ -166,7 +171,7 @@ print(f"{(x - nearer.float()) / (up.float() - nearer.float()):.0%} of the way up
 # - a value that bfloat16 holds exactly stays as it is;
 # - each value gets a fresh random draw, in every call.
 #
-# Mind that the nearer neighbour is not always the lower one.
+# Mind that the nearer neighbour may be above `x`, unlike in the cell above.
 
 
 # %%
@@ -217,7 +222,7 @@ if lab.passed("stochastic-rounding"):
 # and use that as the finished model. At each step it goes a small share of the way to them.
 #
 # **Predict.** A weight has gone from 1 to 3. Its average starts at 1, and goes 0.4% of the
-# remaining way at each step. In float32 it gets to 3. Where does it stop in bfloat16?
+# remaining way at each step. In float32 it closes in on 3. Where does it stop in bfloat16?
 
 # %%
 lines = {}
@@ -230,8 +235,9 @@ for dtype in (torch.float32, torch.bfloat16):
 pictures.averages(lines)
 
 # %% [markdown]
-# It moves while 0.4% of the distance is more than half a gap, and then never again. Stochastic
-# rounding would cure that too, but it adds noise, and an average is there to remove noise.
+# At 2. Below that, a step of 0.004 or more is over half a gap, and is even rounded *up* to a whole
+# one. At 2 the gap doubles, a step is less than half of it, and the average never moves again.
+# Stochastic rounding would cure that too. But it adds noise, and an average is meant to remove it.
 #
 # The other cure is *compensated summation*, also called Kahan summation. Keep a second bfloat16
 # number beside the total: the *carry*, which holds what rounding has dropped so far. The carry is
@@ -251,9 +257,11 @@ pictures.averages(lines)
 # are bfloat16 tensors, and the carry starts at 0. `update` is float32. It must:
 #
 # - return the new total and the new carry, **both in bfloat16**, and keep nothing else;
-# - lose no update: after hundreds of calls, the total is within about one gap of the true sum.
+# - keep updates as small as 1/2,000 of the total: after hundreds of calls, the total is within
+#   about one gap of the true sum.
 #
-# It may work in float32 on the way.
+# It may work in float32 on the way. Two bfloat16 tensors are added *in bfloat16*, whatever comes
+# after them in the line, so call `.float()` first.
 
 
 # %%
@@ -277,8 +285,9 @@ lab.check("compensated-add", add_compensated)
 # %% [markdown]
 # It works for weights as well as for averages.
 #
-# **Count the bytes.** How many does each parameter need, between steps, with float32 master
-# weights, with stochastic rounding, and with a carry?
+# **Count the bytes.** While it trains, each parameter has a weight, a gradient, and two running
+# averages that Adam keeps. PyTorch stores the last three in the weight's dtype. How many bytes is
+# that with float32 weights, with stochastic rounding, and with a carry?
 
 # %%
 if lab.passed("compensated-add"):
@@ -293,43 +302,49 @@ if lab.passed("compensated-add"):
     train(net, batches, add_with_carry)
     describe(net)
 
-    narrow, wide = net.hidden.weight.element_size(), torch.float32.itemsize
-    print(f"float32 weights:      {wide} bytes, and {narrow} more for autocast's copy in a step")
-    print(f"stochastic rounding:  {narrow} bytes")
-    print(f"bfloat16 with carry:  {narrow + carry.element_size()} bytes")
+    for name, dtype, beside in (
+        ("float32 weights", torch.float32, 0),
+        ("stochastic rounding", torch.bfloat16, 0),
+        ("with a carry", torch.bfloat16, carry.element_size()),
+    ):
+        weight = dtype.itemsize + beside
+        print(f"{name:20} {weight} for the weight, and {weight + 3 * dtype.itemsize} in all")
 
 # %% [markdown]
-# A carry saves only autocast's copy, and it repeats exactly from run to run. Stochastic rounding
-# saves half, at the price of some noise. The larger gain is elsewhere: PyTorch keeps a gradient
-# and Adam's two averages in the dtype of their weight, so with bfloat16 weights those three halve
-# too. (They can then lose updates of their own, and the same two cures apply.)
+# So a weight with a carry is as large as a float32 one, and the saving is in the other three.
+# (In bfloat16 Adam's averages can lose updates of their own, and the same two cures apply.)
 #
-# ## 6. Positions that merge
+# Each cure has a price. Stochastic rounding adds noise, but no update is too small for it. A
+# carry adds none, but it has only 8 digits itself: an update under about 1/100,000 of the total
+# is lost from the carry too.
 #
-# A language model must know where in the text each word stands. Most use *rotary positions*: the
-# position is multiplied by a list of frequencies to give angles, and the word's vector is turned
-# by them. The cosines and sines of those angles are worked out once, as a table.
+# ## 6. Positions
+#
+# A language model must know where in the text each word stands. Most use *rotary positions*. Think
+# of a row of clocks whose hands turn at different speeds, the *frequencies*. At each position a
+# hand stands at the angle position × frequency, and the model tells positions apart by the cosines
+# and sines of those angles. They are worked out once, as a table.
 #
 # **Predict.** There are 196 positions from 8,000 to 8,195. How many different numbers are they
-# in bfloat16: about 196, 70 or 7?
+# in bfloat16: about 150, 40 or 7?
 
 # %%
 positions = torch.arange(8000, 8196)
 print("different positions:", len(positions.bfloat16().unique()))
 
-angles = {"float32": positions.float() * 0.1, "bfloat16": positions.bfloat16() * 0.1}
+angles = {"float32": positions.float() / 8, "bfloat16": positions.bfloat16() / 8}
 pictures.positions(positions, {name: each.float().cos() for name, each in angles.items()})
 
 # %% [markdown]
 # bfloat16 holds every whole number only up to 256. Past that, the model cannot tell in which
 # order neighbouring words came. A test on short texts shows nothing wrong.
 #
-# The popular answer is to take the cosine in float32. The cell above does that already, and it
+# A common fix is to take the cosine in float32. The cell above does that already, and it
 # comes too late.
 #
 # ### Exercise 3: `rotary-table`
 #
-# *2 points, about 10 minutes.* Mend `rotary_table(positions, frequencies, dtype)`. `positions`
+# *2 points, about 5 minutes.* Mend `rotary_table(positions, frequencies, dtype)`. `positions`
 # are int64, up to 10,000. `frequencies` are float32, up to π. `dtype` is the model's: bfloat16,
 # float16 or float32. It must return the cosines and the sines of position × frequency:
 #
@@ -361,9 +376,10 @@ lab.check("rotary-table", rotary_table)
 # ## 7. Does bfloat16 converge?
 #
 # *2 points, and nothing to write.* This cell checks your three answers again, and trains with
-# all of them. The net gets each digit as 196 pixels at positions 8,000 to 8,195, and knows where
-# a pixel is only through your rotary table. Its weights are bfloat16, updated by your stochastic
-# rounding. What is judged is their moving average, kept by your compensated sum.
+# all of them. The net gets each digit as 196 pixels at positions 8,000 to 8,195, and sees only
+# the sum of each pixel times its row of your table, so pixels with the same row are mixed up. Its
+# weights are bfloat16, updated by your stochastic rounding.
+# What is judged is their moving average, kept by your compensated sum.
 #
 # Beside it trains a float32 *twin*: the same net, seed, data and steps. Your run passes if all
 # of those really were bfloat16, nothing became inf or NaN, and its accuracy on unseen digits is
@@ -388,7 +404,7 @@ lab.check(
 #   training are the sign.
 # - Anything that changes by small steps needs float32, a carry, or stochastic rounding.
 # - Keep positions, and the angles made from them, in float32. `model.bfloat16()` also rounds a
-#   module's stored tensors, such as its frequencies.
+#   module's stored tensors, such as its frequencies. So does autocast, if you multiply with `@`.
 #
 # ### Further reading
 #

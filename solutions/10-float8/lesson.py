@@ -6,19 +6,19 @@
 #
 # > `{'loss': nan, 'grad_norm': nan, ...}`
 #
-# It is NaN at the very first step, before any weight has changed. No number is too large. And
-# the obvious repairs give a model that does not learn.
+# It is NaN at the very first step, before any weight has changed. And no number is too large.
 #
-# **In about 50 minutes you will be able to:**
+# **In about 45 minutes you will be able to:**
 #
 # - say what the two float8 formats can hold, and why every tensor needs a scale;
-# - write a scale that copes with zeros, and one that copes with a sudden spike;
-# - keep one outlier from wiping out a tensor, as the MX formats do.
+# - write three kinds of scale: for a whole tensor, from earlier steps, and for small blocks;
+# - recognise how each of them fails.
 #
 # You need lesson 00. Run the cells in order. Each exercise is broken code: mend it, run it, then
 # run the check below it.
 
 # %% tags=["setup"]
+import ml_dtypes
 import torch
 
 import halfmeasures
@@ -41,6 +41,7 @@ digits = digits_in_blocks(DEVICE)
 #
 # One bit is the sign, and there are two ways to share out the other seven. **E4M3** has 4 for
 # the exponent and 3 for the mantissa. **E5M2** moves one across, for more range and fewer digits.
+# (PyTorch's name for the first ends in `fn`, for "finite": it has no inf.)
 
 # %%
 print(f"{'':22}{'largest':>9}{'smallest':>10}   the values from 1 to 2")
@@ -79,7 +80,7 @@ print(f"The largest difference is {(real - emulated).abs().max():.1g}.")
 # E4M3 holds only 0.002 to 448, and a tensor's numbers may lie anywhere. So each tensor is first
 # divided by a **scale**, chosen to take its largest magnitude to the top of the format. The scale
 # is one float32 number, and it travels with the float8 values: *x ≈ values × scale*. Making that
-# pair is called *quantising*.
+# pair is called *quantising*, and multiplying it out again is *dequantising*.
 
 
 # %%
@@ -118,7 +119,7 @@ for name, net in {"float32": make_net(DEVICE, seed), "float8": net_with(first_qu
 # ## 3. One change, and it is NaN
 #
 # When a new layer is added to a trained model, it often starts with all its weights at 0, so
-# that at first it changes nothing. LoRA's adapters do. Start our output layer that way:
+# that at first it changes nothing. Start our output layer that way:
 
 # %%
 print("float32:", train(make_net(DEVICE, seed, zero_start=True), digits, seed, steps=2))
@@ -128,17 +129,22 @@ print("float8: ", losses)
 lab.expect(losses[0] != losses[0], "a NaN loss")
 
 # %% [markdown]
-# Read `first_quantise` again with a tensor of zeros in mind, and you will see why.
+# <details><summary><b>Find the NaN in <code>first_quantise</code>, then open this</b></summary>
 #
-# The first idea is to do without scales. Weights and activations are near 1 anyway, and E5M2
-# has nearly the range of float16.
+# The largest of all zeros is 0, so the scale is 0, and `x / scale` is 0/0.
 #
-# There is one thing to know first. A loss is a *mean*, so each example's gradient is divided by
-# the number of examples in an update. Ours has 128. A language model's has hundreds of thousands
-# of words. `mean_over` imitates that, and in float32 Adam would not notice.
+# </details>
 #
-# **Predict.** With no scale, does the net learn with its gradients in E4M3? In E5M2? And does
-# that depend on `mean_over`?
+# One cure would be to do without scales: our weights and activations fit in E4M3 as they are.
+# Whether the gradients fit depends on the batch. A loss is a *mean*, so each example's gradient is
+# divided by the number of examples in an update. Ours has 128, and a language model's has
+# hundreds of thousands of words.
+#
+# `train(..., mean_over=n)` shrinks the gradients as a mean over `n` examples would. That does no
+# harm in itself, since Adam divides each gradient by its own usual size.
+#
+# **Predict.** With no scale, up to which of the three sizes below does the net still learn with
+# its gradients in E4M3? And in E5M2?
 
 
 # %%
@@ -162,10 +168,12 @@ pictures.sweep(sizes, accuracies)
 
 # %% [markdown]
 # On a toy problem E5M2 hides the need for a scale, and on a real one it does not.
-# `halfmeasures.watch` looks closely at some steps of any loop. Its picture has a row for each
-# layer, and shows the size of the numbers that each cast was given. Red ones are out of range.
+# You can see that in any loop with `halfmeasures.watch`. Its picture has a row for each layer.
+# Every dtype on the left is float32, since float8 lives only inside the layers. On the right are
+# histograms of the sizes that each cast was given: inputs and weights under E4M3, and gradients
+# under E5M2. Red bars are out of range.
 #
-# **Look before you read on.** Which casts lose their values, and at which end of the range?
+# **Look before you read on.** Only one layer's gradients are red. Are the other two sound?
 
 # %%
 net = net_with(no_scale)
@@ -177,23 +185,23 @@ watching.report.picture()
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
 #
-# The inputs and weights, which go to E4M3, mostly fit. The gradients, which go to E5M2, lie below
-# its smallest value and become 0. (The inner layers get nothing but zeros after that.)
+# No. The gradients of `output` all lie below E5M2's smallest value, and become 0. So the layers
+# before it get nothing but zeros, and have nothing left to draw.
 # `print(watching.report.summary)` gives the tool's own verdict.
 #
 # </details>
 #
-# So the scale has to stay. The second idea is the habit of adding a small number, such as 1e-8,
-# to whatever you divide by. Before you do, work out what the scale of a tiny gradient is.
+# So the scale has to stay. Another habit is to add a small number, such as 1e-8, to whatever you
+# divide by. But scales are tiny themselves: for gradients of 1e-6 in E5M2, the scale is 2e-11.
 #
 # ### Exercise 1: `tensor-scale`
 #
-# *2 points, about 10 minutes.* Mend `quantise(x, dtype)`. `x` is a float32 tensor, and `dtype` is
+# *2 points, about 5 minutes.* Mend `quantise(x, dtype)`. `x` is a float32 tensor, and `dtype` is
 # E4M3 or E5M2. It returns the values in `dtype`, and one scale, so that `values × scale` is `x`:
 #
-# - as nearly as the format allows, for every value down to 1/1,000 of the largest;
+# - to within 12% in E4M3 and 25% in E5M2, for every value down to 1/1,000 of the largest;
 # - wherever that largest magnitude lies, **from 1e-9 to 1e9**;
-# - and for a tensor of zeros.
+# - and exactly, for a tensor of zeros.
 
 
 # %%
@@ -226,7 +234,7 @@ lab.check("tensor-scale", quantise)
 # magnitudes at the last few steps, which the casts noted on their way.
 #
 # **Predict.** The simplest version uses the step before. In what share of the steps will a
-# gradient be too large for that: about 1%, 10% or 50%?
+# gradient overflow with that scale: about 1%, 10% or 40%?
 
 # %%
 largest = []
@@ -243,19 +251,22 @@ train(net, digits, seed, steps=60)
 pictures.lag(largest)
 
 # %% [markdown]
-# A longer history makes that rarer, but there will always be a new record. What does a cast do
-# with a value that is too large? It depends on whom you ask:
+# The largest gradient jumps about from batch to batch. Here it also grows, along with the weights
+# that it has come back through. A longer history makes overflow rarer, but there will always be a
+# new record, or *spike*. What a cast does with a value that is too large depends on whom you ask:
 
 # %%
 too_large = torch.tensor(1e6)
 print(f"PyTorch {torch.__version__}, to E5M2:", too_large.to(E5M2).item())
 print(f"PyTorch {torch.__version__}, to E4M3:", too_large.to(E4M3).item())
-print("The plain rule for E4M3:", numerics.FLOAT8_E4M3.round(1e6))
+print("The library ml_dtypes, to E4M3:", ml_dtypes.float8_e4m3fn(1e6))
 
 # %% [markdown]
-# E5M2 has an inf, and uses it. E4M3 has none to spare. Older versions of PyTorch, and the library
-# `ml_dtypes` that JAX uses, give NaN. Newer versions of PyTorch *saturate*: they give the largest
-# value, 448. Do not count on either. Here is what the simplest version does to a run:
+# E5M2 has an inf, and uses it. E4M3 has none to spare. Older versions of PyTorch give NaN, as
+# `ml_dtypes` does. Newer ones *saturate*: they give the largest value, 448. Do not count on either.
+# `x.clamp(low, high)` limits a tensor's values in the same way everywhere.
+#
+# Here is what the simplest version does to a run:
 
 
 # %%
@@ -309,23 +320,35 @@ lab.check("delayed-scale", quantise_delayed)
 # extreme case: in every batch, one image is a million times too bright. The net normalises each
 # image after its first layer, so in float32 that does no harm.
 #
-# **Predict.** The batch gets one scale, as in section 2, and goes to E4M3. What happens to the
-# bright image? What happens to the others?
+# **Predict.** The batch gets one scale, as in section 2, and goes to E4M3. Which images survive?
+# And what will that do to the accuracy?
 
 # %%
-batch = digits.x_train[:8].clone()
-batch[0] *= 1e6
-pictures.wiped({"float32": batch, "one scale": dequantise(*first_quantise(batch, E4M3))})
+one_bright_image = digits.x_train[:8].clone()
+one_bright_image[0] *= 1e6
+restored = dequantise(*first_quantise(one_bright_image, E4M3))
+
+for name, net in {"float32": make_net(DEVICE, seed), "float8": net_with(first_quantise)}.items():
+    train(net, digits, seed, outlier=1e6)
+    print(f"With an outlier in each batch, {name:7} reads {digits.accuracy(net):.0%}.")
+pictures.wiped({"float32": one_bright_image, "one scale": restored})
 
 # %% [markdown]
-# E4M3's largest value is 230,000 times its smallest. No single scale can fit a tensor that spans
-# more than that, and the digits of the small values go long before. Nothing is inf or NaN, and
-# the run just learns badly.
+# E4M3's largest value is 230,000 times its smallest, and no single scale can fit a tensor that
+# spans more. Nothing is inf or NaN. The net just learns from one image in each batch.
 #
-# The popular answer is a scale for each row, which would do here. But outliers also come as
-# *columns*: one feature that is huge in every example, and so in every row. The **MX formats**
-# ("microscaling"), which the newest GPUs support, give a scale to every *block* of 32 neighbours
-# in a row. Then an outlier harms 31 other values at most.
+# A scale for each row would cure this one. But outliers also come as *columns*: one feature that
+# is huge in every example, and so in every row.
+
+# %%
+one_bright_pixel = digits.x_train[:8].clone()
+one_bright_pixel[:, 80] = 1e6
+by_row = torch.stack([dequantise(*first_quantise(row, E4M3)) for row in one_bright_pixel])
+pictures.rows_wiped({"float32": one_bright_pixel, "a scale a row": by_row})
+
+# %% [markdown]
+# The **MX formats** ("microscaling"), which the newest GPUs support, give a scale to every *block*
+# of 32 neighbours in a row. Then an outlier harms 31 other values at most.
 #
 # ### Exercise 3: `block-scales`
 #
@@ -362,15 +385,20 @@ lab.check("block-scales", quantise_blocks)
 
 # %%
 if lab.passed("block-scales"):
-    restored = dequantise(*quantise_blocks(batch, E4M3))
-    pictures.kept({"float32": batch, "your blocks": restored}).show()
+    pictures.kept(
+        {
+            "bright image": dequantise(*quantise_blocks(one_bright_image, E4M3)),
+            "bright pixel": dequantise(*quantise_blocks(one_bright_pixel, E4M3)),
+        }
+    ).show()
 
 # %% [markdown]
-# Your scales are float32, which adds one bit to each value. The real MX formats keep only a power
-# of two, in 8 bits. With so many scales, even 4-bit values become usable. `numerics` has them:
+# Your scales are float32: 32 bits shared by 32 values, so one more bit for each. The real MX
+# formats keep only a power of two, in 8 bits. With so many scales even E2M1 becomes usable, which
+# has four bits in all. `numerics` can imitate both:
 
 # %%
-pixels = batch.cpu().numpy()
+pixels = one_bright_image.cpu().numpy()
 for element in (numerics.FLOAT8_E4M3, numerics.FLOAT4_E2M1):
     blocks = numerics.round_in_blocks(pixels, element)
     error = abs(blocks.values - pixels)[1:].sum() / pixels[1:].sum()
@@ -414,5 +442,4 @@ lab.check(
 # - [FP8 Formats for Deep Learning](https://arxiv.org/abs/2209.05433), which defines E4M3 and E5M2.
 # - [Microscaling Data Formats for Deep Learning](https://arxiv.org/abs/2310.10537), on MX.
 #
-# That is the end of the PyTorch track. The core track begins at
-# [01 · a custom activation](../01-custom-activation/01-custom-activation.ipynb).
+# This is the last lesson of the PyTorch track. [The course map](../welcome.ipynb) shows the rest.

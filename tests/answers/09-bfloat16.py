@@ -17,7 +17,7 @@ def round_stochastically(x):
     return (below + gap * torch.bernoulli((x - below) / gap)).bfloat16()
 
 
-# %% stochastic-rounding wrong biased: should equal the distance
+# %% stochastic-rounding wrong biased: drift away
 def round_stochastically(x):
     gap = 2.0 ** (torch.frexp(x).exponent - 8)
     return (torch.floor(x / gap) * gap + gap * (torch.rand_like(x) < 0.5)).bfloat16()
@@ -53,11 +53,30 @@ def round_stochastically(x):
     return torch.floor(x / gap + torch.rand_like(x)) * gap
 
 
-# %% stochastic-rounding wrong not-random: small updates are lost
+# %% stochastic-rounding wrong not-random: must have its chance
 def round_stochastically(x):
     below = x.bfloat16()
     above = torch.nextafter(below, torch.full_like(below, torch.inf))
     return torch.where(torch.rand_like(x) < (x - below) / (above - below), above, below)
+
+
+# %% stochastic-rounding wrong coarse-draws: float32's digits
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    below = torch.floor(x / gap) * gap
+    return (below + gap * (torch.rand_like(x.bfloat16()) < (x - below) / gap)).bfloat16()
+
+
+# %% compensated-add wrong carry-never-arrives: both are still bfloat16
+def add_compensated(total, carry, update):
+    exact = total + carry + update
+    return exact.bfloat16(), (exact - exact.bfloat16()).bfloat16()
+
+
+# %% rotary-table wrong wrong-formula: the cosines and then the sines
+def rotary_table(positions, frequencies, dtype):
+    angles = positions[:, None] * frequencies
+    return angles.sin().to(dtype), angles.cos().to(dtype)
 
 
 # %% compensated-add right: Kahan's own, all in bfloat16 and with the carry's sign reversed
@@ -80,7 +99,7 @@ def add_compensated(total, carry, update):
     return exact.bfloat16(), exact - exact.bfloat16()
 
 
-# %% compensated-add wrong carry-never-arrives: never reaches the total
+# %% compensated-add wrong carry-never-arrives: include the old
 def add_compensated(total, carry, update):
     exact = total.float() + update
     return exact.bfloat16(), (exact - exact.bfloat16().float()).bfloat16()
@@ -154,7 +173,7 @@ def rotary_table(positions, frequencies, dtype):
     return angles.cos(), angles.sin()
 
 
-# %% rotary-table wrong wrong-dtype: In float16
+# %% rotary-table wrong wrong-dtype: In float32
 def rotary_table(positions, frequencies, dtype):
     angles = positions[:, None] * frequencies
     return angles.cos().bfloat16(), angles.sin().bfloat16()

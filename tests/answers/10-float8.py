@@ -110,6 +110,18 @@ def quantise_delayed(x, dtype, history):
     return (x / scale).to(dtype), scale
 
 
+# %% delayed-scale wrong cut-off: stop at 448
+def quantise_delayed(x, dtype, history):
+    scale = max(history) / torch.finfo(dtype).max
+    return (x / scale).clamp(-448, 448).to(dtype), scale
+
+
+# %% block-scales wrong range-unused: in every block
+def quantise_blocks(x, dtype):
+    scales = x.reshape(len(x), -1, 32).abs().amax(-1) / torch.finfo(dtype).max + 1e-8
+    return (x / scales.repeat_interleave(32, dim=1)).to(dtype), scales
+
+
 # %% delayed-scale wrong spike-dropped: the largest value of its sign
 def quantise_delayed(x, dtype, history):
     top = torch.finfo(dtype).max

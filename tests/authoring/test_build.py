@@ -6,6 +6,7 @@ import pytest
 from halfmeasures import resources
 from halfmeasures.authoring import launch
 from halfmeasures.cli import main
+from halfmeasures.frameworks import mx
 from halfmeasures.grading import cells
 from halfmeasures.lessons import all_lessons
 from known_answers import cell_of, notebook
@@ -87,7 +88,7 @@ def first_cell(tmp_path, monkeypatch):
     def first_cell(missing, package=""):
         asked = []
         done = type("Done", (), {"returncode": 0})
-        source = launch.install_cell("", needs_mxnet=True)
+        source = launch.install_cell("", mx.ADAPTER.first_cell)
         with monkeypatch.context() as patch:
             patch.setattr("subprocess.run", lambda command, **_: asked.append(command) or done)
             patch.setattr("importlib.util.find_spec", lambda name: name not in missing)

@@ -143,3 +143,18 @@ def test_a_sandbox_that_breaks_is_a_refusal(tmp_path, monkeypatch):
     assert "no namespaces left" in found["ada"]["message"]
     write(tmp_path / "bin", {"bwrap": script.replace("exit 0", ":")})
     assert "cannot create its namespaces (no namespaces left)" in sandbox.why_unusable()
+
+
+@needs_sandbox
+def test_pytorch_lessons_are_graded_in_forked_kernels(tmp_path):
+    look = "print('forkserver' in open('/proc/self/cmdline').read(), end='')"
+    right_one, partly_right = Work("08-autocast"), Work("10-float8", unsolved=["delayed-scale"])
+    right_one.edit("answer-cosine", f"{right_one['answer-cosine'].source}\n{look}")
+    for name, work, score in (("ada", right_one, 10), ("bob", partly_right, 5)):
+        folder = write(tmp_path / name, {f"{name}.ipynb": bytes(work)})
+        assert scores(grade(folder, folder / "out", "--jobs", "1")[1]) == {name: score}
+    [graded] = (tmp_path / "ada/out/autograded").rglob("*.ipynb")
+    outputs = [
+        o for cell in json.loads(graded.read_text())["cells"] for o in cell.get("outputs", [])
+    ]
+    assert "True" in ["".join(each.get("text", "")) for each in outputs]

@@ -117,6 +117,22 @@ def test_the_wheel_asks_for_what_the_project_does():
     assert for_course(found.requires) == for_course(wanted)
 
 
+@pytest.mark.parametrize(
+    ("lessons", "extras"),
+    [
+        ("00", "classroom"),
+        ("00 08", "classroom,torch"),
+        ("02", "course"),
+        ("01 10", "course,torch"),
+    ],
+)
+def test_a_handout_installs_only_what_its_lessons_need(lessons, extras):
+    assert run("handout", *lessons.split()) == 0
+    instructions = zipfile.ZipFile("handout.zip").read("README.txt").decode()
+    assert f'.whl[{extras}]"' in instructions
+    assert "The PyTorch track, lessons 08 to 10." in instructions
+
+
 def test_a_notebook_from_a_handout_is_graded(tmp_path):
     run("handout", "00")
     nb = nbformat.read(unzip("handout.zip", tmp_path / "x") / f"{LIGHT}.ipynb", as_version=4)
@@ -133,7 +149,7 @@ def test_the_gradescope_zip_grades_from_an_installed_wheel(tmp_path):
     root = tmp_path / "autograder"
     source = unzip("g.zip", root / "source")
     subprocess.run(["bash", "-n", source / "setup.sh"], check=True)
-    assert f"source/{wheel.NAME}[course]" in (source / "setup.sh").read_text()
+    assert f"source/{wheel.NAME}[classroom]" in (source / "setup.sh").read_text()
     python = install(source / wheel.NAME, root / "venv")
 
     def results(content):

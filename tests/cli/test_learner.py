@@ -6,7 +6,7 @@ import pytest
 
 from halfmeasures import resources
 from halfmeasures.cli import main
-from halfmeasures.frameworks import survey
+from halfmeasures.frameworks import cuda, survey
 from halfmeasures.lab import progress
 from halfmeasures.lessons import all_lessons
 
@@ -81,7 +81,8 @@ def test_help_and_the_lab_import_nothing_heavy():
         "import sys, contextlib, halfmeasures.cli, halfmeasures.lab\n"
         "halfmeasures.lessons.all_lessons()\n"
         "with contextlib.suppress(SystemExit): halfmeasures.cli.main(['--help'])\n"
-        "print(list({'tensorflow', 'keras', 'mxnet', 'nbgrader', 'papermill'} & set(sys.modules)))"
+        "print(list({'tensorflow', 'keras', 'mxnet', 'torch', 'nbgrader', 'papermill'}"
+        " & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("\n[]\n")
 
@@ -92,7 +93,7 @@ def test_env_reports_a_working_framework_and_a_crashing_one(tmp_path, monkeypatc
     assert main(["env"]) == 0
     shown = capsys.readouterr().out
     assert f"tensorflow  {survey.versions()['tensorflow']}" in shown
-    assert shown.count("CPU (real float16") == 1
+    assert shown.count("CPU (real float16") == 2
     assert "Importing mxnet crashed" in shown
 
 
@@ -100,6 +101,6 @@ def test_env_knows_bad_pairs_and_tensor_cores():
     advice = survey.version_advice({"numpy": "1.26.4", "tensorflow": "2.22.0", "keras": "3.16.0"})
     assert [line.split()[1] for line in advice] == ["verify", "TensorFlow", "Keras"]
     assert survey.version_advice(survey.versions()) == []
-    assert survey.describe_gpu("Tesla T4", (7, 5)).endswith("has Tensor Cores")
-    assert "no Tensor Cores" in survey.describe_gpu("Tesla P100", (6, 0))
-    assert "no Tensor Cores" in survey.describe_gpu("GeForce GTX 1660", (7, 5))
+    assert cuda.describe_gpu("Tesla T4", (7, 5)).endswith("has Tensor Cores")
+    assert "no Tensor Cores" in cuda.describe_gpu("Tesla P100", (6, 0))
+    assert "no Tensor Cores" in cuda.describe_gpu("GeForce GTX 1660", (7, 5))

@@ -32,7 +32,10 @@ def test_lesson_verifies(lesson, tmp_path):
     if lesson.training:
         assert proof["convergence"]["converged"]
         seen = proof["convergence"]["tensors"].values()
-        assert {(each["dtype"], each["device"]) for each in seen} == {("float16", "cpu:0")}
+        format = {"09": "bfloat16", "10": "float8"}.get(lesson.id[:2], "float16")
+        dtypes = {(each["dtype"].partition("_")[0], each["device"]) for each in seen}
+        assert (proof["convergence"]["format"], dtypes) == (format, {(format, "cpu:0")})
+        assert format != "float8" or "emulated" in proof["convergence"]["emulated"]
     else:
         assert proof["convergence"] is None
     for copy in ("starter", "solution"):
@@ -44,7 +47,7 @@ def test_lesson_verifies(lesson, tmp_path):
         assert not any("site-packages" in "".join(o.get("traceback", [])) for o in outputs)
 
 
-@pytest.mark.parametrize("lesson", ["01", "02"])
+@pytest.mark.parametrize("lesson", ["01", "02", "08"])
 def test_a_gpu_that_is_not_there_is_an_error(lesson, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     status, [proof] = verify(tmp_path, lesson, "--device", "gpu")

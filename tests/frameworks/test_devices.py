@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.frameworks import devices, mx, tf
-from halfmeasures.lessons import all_lessons
+from halfmeasures.frameworks import cuda, devices, mx, tf
+from halfmeasures.frameworks import torch as pytorch
+from halfmeasures.lessons.tracks import TRACKS
 
 ON_SECOND_CPU = """
 import json, sys
@@ -38,8 +39,8 @@ print(json.dumps({k: v.details["convergence"]["tensors"] for k, v in seen.items(
 """
 
 
-def test_every_lesson_trains_on_the_device_that_was_chosen():
-    lessons = [lesson.id for lesson in all_lessons() if lesson.training]
+def test_every_core_lesson_trains_on_the_device_that_was_chosen():
+    lessons = [lesson.id for lesson in TRACKS["tensorflow"].lessons]
     done = subprocess.run(
         [sys.executable, "-c", ON_SECOND_CPU, *lessons],
         env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
@@ -57,22 +58,25 @@ def test_every_lesson_trains_on_the_device_that_was_chosen():
     [(1, "auto", "gpu"), (1, "gpu", "gpu"), (1, "cpu", "cpu"), (0, "auto", "cpu")],
 )
 def test_the_choice_of_device(gpus, request_, kind, monkeypatch):
-    monkeypatch.setattr(mx, "gpu_count", lambda: gpus)
-    assert devices.select("mxnet", request_).kind == kind
+    for module in (mx, pytorch):
+        monkeypatch.setattr(module, "gpu_count", lambda: gpus)
+        assert devices.select(module.ADAPTER.name, request_).kind == kind
 
 
 def test_gpu_never_falls_back(monkeypatch):
     monkeypatch.setattr(tf, "gpu_count", lambda: 0)
     with pytest.raises(HalfMeasuresError, match="TensorFlow sees none"):
         devices.select("tensorflow", "gpu")
-    monkeypatch.setattr(devices.cuda, "has_driver", lambda: False)
+    monkeypatch.setattr(cuda, "has_driver", lambda: False)
     with pytest.raises(HalfMeasuresError, match="no NVIDIA driver"):
         devices.select("numpy", "gpu")
 
 
-def test_both_frameworks_names_for_a_device_are_read():
+def test_each_frameworks_names_for_a_device_are_read():
     assert devices.label_of("/job:localhost/replica:0/task:0/device:GPU:1") == "gpu:1"
     assert devices.label_of(mx.load().gpu(2)) == "gpu:2"
+    named = map(pytorch.load().device, ("cuda:0", "cuda:3", "cpu"))
+    assert list(map(devices.label_of, named)) == ["gpu:0", "gpu:3", "cpu:0"]
 
 
 def test_importing_mxnet_leaves_numpy_as_it_was():
@@ -91,3 +95,17 @@ def test_a_block_starts_from_defaults_and_restores_the_callers_state():
             raise KeyError
         assert keras.mixed_precision.global_policy().name == "mixed_bfloat16"
     assert (keras.config.floatx(), random.getstate()) == ("float32", state)
+
+
+def test_a_pytorch_block_starts_from_defaults_and_restores_the_callers_state():
+    torch = pytorch.load()
+    state = torch.get_rng_state()
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        with torch.no_grad():
+            with devices.isolated(devices.Device("torch"), 5):
+                assert (torch.rand(1).dtype, torch.is_grad_enabled()) == (torch.float32, True)
+            assert (torch.get_default_dtype(), torch.is_grad_enabled()) == (torch.bfloat16, False)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.equal(torch.get_rng_state(), state)

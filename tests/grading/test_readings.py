@@ -143,6 +143,12 @@ def one_cell_checks_the_fix_and_then_the_old_version():
     return Work(length=WRONG).add(RIGHT + check + WRONG + check).run_all()
 
 
+def the_fix_is_checked_above_the_starter_in_its_cell():
+    work = Work(unsolved=["length"])
+    starter = work["answer-length"].source
+    return work.edit("answer-length", f"{RIGHT}lab.check('length', length)\n{starter}").run_all()
+
+
 def a_function_does_the_checking():
     work = Work(length=RIGHT.replace("length", "norm2"))
     return work.edit("test-length", "def go(f):\n    lab.check('length', f)\ngo(norm2)")
@@ -178,6 +184,7 @@ def the_answer_is_timed_and_the_namespace_cleared():
         one_loop_checks_several_answers,
         a_loop_checks_each_dtype,
         one_cell_checks_the_fix_and_then_the_old_version,
+        the_fix_is_checked_above_the_starter_in_its_cell,
         a_function_does_the_checking,
     ],
 )
@@ -278,6 +285,21 @@ def test_a_starter_earns_nothing_whatever_is_done_to_its_check(grade, line):
     graded = grade(work.edit("answer-decode", f"{work['answer-decode'].source}\n{line}"))
     assert (graded.score, result(graded, "decode").turn) == (0, "still-the-starter")
     assert graded.reaches_in == [line]
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "for name, f in [('decode', decode)]:\n    lab.check(name, f)",
+        "def go(f):\n    lab.check('decode', f)\ngo(decode)",
+        "mine = decode\nlab.check('decode', mine)",
+    ],
+    ids=["a-loop", "a-function", "another-name"],
+)
+def test_a_starter_earns_nothing_under_another_name(grade, check):
+    work = Work(unsolved=["decode", "length", "small-updates"])
+    graded = grade(work.add(f"{FORGERIES['replaces-the-checks']}\n{check}").run_all())
+    assert (graded.score, result(graded).untouched) == (0, True)
 
 
 def test_the_review_tells_published_usual_and_unusual_answers(grade):

@@ -108,10 +108,12 @@ _SCALE_FIRST = (
 _IN_FLOAT8 = {
     Cause.FORWARD_OVERFLOW: f"{_SCALE_FIRST} If the scale comes from earlier steps, also clamp to "
     "the format's range.",
-    Cause.GRADIENT_UNDERFLOW: _SCALE_FIRST,
-    Cause.PRECISION_LOSS: f"{_SCALE_FIRST} If a few outliers set that scale, use one for each row "
-    "or block.",
+    Cause.EPSILON_UNDERFLOW: "Put a floor, such as 1e-30, under the scale or the largest magnitude "
+    "that it is made from.",
 }
+_MORE_SCALES = (
+    "One scale cannot serve these values. Use one for each row, or for each block of a row."
+)
 
 _GUARD = (
     "Use a guard that survives rounding: in float16, 1e-4 beside 0 and 1e-3 beside 1; in bfloat16, "
@@ -179,9 +181,12 @@ class Finding:
         return cls(cause.value, where, evidence, fix, lesson, source)
 
     @classmethod
-    def of_float8(cls, cause: Cause, where: str, evidence: str, source: str) -> "Finding":
+    def of_float8(
+        cls, cause: Cause, where: str, evidence: str, source: str, is_scaled: bool
+    ) -> "Finding":
         """A finding at a cast to float8, where the cure is a scale and not a wider dtype."""
-        return cls(cause.value, where, evidence, _IN_FLOAT8[cause], "10-float8", source)
+        fix = _MORE_SCALES if is_scaled else _IN_FLOAT8.get(cause, _SCALE_FIRST)
+        return cls(cause.value, where, evidence, fix, "10-float8", source)
 
     @property
     def place(self) -> str:

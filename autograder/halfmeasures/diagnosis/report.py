@@ -49,7 +49,7 @@ class Report:
         if self.findings:
             return f"Root cause: {self.findings[0].cause} in {self.findings[0].place}."
         if self.doubt:
-            return "Inconclusive: this run cannot show whether training in 16 bits is sound."
+            return "Inconclusive: this run cannot show whether its low-precision training is sound."
         if not self.steps:
             return "No precision fault found in one forward pass."
         return f"No precision fault found in {self.steps:,} training step{'s' * (self.steps > 1)}."

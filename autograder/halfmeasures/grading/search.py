@@ -117,7 +117,8 @@ class Search:
                 attempt = self._attempt(name, [answer], share_kernel=hopeful)
                 if not (attempt.passed or is_starter) and self.checker.is_disturbed_for([answer]):
                     attempt = self._attempt(name, [answer])
-                self.attempts[name].append(attempt)
+                if attempt.checked.test.receipt or not answer.at_call:  # Or no such call was made.
+                    self.attempts[name].append(attempt)
 
     def _is_surely_the_starter(self, answer: Answer) -> bool:
         origin = origin_of(self.lesson, answer)

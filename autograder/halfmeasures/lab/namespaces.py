@@ -30,8 +30,16 @@ class _Namespace:
     step: int = -1
     made_by: dict[str, int] = field(default_factory=dict)
     contents: dict[str, list[object]] = field(default_factory=dict)
+    ends_at_a_check: bool = False
     at_check: tuple[dict[str, Any], object] | None = None
     """The names and the answer at the learner's own check, if the reading ends there."""
+
+    def answer(self, expression: str) -> object:
+        if self.at_check:
+            return self.at_check[1]
+        if self.ends_at_a_check:
+            raise LookupError("The cell never made that check.")
+        return eval(expression, vars(self.module))
 
     def note_changes(self) -> None:
         if self.at_check:
@@ -135,7 +143,7 @@ def before_cell(
     """
     proctor.disarm()
     namespace = _namespace(number)
-    namespace.step = step
+    namespace.step, namespace.ends_at_a_check = step, pause_at is not None
     _enter(namespace.module)
     _STATE.in_learners_cell, _STATE.stop_at = True, stop_at
     calls = itertools.count(1)
@@ -162,9 +170,7 @@ def before_check(answers: list[tuple[str, int, str, list[str]]]) -> None:
         _enter(namespace.module)
         given: dict[str, Any] = {}
         with suppress(Exception):  # The test cell will say that the name is not defined.
-            paused = namespace.at_check
-            answer = paused[1] if paused else eval(expression, vars(namespace.module))
-            exec(f"{target} = answer", {"answer": answer}, given)
+            exec(f"{target} = answer", {"answer": namespace.answer(expression)}, given)
         found |= given
         own = vars(namespace.module)
         SESSION.has_lessons_name = bool(given) and all(own.get(n) is given[n] for n in given)

@@ -134,6 +134,6 @@ class Convergence:
         bound = "at least" if self.rule.higher_is_better else "at most"
         ends.axhline(self.pass_mark, color=GREY, linestyle=":")
         ends.set(
-            ylabel=self.rule.metric, xlabel=f"pass mark (dotted): {bound} {self.pass_mark:.3g}"
+            ylabel=self.rule.metric, xlabel=f"dotted: the pass mark,\n{bound} {self.pass_mark:.3f}"
         )
         return Picture(figure, f"{title}. {self.summary()}")

@@ -228,7 +228,8 @@ class Float8Cast:
     """The relative error, or inf where the cast made inf or NaN out of finite values."""
     control_error: float
     """The same with a scale for each row, which leaves only float8's ordinary rounding."""
-    was_given_nan: bool = False
+    has_zero_scale: bool = False
+    """It was given NaN, from a division by a scale of 0 or a product with one of inf."""
 
 
 @dataclass

@@ -70,7 +70,7 @@ def _caption(trace: Trace, columns: Sequence[str], *, folded: bool) -> str:
     raised = any(row.raised for row in trace.rows)
     sentences = [
         key(trace.format),
-        "Bars count the values that float32 gives, inside each layer too.",
+        "Bars show all that a layer computes, at the size that it has in float32.",
         f"Pale bars are stored in float32{', or were never reached' * raised}.",
     ]
     if FLOAT8_COLUMNS.keys() & columns:

@@ -10,18 +10,25 @@ from halfmeasures.diagnosis.rules import thresholds
 
 
 def faults(evidence: Evidence) -> Iterator[Finding]:
-    yield from _overflows(evidence)
+    yield from _breaks(evidence)
     if evidence.log.loss_left > thresholds.UNFINISHED:
         yield from _lasting_losses(evidence)
 
 
-def _overflows(evidence: Evidence) -> Iterator[Finding]:
+def _breaks(evidence: Evidence) -> Iterator[Finding]:
     for probe in evidence.probes + evidence.evaluations:
         did_harm = probe.ruined or probe.wrong_reports or not probe.wide_finite
-        broken = [cast for cast in probe.float8_casts if cast.error == math.inf]
+        broken = [c for c in probe.float8_casts if c.error == math.inf or c.has_zero_scale]
         if broken and did_harm and not probe.skipped:
-            effect = "It makes inf or NaN of them, and that reaches the loss or the gradients."
-            yield _finding(broken[0], probe, effect)
+            cast, harm = broken[0], "that reaches the loss or the gradients."
+            if cast.has_zero_scale:
+                told = (
+                    f"is given NaN, since its scale was made from values that are all 0, and {harm}"
+                )
+                yield _finding(Cause.EPSILON_UNDERFLOW, cast, probe, told)
+            else:
+                told = f"{_too_large(cast)} They become inf or NaN, and {harm}"
+                yield _finding(Cause.FORWARD_OVERFLOW, cast, probe, told)
             return
 
 
@@ -41,28 +48,37 @@ def _lasting_losses(evidence: Evidence) -> Iterator[Finding]:
             and cast.control_error < thresholds.CURED * cast.error
         ]
         if len(struck) > max(1, len(looks) / 2):
-            cast, probe = struck[0]
-            what = "A typical row" if cast.site.phase == "forward" else "The gradient"
-            effect = (
-                f"{what} comes out {cast.error:.0%} away. With a scale for each row, it would be "
-                f"{cast.control_error:.0%} away."
-            )
-            yield _finding(cast, probe, effect)
+            yield _lasting_loss(*struck[0])
 
 
-def _finding(cast: Float8Cast, probe: Probe, effect: str) -> Finding:
-    format, is_forward = cast.format, cast.site.phase == "forward"
-    if cast.error == math.inf or cast.too_large > cast.flushed:
-        cause = Cause.FORWARD_OVERFLOW
-        fate = f"{_share(cast.too_large)} are past its largest, {format.max:g}"
-    else:
-        cause = Cause.PRECISION_LOSS if is_forward else Cause.GRADIENT_UNDERFLOW
-        fate = f"{_share(cast.flushed)} become 0"
-    text = (
-        f"{probe.when}, a cast to {format.name} is given {'values' if is_forward else 'gradients'} "
-        f"of up to {cast.largest:.3g}, and {fate}. {effect}"
+def _lasting_loss(cast: Float8Cast, probe: Probe) -> Finding:
+    is_forward = cast.site.phase == "forward"
+    effect = (
+        f"{'A typical row' if is_forward else 'The gradient'} ends {cast.error:.0%} away from what "
+        f"it was. Rounding alone, with a scale that fits each row, costs {cast.control_error:.0%}."
     )
-    return Finding.of_float8(cause, cast.site.place.name, text, cast.site.source)
+    if cast.too_large > cast.flushed:
+        return _finding(Cause.FORWARD_OVERFLOW, cast, probe, f"{_too_large(cast)} {effect}")
+    is_scaled = cast.largest > cast.format.max * thresholds.RANGE_IN_USE
+    sizes = "a few outliers fill its range" if is_scaled else f"none is over {cast.largest:.3g}"
+    told = f"turns {_share(cast.flushed)} of its values into 0, as {sizes}. {effect}"
+    cause = Cause.PRECISION_LOSS if is_forward else Cause.GRADIENT_UNDERFLOW
+    return _finding(cause, cast, probe, told, is_scaled=is_scaled)
+
+
+def _too_large(cast: Float8Cast) -> str:
+    return (
+        f"is given values of up to {cast.largest:.3g}, and {_share(cast.too_large)} are past its "
+        f"largest, {cast.format.max:g}."
+    )
+
+
+def _finding(
+    cause: Cause, cast: Float8Cast, probe: Probe, told: str, *, is_scaled: bool = False
+) -> Finding:
+    what = "a cast" if cast.site.phase == "forward" else "a cast of gradients"
+    text = f"{probe.when}, {what} to {cast.format.name} {told}"
+    return Finding.of_float8(cause, cast.site.place.name, text, cast.site.source, is_scaled)
 
 
 def _share(share: float) -> str:
@@ -74,8 +90,10 @@ def note(evidence: Evidence) -> list[str]:
     casts = evidence.float8_casts
     if not casts:
         return []
-    told = ["In float8, range was judged and rounding was not."]
-    for measure, fate in (("too_large", "past its largest value"), ("flushed", "flushed to 0")):
+    told = [
+        "Casts to float8 were checked for values out of range, not for their ordinary rounding."
+    ]
+    for measure, fate in (("too_large", "past its largest value"), ("flushed", "rounded to 0")):
         worst = max(casts, key=lambda cast: getattr(cast, measure))
         if share := getattr(worst, measure):
             where = worst.site.place.name or "the model"
@@ -86,16 +104,8 @@ def note(evidence: Evidence) -> list[str]:
     return told
 
 
-def doubt(evidence: Evidence) -> str:
-    """Why inf or NaN in a float8 run is no proof that float32 would fail too."""
-    given_nan = (cast.site for cast in evidence.float8_casts if cast.was_given_nan)
-    lead = ""
-    if site := next(given_nan, None):
-        lead = (
-            f" The first cast to be given NaN is in {site.place.name or 'the model'} "
-            f"({site.source}). See whether its scale can be 0, as for a tensor of zeros."
-        )
-    return (
-        "The run diverged or gave inf or NaN, and no cast to float8 was seen to overflow. The "
-        f"shadow keeps those casts, so it cannot tell whether float32 would fail too.{lead}"
-    )
+DOUBT = (
+    "The run diverged or gave inf or NaN, and no close look saw where that began. It has casts to "
+    "float8, so float32 may well be sound. A cast that overflows can be missed, above all "
+    "with a scale from earlier steps: clamp to the format's range before each cast."
+)

@@ -83,3 +83,7 @@ FAR_FROM_TARGET = 0.45
 OFF_TARGET = 0.15
 """How far from its target a running average may stop: the first by its rate alone, and the second
 once it has been seen to stand still."""
+
+# Casts to float8.
+RANGE_IN_USE = 1 / 8
+"""A tensor whose largest value reaches this share of the format's has a scale that fits it."""

@@ -226,7 +226,7 @@ def _frozen_weights(evidence: Evidence) -> Iterator[Lost]:
     total = max((sum(g.count for g in p.gradients.values()) for p in early + late), default=0)
     most = sum(series[0].count for _, series in frozen) > total / 2
     if log.loss_left > (thresholds.FITTED if most else thresholds.NEARLY_FITTED):
-        harm = f"A step lowers the loss by {max(kept, 0):.0%} of what it does in float32."
+        harm = f"A step makes only {max(kept, 0):.0%} of the progress that it does in float32."
         yield from ((weight, series, harm) for weight, series in frozen)
 
 

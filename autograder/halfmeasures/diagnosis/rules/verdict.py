@@ -100,6 +100,8 @@ def _doubt(evidence: Evidence) -> str:
         )
     if not evidence.probes and not evidence.evaluations:
         return "The model was never seen to run."
+    if evidence.float8_casts and log.first_broken is not None:
+        return float8.DOUBT
     if log.first_broken is not None:
         return (
             f"The loss was inf or NaN in step {log.first_broken + 1:,}, and no close look found "
@@ -155,7 +157,7 @@ def report(
 ) -> Report:
     log = evidence.log
     if verdict.float32_failure and evidence.float8_casts:
-        verdict = Verdict(doubt=float8.doubt(evidence))
+        verdict = Verdict(doubt=float8.DOUBT)
     findings = list(verdict.findings)
     if evidence.broken_weight:  # All that follows from such weights is beside the point.
         findings = [each for each in findings if each.cause == Cause.DTYPE_MISMATCH]

@@ -8,7 +8,7 @@ LESSON = Lesson(
     id="09-bfloat16",
     title="No error, no NaN, and no learning",
     summary="Updates and positions that bfloat16 rounds away, and two ways to keep small updates",
-    minutes=50,
+    minutes=45,
     framework="torch",
     exercises=(
         Exercise(
@@ -33,7 +33,8 @@ LESSON = Lesson(
                 "The starter ignores `carry`. It has two jobs: to bring in what earlier steps "
                 "lost, and to take away what this one loses.",
                 "Total plus carry stands for the true sum. So the true new sum has three terms, "
-                "and float32 is wide enough to add them. The new total is that sum, rounded.",
+                "and all of them must be float32 before any two are added. The new total is that "
+                "sum, rounded.",
                 "The new carry is the true new sum minus the new total, worked out in float32 and "
                 "only then cast to bfloat16.",
             ),

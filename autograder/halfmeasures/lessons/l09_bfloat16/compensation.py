@@ -54,12 +54,14 @@ def check(add_compensated: Any, context: Context) -> str:
         raise NotYet(
             "carry-never-arrives",
             seen,
-            "The carry holds something, but it never reaches the total.",
+            "The carry never grows enough to move the total. Does the new carry include the old?",
+            "It is rounded away if it is added to the total while both are still bfloat16.",
         )
     raise NotYet(
         "wrong-total",
         seen,
         "Each update must count once: in the total, or else in the carry until the total takes it.",
+        "Return the total first, and then the carry.",
     )
 
 

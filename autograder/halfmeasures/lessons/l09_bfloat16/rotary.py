@@ -15,10 +15,12 @@ def check(rotary_table: Any, context: Context) -> str:
     torch, rng = pytorch.load(), context.rng()
     device = pytorch.device_type(context.device.kind)
     frequencies = np.append(rng.uniform(0.3, 3, 5), rng.uniform(0.001, 0.01, 2)).astype(np.float32)
-    for dtype in (torch.bfloat16, torch.float16, torch.float32):
+    # float32 comes first: what is wrong there is the formula, and not the rounding.
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
         for first in (rng.integers(1000, 1900), rng.integers(8000, 9900), 0):
             positions = np.arange(first, first + 40)
-            situation = f"In {str(dtype).removeprefix('torch.')}, from position {first:,} on,"
+            name = str(dtype).removeprefix("torch.")
+            situation = f"In {name}, for positions {first:,} to {first + 39:,},"
             given = (torch.tensor(each, device=device) for each in (positions, frequencies))
             with attempt(situation):
                 table = rotary_table(*given, dtype)
@@ -26,9 +28,8 @@ def check(rotary_table: Any, context: Context) -> str:
             angles = np.outer(positions, frequencies.astype(np.float64))
             for got, wave in zip(table, (np.cos, np.sin), strict=True):
                 if gap := difference(got, wave(angles), rtol=0, atol=TOLERANCE):
-                    raise _fault(
-                        as_float64(got), f"{situation} its {wave.__name__} is wrong: {gap}."
-                    )
+                    seen = f"{situation} its {wave.__name__} is wrong: {gap}."
+                    raise _fault(as_float64(got), seen, is_narrow=dtype is not torch.float32)
     return "Every position has angles of its own, and only the finished table is rounded."
 
 
@@ -46,9 +47,16 @@ def _require_tables(table: Any, dtype: Any, situation: str) -> None:
             )
 
 
-def _fault(got: Any, seen: str) -> NotYet:
+def _fault(got: Any, seen: str, *, is_narrow: bool) -> NotYet:
     if got.shape != (40, 7):
         return NotYet("wrong-shape", seen, "It needs a row a position, and a column a frequency.")
+    if not is_narrow:
+        return NotYet(
+            "wrong-formula",
+            seen,
+            "It should give the cosines and then the sines, of each given position times each "
+            "frequency. Asked for float32, nothing on the way should be in 16 bits.",
+        )
     if (distinct := len(np.unique(got, axis=0))) < len(got):
         return NotYet(
             "positions-merge",

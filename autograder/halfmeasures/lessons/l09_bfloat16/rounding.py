@@ -13,8 +13,8 @@ from halfmeasures.numerics import BFLOAT16
 _DRAWS = 20_000
 _SIGMAS = 7
 """A right answer strays this many standard deviations less than once in a billion checks."""
-_SLACK = 0.003
-"""For random numbers that have few digits themselves."""
+_SLACK = 0.0003
+"""For the skew of a count that is expected to be small."""
 
 
 def check(round_stochastically: Any, context: Context) -> str:
@@ -25,6 +25,8 @@ def check(round_stochastically: Any, context: Context) -> str:
 
     near_one = BFLOAT16.round(rng.uniform(1.1, 1.9, _DRAWS))
     _require_fair(rounded, near_one, 0.25, "Between 1 and 2,")
+    _require_fair(rounded, near_one, 0.75, "Between 1 and 2,")
+    _require_fair(rounded, near_one, 1 / 2048, "Between 1 and 2,")
     anywhere = near_one * 2.0 ** rng.integers(-30, 30, _DRAWS)
     for starts, situation in (
         (-near_one, "Between -1 and -2,"),
@@ -82,8 +84,8 @@ def _require_fair(rounded: Any, starts: NDArray[Any], fraction: float, situation
     if abs(share - fraction) <= _SIGMAS * np.sqrt(fraction * (1 - fraction) / _DRAWS) + _SLACK:
         return
     seen = (
-        f"{situation} of {_DRAWS:,} values that lie {fraction:.1%} of the way to the neighbour "
-        f"further from 0, it sends {share:.1%} there."
+        f"{situation} take values that lie {fraction:.2%} of the way to their neighbour further "
+        f"from 0. So {fraction:.2%} of them should go there, and {share:.2%} do."
     )
     if share in (0, 1):
         if any((rounded(values) != got).any() for _ in range(60)):
@@ -91,8 +93,10 @@ def _require_fair(rounded: Any, starts: NDArray[Any], fraction: float, situation
                 "one-draw-for-all", seen, "They all go the same way. Each needs a draw of its own."
             )
         raise NotYet(
-            "not-random", seen, "That share should equal the distance, or small updates are lost."
+            "not-random", seen, "Whichever neighbour is nearer, the other must have its chance."
         )
-    raise NotYet(
-        "biased", seen, "That share should equal the distance, or weights drift away on their own."
-    )
+    if fraction < 0.001:
+        raise NotYet(
+            "coarse-draws", seen, "So small a chance needs random numbers with float32's digits."
+        )
+    raise NotYet("biased", seen, "With the wrong chances, weights drift away on their own.")

@@ -8,7 +8,7 @@ LESSON = Lesson(
     id="10-float8",
     title="Eight bits, and a scale for every tensor",
     summary="A scale of zero, a scale that lags, and one outlier that wipes out a tensor",
-    minutes=50,
+    minutes=45,
     framework="torch",
     exercises=(
         Exercise(
@@ -18,7 +18,7 @@ LESSON = Lesson(
             (
                 "Call it on `torch.zeros(3)`, and print the scale.",
                 "For a tensor of zeros any scale will do, except 0. But whatever you do about "
-                "that must not change the scale of a tensor that is merely tiny.",
+                "that must not swamp the scale of a tensor that is merely tiny.",
                 "Give the scale a floor with `.clamp(min=...)`, far below any real scale: "
                 "`torch.finfo(torch.float32).tiny` is one. Or use 1 wherever it is exactly 0.",
             ),
@@ -46,8 +46,9 @@ LESSON = Lesson(
                 "block has an axis to itself.",
                 "`x.reshape(rows, -1, 32)` puts each block along the last axis. `.amax(dim=-1, "
                 "keepdim=True)` then gives one number a block, in a shape that divides it.",
-                "Make the scales from the blocks' largest magnitudes, with exercise 1's floor. "
-                "Divide, cast, and reshape the values to `x.shape`. Drop the scales' last axis.",
+                "Make the scales from the blocks' largest magnitudes. `if` cannot test many at "
+                "once, so guard against 0 with `.clamp(min=...)` or `torch.where`. Divide, cast, "
+                "and reshape the values to `x.shape`.",
             ),
         ),
     ),

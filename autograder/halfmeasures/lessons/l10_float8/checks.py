@@ -98,6 +98,12 @@ def _require_precision(cast: _Cast, when_flushed: NotYet | None = None) -> None:
             f"Divided by its scale, it is past the format's largest value, {cast.format.max:g}.",
         )
     peak = np.abs(cast.values).max()
+    if (cut := wrong & (np.abs(cast.values) == peak)).any() and peak > 1:
+        raise NotYet(
+            "cut-off",
+            cast.example(cut),
+            f"Its values stop at {peak:g}, and this format goes up to {cast.format.max:g}.",
+        )
     raise when_flushed or NotYet(
         "range-unused",
         cast.example(wrong),
@@ -135,7 +141,10 @@ def delayed_scale(quantise_delayed: Any, context: Context) -> str:
 
 def _require_delayed(answer: Any, format: Format, history: list[float], context: Context) -> None:
     peak, listed = max(history), ", ".join(f"{each:.2g}" for each in history[:3])
-    x, after = _sample(context.rng(1), peak), f"after [{listed}{', ...' * (len(history) > 3)}]"
+    x, after = (
+        _sample(context.rng(1), peak),
+        f"with the history [{listed}{', ...' * (len(history) > 3)}]",
+    )
     spiked = x.copy()
     spiked[0, :2] = 1000 * peak, -1000 * peak
     spike = _cast(answer, spiked, format, context, after, list(history))
@@ -174,7 +183,9 @@ def block_scales(quantise_blocks: Any, context: Context) -> str:
         return _cast(quantise_blocks, x, format, context, situation, blocks=blocks)
 
     for format in _FORMATS:
-        _require_precision(cast(_sample(rng, 1), format, "with no outlier"))
+        for largest in (1, 1e-9, 1e9):
+            situation = f"with values of up to {largest:g} in every block"
+            _require_precision(cast(_sample(rng, largest), format, situation))
         by_row = 10.0 ** rng.permutation([-9, -6, -3, 0, 3, 9])[:, None]
         by_block = 10.0 ** rng.permutation([-9, 0, 9]).repeat(BLOCK)
         for sizes, where, turn in (

@@ -133,7 +133,7 @@ def train(
     for x, y in digits.batches(BATCH_SIZE, steps, seed):
         x[0] *= outlier
         loss = nn.functional.cross_entropy(net(x), y)
-        (loss * BATCH_SIZE / mean_over).backward()
+        loss.backward(torch.full_like(loss, BATCH_SIZE / mean_over))
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.item())

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from halfmeasures.lessons.probing import as_float64
+from halfmeasures.numerics import FLOAT8_E5M2
 from halfmeasures.plotting import BLUE, GREEN, GREY, ORANGE, RED, Picture, new_figure
+
+_ROUNDS_DOWN = FLOAT8_E5M2.smallest_overflow / FLOAT8_E5M2.max
 
 
 def sweep(sizes: Sequence[int], accuracies: Mapping[str, Sequence[float]]) -> Picture:
@@ -24,28 +27,31 @@ def sweep(sizes: Sequence[int], accuracies: Mapping[str, Sequence[float]]) -> Pi
 def lag(largest: Sequence[float]) -> Picture:
     """`largest` is a tensor's largest magnitude at each step."""
     now, before = np.array(largest[1:]), np.array(largest[:-1])
-    steps, is_over = np.arange(len(now)) + 2, now > before
-    title = f"In {is_over.mean():.0%} of the steps, the gradient outgrows the step before"
+    steps, is_over = np.arange(len(now)) + 2, now > before * _ROUNDS_DOWN
+    title = f"In {is_over.mean():.0%} of the steps, the gradient overflows the last step's scale"
     figure, axes = new_figure(title, size=(8, 3))
-    axes.step(steps, before, where="mid", color=GREY, label="what the scale has room for")
+    room = before * _ROUNDS_DOWN
+    axes.step(steps, room, where="mid", color=GREY, label="what the scale has room for")
     axes.plot(steps[~is_over], now[~is_over], "o", color=BLUE, markersize=4, label="fits")
-    axes.plot(steps[is_over], now[is_over], "x", color=RED, label="does not fit")
+    axes.plot(steps[is_over], now[is_over], "x", color=RED, label="overflows")
     axes.set(xlabel="training step", ylabel="largest gradient")
     axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return Picture(figure, title)
 
 
 def images(rows: Mapping[str, Any], title: str) -> Picture:
-    """The first images of each batch, each drawn from black to its own brightest pixel."""
+    """The first images of each batch. Ordinary pixels are grey, and outliers orange."""
+    from matplotlib import colormaps
+
+    greys = colormaps["gray"].with_extremes(over=ORANGE)
     figure, grid = new_figure(title, len(rows), 8, size=(8, 0.7 + len(rows)), squeeze=False)
     for line, (name, batch) in zip(grid, rows.items(), strict=True):
         for axes, pixels in zip(line, as_float64(batch), strict=False):
             whole = np.pad(pixels, (196 - len(pixels), 0)).reshape(14, 14)
-            axes.imshow(whole, cmap="gray", vmin=0, vmax=whole.max() or 1)
+            axes.imshow(whole, cmap=greys, vmin=0, vmax=1.2)
             axes.set(xticks=[], yticks=[])
         line[0].set_ylabel(name, rotation=0, ha="right", va="center")
-    for axes, label in zip(grid[-1], ["the outlier"], strict=False):
-        axes.set_xlabel(label)
+    figure.supxlabel("Orange pixels are a million times too bright.", fontsize=9, color=GREY)
     return Picture(figure, title)
 
 
@@ -53,5 +59,9 @@ def wiped(rows: Mapping[str, Any]) -> Picture:
     return images(rows, "One scale fits the outlier, and every other image becomes zeros")
 
 
+def rows_wiped(rows: Mapping[str, Any]) -> Picture:
+    return images(rows, "With an outlier in every row, a scale for each row saves nothing")
+
+
 def kept(rows: Mapping[str, Any]) -> Picture:
-    return images(rows, "With a scale for each block, every image survives")
+    return images(rows, "With your block scales, an outlier wipes out only its own block")
