@@ -35,10 +35,10 @@ digits = small_digits(DEVICE)
 # %% [markdown]
 # ## 1. It works in float32, and under autocast
 #
-# Here is a small net that reads handwritten digits. Its *layer norm* rescales each image's
-# hidden values to a standard size. Then it multiplies each by a trainable weight that starts at 1,
-# called a *gain*, and adds a bias that starts at 0.
-# The learning rate, 5e-5, is usual for fine-tuning a large model.
+# Here is a small net that reads handwritten digits. Its *layer norm* rescales each image's hidden
+# values to a standard size. Then it multiplies each by a trainable weight that starts at 1,
+# called a *gain*, and adds a bias that starts at 0. The learning rate, 5e-5, is usual for
+# fine-tuning a large model.
 #
 # Inside an *autocast* block, PyTorch runs matrix products on bfloat16 copies of their inputs and
 # weights. The weights themselves keep whatever dtype they have. Storing in float32 and computing
@@ -135,8 +135,8 @@ pictures.moved(before, net.hidden.weight, rate=5e-5)
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
 #
-# Hardly any above 256 × 5e-5 = 0.013. The real edge is the next power of two, 1/64 = 0.016, since
-# that is where the gap doubles. The small weights move until they reach +1/64 or −1/64, and stick
+# Those under 1/64 = 0.016. The rule gives 256 × 5e-5 = 0.013, and the gap stays the same up to the
+# next power of two. The small weights move until they reach +1/64 or −1/64, and stick
 # there too, which draws the two slanting lines. The gains start at 1, so they never move at all.
 #
 # </details>
@@ -311,11 +311,12 @@ if lab.passed("compensated-add"):
         print(f"{name:20} {weight} for the weight, and {weight + 3 * dtype.itemsize} in all")
 
 # %% [markdown]
-# So a weight with a carry is as large as a float32 one, and the saving is in the other three.
-# (In bfloat16 Adam's averages can lose updates of their own, and the same two cures apply.)
+# A weight with a carry is as large as a float32 one. It saves memory only because the weight
+# itself is then bfloat16, and so PyTorch keeps the other three in bfloat16 too.
+# (In bfloat16 Adam's averages can lose updates of their own. Carries for them would cost 4 more.)
 #
-# Each cure has a price. Stochastic rounding adds noise, but no update is too small for it. A
-# carry adds none, but it has only 8 digits itself: an update under about 1/100,000 of the total
+# Each cure has a price. Stochastic rounding adds noise, but keeps any update that float32 would.
+# A carry adds none, but it has only 8 digits itself: an update under about 1/100,000 of the total
 # is lost from the carry too.
 #
 # ## 6. Positions
@@ -373,13 +374,16 @@ def rotary_table(positions, frequencies, dtype):
 lab.check("rotary-table", rotary_table)
 
 # %% [markdown]
+# In a real model, work out the angles with `*` and not with `@`. Inside autocast a matrix product
+# casts its inputs to bfloat16, and the positions would merge again.
+#
 # ## 7. Does bfloat16 converge?
 #
-# *2 points, and nothing to write.* This cell checks your three answers again, and trains with
-# all of them. The net gets each digit as 196 pixels at positions 8,000 to 8,195, and sees only
-# the sum of each pixel times its row of your table, so pixels with the same row are mixed up. Its
-# weights are bfloat16, updated by your stochastic rounding.
-# What is judged is their moving average, kept by your compensated sum.
+# *2 points, and nothing to write.* This cell checks your three answers again, and trains with all
+# of them. The net gets each digit as 196 pixels at positions 8,000 to 8,195, and sees only the
+# sum of each pixel times its row of your table, so pixels with the same row are mixed up. Its
+# weights are bfloat16, updated by your stochastic rounding. What is judged is their moving
+# average, kept by your compensated sum.
 #
 # Beside it trains a float32 *twin*: the same net, seed, data and steps. Your run passes if all
 # of those really were bfloat16, nothing became inf or NaN, and its accuracy on unseen digits is
@@ -404,7 +408,7 @@ lab.check(
 #   training are the sign.
 # - Anything that changes by small steps needs float32, a carry, or stochastic rounding.
 # - Keep positions, and the angles made from them, in float32. `model.bfloat16()` also rounds a
-#   module's stored tensors, such as its frequencies. So does autocast, if you multiply with `@`.
+#   module's stored tensors, such as its frequencies.
 #
 # ### Further reading
 #

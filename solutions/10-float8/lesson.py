@@ -186,8 +186,8 @@ watching.report.picture()
 # <details><summary><b>Decide, then open this</b></summary>
 #
 # No. The gradients of `output` all lie below E5M2's smallest value, and become 0. So the layers
-# before it get nothing but zeros, and have nothing left to draw.
-# `print(watching.report.summary)` gives the tool's own verdict.
+# before it get nothing but zeros, and have nothing left to draw. `print(watching.report.summary)`
+# gives the tool's own verdict.
 #
 # </details>
 #

@@ -129,10 +129,10 @@ def add_compensated(total, carry, update):
     return (bits & -(1 << 16)).view(torch.float32).bfloat16(), carry
 
 
-# %% rotary-table right: float64, and an outer product
+# %% rotary-table right: float64, an outer product, and the two tables stacked
 def rotary_table(positions, frequencies, dtype):
     angles = torch.outer(positions.double(), frequencies.double())
-    return angles.cos().to(dtype), angles.sin().to(dtype)
+    return torch.stack([angles.cos(), angles.sin()]).to(dtype)
 
 
 # %% rotary-table right: complex numbers of length 1

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _use_utf8()
     parser = argparse.ArgumentParser(
-        prog="halfmeasures", description="A graded course on why float16 training fails."
+        prog="halfmeasures", description="A graded course on why low-precision training fails."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -1,6 +1,7 @@
 """`lab.check`: judge an answer, tell the learner, and leave the evidence."""
 
 import textwrap
+from dataclasses import replace
 from typing import Any
 
 from halfmeasures.errors import HalfMeasuresError, wrapped
@@ -28,7 +29,8 @@ def check(exercise_id: str, answer: Any) -> None:
     lesson = _lesson_for(exercise_id, answer)
     require_fresh_kernel(lesson)
     with nothing_on_stderr():
-        context = SESSION.context(lesson)
+        answers_passed = SESSION.proctored and exercise_id == CONVERGES
+        context = replace(SESSION.context(lesson), answers_passed=answers_passed)
         verdict = judge(lesson, exercise_id, answer, context)
         for picture in verdict.pictures:
             picture.show()

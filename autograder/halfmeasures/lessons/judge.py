@@ -54,7 +54,8 @@ def _converges(lesson: Lesson, training: Training, answers: Any, context: Contex
     needed = [exercise.id for exercise in lesson.exercises if not exercise.after_training]
     if not isinstance(answers, Mapping) or not set(needed) <= set(answers):
         raise NotYet("needs-answers", f"It takes a dict of your answers to: {', '.join(needed)}.")
-    failing = [name for name in needed if not judge(lesson, name, answers[name], context).passed]
+    unchecked = [] if context.answers_passed else needed
+    failing = [name for name in unchecked if not judge(lesson, name, answers[name], context).passed]
     if failing:
         raise NotYet("needs-answers", waiting_for(failing))
 

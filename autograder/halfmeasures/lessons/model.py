@@ -19,13 +19,15 @@ CONVERGES = "converges"
 class Context:
     """What a check is given. What it puts in `details` (JSON values) reaches report.json.
 
-    `keys` are the learner's ids on the class roster, where the grader has one.
+    `keys` are the learner's ids on the class roster, where the grader has one. With
+    `answers_passed`, the grader has just checked each answer, so `converges` need not.
     """
 
     seed: int
     device: Device
     details: dict[str, Any] = field(default_factory=dict)
     keys: tuple[str, ...] | None = None
+    answers_passed: bool = False
 
     def rng(self, stream: int = 0) -> np.random.Generator:
         """A fresh generator that depends on the notebook's seed alone."""

@@ -49,7 +49,8 @@ class _Trial:
             for _ in range(count)
         ]
         twin, before = copy.deepcopy(self.model), self._weights()
-        loss = sum(torch.nn.functional.cross_entropy(twin(x), y) for x, y in batches) / count
+        losses = [torch.nn.functional.cross_entropy(twin(x), y) for x, y in batches]
+        loss = torch.stack(losses).mean()
         gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*twin.parameters()])])
         steps: list[None] = []
         passes: list[None] = []

@@ -59,7 +59,7 @@ def train_twin(context: Context) -> Run:
     model = pretrained(device, context.seed, large=True)
     optimizer, losses = _optimizer(model), []
     for group in groups:
-        loss = sum(nn.functional.cross_entropy(model(x), y) for x, y in group) / len(group)
+        loss: Any = sum(nn.functional.cross_entropy(model(x), y) for x, y in group) / len(group)
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), MAX_NORM)

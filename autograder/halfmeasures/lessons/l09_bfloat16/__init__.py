@@ -20,7 +20,7 @@ LESSON = Lesson(
                 "random number of its own from `torch.rand_like`.",
                 "`x.bfloat16()` is the nearer neighbour. The other lies on the far side of `x`: "
                 "`torch.nextafter` finds it, if you aim at inf where `x` is above the nearer one, "
-                "and at -inf elsewhere.",
+                "and at -inf elsewhere. That aim must be a bfloat16 tensor too.",
                 "In float32, the chance of going to the other neighbour is (x - nearer) / (other "
                 "- nearer). Compare that with the random numbers, and choose with `torch.where`.",
             ),

@@ -67,7 +67,7 @@ def check(add_compensated: Any, context: Context) -> str:
 
 def _require_pair(result: Any) -> tuple[Any, Any]:
     torch = pytorch.load()
-    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    is_pair = isinstance(result, tuple | list | torch.Tensor) and len(result) == 2
     if not (is_pair and all(isinstance(each, torch.Tensor) for each in result)):
         raise NotYet("not-a-pair", "It should return two tensors: the new total and the new carry.")
     for name, tensor in zip(("total", "carry"), result, strict=True):

@@ -23,7 +23,8 @@ def moved(before: Any, after: Any, rate: float) -> Picture:
     title = "Only the smallest weights have moved"
     figure, axes = new_figure(title, size=(8, 3))
     axes.plot(sizes.ravel(), changes.ravel(), ".", color=ORANGE, markersize=2)
-    axes.axvline(256 * rate, color=GREY, linestyle=":", label="256 × the learning rate")
+    edge = 2 ** np.ceil(np.log2(256 * rate))
+    axes.axvline(edge, color=GREY, linestyle=":", label="the power of two above 256 × the rate")
     axes.set(xlabel="size of a weight at the start", ylabel="how far it moved")
     axes.legend(frameon=False)
     return Picture(figure, title)

@@ -26,16 +26,17 @@ def check(rotary_table: Any, context: Context) -> str:
                 table = rotary_table(*given, dtype)
             _require_tables(table, dtype, situation)
             angles = np.outer(positions, frequencies.astype(np.float64))
-            for got, wave in zip(table, (np.cos, np.sin), strict=True):
-                if gap := difference(got, wave(angles), rtol=0, atol=TOLERANCE):
-                    seen = f"{situation} its {wave.__name__} is wrong: {gap}."
+            waves = {"cosine": np.cos(angles), "sine": np.sin(angles)}
+            for got, (wave, expected) in zip(table, waves.items(), strict=True):
+                if gap := difference(got, expected, rtol=0, atol=TOLERANCE):
+                    seen = f"{situation} its {wave} is wrong: {gap}."
                     raise _fault(as_float64(got), seen, is_narrow=dtype is not torch.float32)
     return "Every position has angles of its own, and only the finished table is rounded."
 
 
 def _require_tables(table: Any, dtype: Any, situation: str) -> None:
     torch = pytorch.load()
-    is_pair = isinstance(table, tuple | list) and len(table) == 2
+    is_pair = isinstance(table, tuple | list | torch.Tensor) and len(table) == 2
     if not (is_pair and all(isinstance(each, torch.Tensor) for each in table)):
         raise NotYet("not-a-pair", "It should return two tensors: the cosines and the sines.")
     for each in table:

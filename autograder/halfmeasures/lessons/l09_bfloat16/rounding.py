@@ -92,8 +92,13 @@ def _require_fair(rounded: Any, starts: NDArray[Any], fraction: float, situation
             raise NotYet(
                 "one-draw-for-all", seen, "They all go the same way. Each needs a draw of its own."
             )
+        ends = sorted((starts[0], starts[0] + gaps[0]))
         raise NotYet(
-            "not-random", seen, "Whichever neighbour is nearer, the other must have its chance."
+            "not-random",
+            f"{values[0]:.6g} lies between {ends[0]:.6g} and {ends[1]:.6g}, and it always goes to "
+            f"{got[0]:.6g}.",
+            "The other neighbour must have its chance, whether it lies above or below.",
+            "If you use torch.nextafter, both of its arguments must be bfloat16.",
         )
     if fraction < 0.001:
         raise NotYet(

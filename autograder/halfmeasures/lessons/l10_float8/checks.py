@@ -34,7 +34,7 @@ class _Cast:
         return self.values * self.scales
 
     def is_close(self, restored: Array) -> NDArray[np.bool_]:
-        return np.abs(restored - self.x) <= 1.01 * self.format.eps * np.abs(self.x)
+        return np.isclose(restored, self.x, rtol=1.01 * self.format.eps, atol=0)
 
     def example(self, wrong: NDArray[np.bool_]) -> str:
         return (
