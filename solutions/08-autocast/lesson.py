@@ -164,10 +164,10 @@ lab.expect(watching.report.findings, "a fault")  # silent, unless this lesson is
 # The picture shows the first step, with a row for each layer. On the left are the layer's dtypes.
 # On the right are four histograms of how large its numbers *should* be: its activations (what it
 # computes), its gradients, its updates, and what the optimizer keeps for it. Red bars are numbers
-# that float16 cannot hold. ("all 0" is no fault: it comes of `up` starting at zero.)
+# that float16 cannot hold. The gradients of `down` are rightly "all 0", since `up` starts at zero.
 #
-# **Look before you read on.** The black frame shows that the first NaN was in an update. But
-# which column has the most red, and how might that spoil an update?
+# **Look before you read on.** The black frame shows that the first NaN was in an update. An update
+# involves a division. In which column is there something that float16 holds as 0?
 
 # %%
 watching.report.picture()
@@ -175,16 +175,19 @@ watching.report.picture()
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
 #
-# The optimizer's state. Adam keeps an average of each gradient's *square*, in the dtype of the
-# weight, and divides the update by its root plus a guard of 1e-8. In float16 a small square is 0,
-# and so is the guard. So wherever a gradient is small or 0, the first update divides by 0.
-# `print(watching.report.summary)` gives the tool's own verdict.
+# In the optimizer's state. Adam keeps an average of each gradient's *square*, in the dtype of the
+# weight, and divides the update by its root plus a guard of 1e-8. In float16 that guard is 0. For
+# `down` the square is 0 too, and 0/0 is NaN. For `up` the small squares (in red) round to 0, and
+# the update is inf. `print(watching.report.summary)` gives the tool's own verdict.
 #
 # </details>
 #
-# So a weight that trains needs float32: for its gradient, for the optimizer's state, and so that
-# small updates are not lost. You could leave the whole model in float32. That works, but count
-# the bytes. In a real model, only a tiny share of the weights train:
+# Plain SGD keeps no squares, and this small net would get by with it. But small gradients would
+# still underflow with no scaler, and small updates would be lost, as in lesson 00. Keeping a weight
+# that trains in float32 cures all three.
+#
+# You could leave the whole model in float32. That works, but count the bytes. In a real model, only
+# a tiny share of the weights train:
 
 # %%
 frozen, adapters = 7_000_000_000, 4_000_000  # a language model of middling size
@@ -206,6 +209,12 @@ for dtype in (torch.float32, torch.float16):
 # - with the same parameters trainable as before, and their values changed by rounding at most.
 #
 # `weight.half()` only makes a copy. To change the parameter itself, assign to `weight.data`.
+#
+# Normalisation layers may be in either dtype here. In a model of your own, leave them in float32:
+# they are tiny, and a float16 `BatchNorm` or `LayerNorm` can refuse a float32 input.
+#
+# Stuck? Add a cell and run `lab.hint("trainable-weights")`. Each exercise has three hints, and they
+# cost no points.
 
 
 # %%
@@ -228,12 +237,18 @@ def prepare(model):
 lab.check("trainable-weights", prepare)
 
 # %% [markdown]
-# In a model of your own, leave the normalisation layers in float32, frozen or not. They are tiny,
-# and in float16 some of them refuse float32 inputs. Ours happen to work either way.
-#
-# Stuck? Add a cell and run `lab.hint("trainable-weights")`. Each exercise has three hints, and
-# they cost no points.
-#
+# Now the recipe works. The frozen weights are float16, so from here on the model needs autocast for
+# *every* call, or its float32 images would meet them and raise an error.
+
+# %%
+if lab.passed("trainable-weights"):
+    model = prepare(pretrained(DEVICE, seed))
+    optimizer = torch.optim.AdamW(trainable(model), lr=0.01)
+    train_mixed(model, optimizer, torch.amp.GradScaler(DEVICE), batches)
+    with torch.autocast(DEVICE, torch.float16):
+        print(f"It reads {digits.accuracy(model):.0%}.")
+
+# %% [markdown]
 # ## 4. Accumulate, and clip
 #
 # When a batch does not fit in memory, it is split into *micro-batches*. Each gets its own
@@ -293,8 +308,8 @@ pictures.clipping(runs)
 # scale. So every update is 65,536 times too small. Adam divides by the gradient's own size, which
 # hides most of this, and the fault can sit in a script for years. SGD shows it at once.
 #
-# (The run with no scaler works because what trains is float32 now, and because this net is so
-# shallow that few of its gradients underflow. A deep one needs the scaler.)
+# (The run with no scaler learns because this net is so shallow that few of its gradients underflow.
+# A deep one needs the scaler.)
 #
 # ### Exercise 2: `accumulation`
 #
@@ -411,7 +426,7 @@ with torch.autocast(DEVICE, torch.float16):
 # and every row of `b`, and it is **called inside float16 autocast**. The inputs are float16 or
 # float32. Each row has its own size: its largest value may be anywhere from 0.01 to 1,000.
 #
-# - Each cosine must be right to within 0.003. The result may be float16 or float32.
+# - Each cosine must be right to within 0.02. The result may have any float dtype.
 # - Gradients must flow back to `a` and `b`.
 #
 # The matrix product is not the only thing here that can overflow. There is a way that uses
@@ -487,7 +502,8 @@ pictures.stale({"as it is": alone, "inside one more block": wrapped})
 # weights are float16, and its trainable ones float32. `fine_tune` must:
 #
 # - call `step` once for each group, in order, and not hinder its training;
-# - return a list with the model's true loss on `held_out` after each call, computed in float16.
+# - return a list with the model's true loss on `held_out` after each call, from a forward
+#   pass under float16 autocast.
 
 
 # %%
@@ -544,12 +560,13 @@ lab.check(
 # ## What to remember
 #
 # - Autocast makes copies, and leaves the weights alone. Keep what trains in float32, and put
-#   only what is frozen in float16.
+#   only the large frozen layers in float16.
 # - Scale every backward pass. Then, once an update: unscale, clip, step, update the scale.
 # - A loss scale that keeps falling points to the forward pass.
 # - Inside autocast, `.float()` does not make a matrix product float32. Switch autocast off as
 #   well, or make the numbers small first.
-# - Put only the forward pass and the loss in the block.
+# - The outermost autocast block must end between an update and the next forward pass. The simplest
+#   way to be sure is to put only the forward pass and the loss in it.
 # - To find the fault in a loop of your own, run it inside `halfmeasures.watch(model)`.
 #
 # ### On a GPU

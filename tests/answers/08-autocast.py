@@ -316,7 +316,7 @@ def cosine(a, b):
     return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
 
 
-# %% cosine wrong too-coarse: not the digits
+# %% cosine right: bfloat16, which has the range
 def cosine(a, b):
     with torch.autocast(DEVICE, torch.bfloat16):
         a, b = a.bfloat16(), b.bfloat16()

@@ -8,7 +8,8 @@ from halfmeasures.frameworks import torch as pytorch
 from halfmeasures.lessons.model import Context, NotYet
 from halfmeasures.lessons.probing import attempt, difference
 
-TOLERANCE = 0.003
+TOLERANCE = 0.02
+"""Wide enough that an answer in bfloat16 always passes, and never only by luck."""
 _LOSS_SCALE = 1024
 
 
@@ -60,12 +61,6 @@ def _require_values(cosine: Any, a: Any, b: Any, situation: str, *, is_small: bo
             seen,
             "Outside autocast it is right. Inside, a matrix product casts its inputs to float16, "
             "whatever they were.",
-        )
-    if result.dtype is pytorch.load().bfloat16:
-        raise NotYet(
-            "too-coarse",
-            seen,
-            f"It must be within {TOLERANCE}. bfloat16 has the range for this, and not the digits.",
         )
     is_near = not difference(result, expected, rtol=0, atol=0.2)
     if is_small or (a.abs().max() <= 1 and is_near):
