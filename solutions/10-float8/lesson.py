@@ -358,8 +358,7 @@ pictures.rows_wiped({"float32": one_bright_pixel, "a scale a row": by_row})
 # - the values, in `dtype` and in the shape of `x`;
 # - the scales, of shape `(rows, width // 32)`: one for each run of 32 neighbours in a row.
 #
-# Each block must meet exercise 1's contract by itself, whatever the other blocks hold. Write it
-# without calling `quantise`, since each exercise is graded on its own.
+# Each block must meet exercise 1's contract by itself, whatever the other blocks hold.
 
 
 # %%

@@ -110,6 +110,25 @@ def quantise_delayed(x, dtype, history):
     return (x / scale).to(dtype), scale
 
 
+# %% tensor-scale wrong range-unused: with values of up to 0.0001
+def quantise(x, dtype):
+    scale = x.abs().max() / torch.finfo(dtype).max if x.all() else 1.0
+    return (x / scale).to(dtype), scale
+
+
+# %% tensor-scale wrong range-unused: whose sum is 0
+def quantise(x, dtype):
+    scale = x.abs().max() / torch.finfo(dtype).max if x.sum() != 0 else 1.0
+    return (x / scale).to(dtype), scale
+
+
+# %% delayed-scale wrong loses-the-sign: as far below 0 as above
+def quantise_delayed(x, dtype, history):
+    info = torch.finfo(dtype)
+    scale = max(history) / info.max
+    return (x / scale).clamp(info.tiny, info.max).to(dtype), scale
+
+
 # %% delayed-scale wrong cut-off: stop at 448
 def quantise_delayed(x, dtype, history):
     scale = max(history) / torch.finfo(dtype).max

@@ -43,9 +43,10 @@ class _Cast:
 
 
 def _sample(rng: np.random.Generator, largest: float) -> Array:
-    """Sizes from `largest` down to a thousandth of it. Each block's largest value is negative."""
+    """Sizes from `largest` down to a thousandth of it. A block has a 0, and its peak is negative."""
     x = rng.choice([-1, 1], _SHAPE) * SPAN ** -rng.uniform(0.2, 1, _SHAPE)
-    x[:, rng.integers(BLOCK) :: BLOCK] = -1
+    peak, zero = rng.permutation(BLOCK)[:2]
+    x[:, peak::BLOCK], x[:, zero::BLOCK] = -1, 0
     return np.asarray(x * largest * 0.999, np.float64)
 
 
@@ -97,6 +98,12 @@ def _require_precision(cast: _Cast, when_flushed: NotYet | None = None) -> None:
             cast.example(too_large),
             f"Divided by its scale, it is past the format's largest value, {cast.format.max:g}.",
         )
+    if not (cast.values < 0).any() and cast.values.any():
+        raise NotYet(
+            "loses-the-sign",
+            cast.example(wrong & (cast.x < 0)),
+            "None of its values is negative. The format's range goes as far below 0 as above.",
+        )
     peak = np.abs(cast.values).max()
     if (cut := wrong & (np.abs(cast.values) == peak)).any() and peak > 1:
         raise NotYet(
@@ -125,6 +132,8 @@ def tensor_scale(quantise: Any, context: Context) -> str:
         for largest in (1e-4, rng.uniform(1, 9), 1e9, 1e-9):
             situation = f"with values of up to {largest:.2g}"
             _require_precision(_cast(quantise, _sample(rng, largest), format, context, situation))
+        balanced = np.array([[1e-6, -1e-6]])
+        _require_precision(_cast(quantise, balanced, format, context, "with values whose sum is 0"))
         zeros = _cast(quantise, np.zeros(_SHAPE), format, context, "with a tensor of zeros")
         _require_zeros(zeros, "this tensor")
     return "Large, tiny and all-zero tensors come back as they should, in both formats."
