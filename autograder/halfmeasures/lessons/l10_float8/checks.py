@@ -43,7 +43,7 @@ class _Cast:
 
 
 def _sample(rng: np.random.Generator, largest: float) -> Array:
-    """Sizes from `largest` down to a thousandth of it. A block has a 0, and its peak is negative."""
+    """Sizes from `largest` down to a thousandth of it. Each block has a 0 and a negative peak."""
     x = rng.choice([-1, 1], _SHAPE) * SPAN ** -rng.uniform(0.2, 1, _SHAPE)
     peak, zero = rng.permutation(BLOCK)[:2]
     x[:, peak::BLOCK], x[:, zero::BLOCK] = -1, 0
