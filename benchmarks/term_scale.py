@@ -22,7 +22,7 @@ from halfmeasures.classroom import session
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake.naming import CANVAS, Sender
 from halfmeasures.classroom.intake.rosters import Student
-from halfmeasures.classroom.records.entries import Download, HandIn, Roster, Run
+from halfmeasures.classroom.records.entries import Download, GradingRun, HandIn, Roster
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.lessons import Lesson, all_lessons
 
@@ -50,7 +50,7 @@ def enter_lesson(record: Record, lesson: Lesson, students: list[Student]) -> Non
             if not handin.problem:
                 exercises = [_exercise(dice, *each) for each in lesson.points.items()]
                 record.add(
-                    Run(handin=handin.number, key="", exercises=exercises, notebook=notebook)
+                    GradingRun(handin=handin.number, key="", exercises=exercises, notebook=notebook)
                 )
 
 

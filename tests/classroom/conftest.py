@@ -27,7 +27,7 @@ def run_once(monkeypatch):
             if work not in _OUTCOMES:
                 with ExitStack() as self.stack:
                     [(_, _OUTCOMES[work])] = start(self, [job], 1, 1)
-            yield job.key, _OUTCOMES[work]
+            yield job.cache_key, _OUTCOMES[work]
 
     monkeypatch.setattr(backend.Backend, "start", remembered)
     monkeypatch.setattr(cache, "versions", _versions)

@@ -10,10 +10,10 @@ from halfmeasures.diagnosis.advice import Finding
 from halfmeasures.diagnosis.measure.evidence import (
     Evidence,
     Gradient,
-    Handover,
     Origin,
     Place,
     Probe,
+    ReceivedGradients,
     Reported,
     Role,
     ScaleControl,
@@ -111,8 +111,8 @@ def test_a_step_must_not_depend_on_its_scale(at_scale, was_read, words):
 
 @pytest.mark.parametrize(("factor", "expected"), [(1.0, ["loss-scale-misuse"]), (1024.0, [])])
 def test_what_the_optimizer_unscales_must_have_been_scaled(factor, expected):
-    handover = Handover(factor / 1024, factor, factor, factor, 1024.0)
-    assert causes(run(scale=1024.0, handovers=[handover])) == expected
+    received = ReceivedGradients(factor / 1024, factor, factor, factor, 1024.0)
+    assert causes(run(scale=1024.0, received_gradients=[received])) == expected
 
 
 UPDATE = Write(1, "optimizer", 100, BFLOAT16, True, None, 1.0, 1e-4, 1e-3, intended_gain=1.0)

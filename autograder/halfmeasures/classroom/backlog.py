@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.records.entries import HandIn, Run
+from halfmeasures.classroom.records.entries import GradingRun, HandIn
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.classroom.workers.cache import Cache
 from halfmeasures.classroom.workers.jobs import Job, Outcome
@@ -22,10 +22,10 @@ class Backlog:
     ) -> None:
         self.term, self.cache, self.dry_run = term, cache, dry_run
         self.cached: set[int] = set()
-        self.failures: dict[int, Run] = {}
+        self.failures: dict[int, GradingRun] = {}
         self._waiting: dict[str, list[HandIn]] = defaultdict(list)
         settled = {
-            (r.handin, r.key) for r in term.record.all(Run) if not (r.refusal or r.timed_out)
+            (r.handin, r.key) for r in term.record.all(GradingRun) if not (r.refusal or r.timed_out)
         }
         numbers = {term.people.corrected(each.number) for each in given}
         for handin in term.handins.values():
@@ -76,6 +76,6 @@ class Backlog:
         stored = dict(vars(outcome))
         stored["notebook"] = record.store(outcome.notebook.encode()) if outcome.notebook else None
         for handin in self._waiting[key]:
-            run = record.add(Run(handin=handin.number, key=key, **stored))
+            run = record.add(GradingRun(handin=handin.number, key=key, **stored))
             if run.refusal:
                 self.failures[handin.number] = run

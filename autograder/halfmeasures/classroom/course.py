@@ -44,13 +44,16 @@ class Late:
 
 
 @dataclass(frozen=True)
-class Terms:
-    """One lesson's terms. `days_late` has the instructor's own word on some students."""
+class LessonSettings:
+    """One lesson's table in the course file. `days_late` overrides what the hand-ins show."""
 
     points: float | None = None
     due: datetime | None = None
     canvas_column: str | None = None
     days_late: Mapping[str, int] = field(default_factory=dict)
+
+
+Terms = LessonSettings  # The name that it was released under.
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,11 @@ class Course:
     gradebook: str | None = None
     solutions: bool = False
     late: Late = field(default_factory=Late)
-    lessons: Mapping[str, Terms] = field(default_factory=dict)
+    lessons: Mapping[str, LessonSettings] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
 
-    def terms(self, lesson: str) -> Terms:
-        return self.lessons.get(lesson, Terms())
+    def terms(self, lesson: str) -> LessonSettings:
+        return self.lessons.get(lesson, LessonSettings())
 
     def points(self, lesson: str) -> float:
         points = self.terms(lesson).points
@@ -121,7 +124,7 @@ def _course(path: Path, stored: dict[str, Any]) -> Course:
     for name, table in given.lessons.items():
         if (lesson := find_lesson(name).id) in lessons:
             raise HalfMeasuresError(f"it has two tables for {lesson}.")
-        lessons[lesson] = Terms(**dict(table))
+        lessons[lesson] = LessonSettings(**dict(table))
     return Course(
         path=path,
         title=given.title or Course.title,

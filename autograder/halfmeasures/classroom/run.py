@@ -18,7 +18,7 @@ from halfmeasures.classroom.records.standings import Term
 from halfmeasures.classroom.workers.backend import Backend
 from halfmeasures.classroom.workers.cache import Cache
 from halfmeasures.classroom.workers.jobs import Plan
-from halfmeasures.grading.evidence import Settings
+from halfmeasures.grading.runs import Settings
 
 # Given the number of notebooks to run, it yields what to call as each one ends.
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]

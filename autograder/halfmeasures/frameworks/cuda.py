@@ -7,9 +7,14 @@ from pathlib import Path
 SOLVER = "libcusolver.so.11"
 # TensorFlow registers no GPU unless it can open every one of these.
 LIBRARIES = (
-    "libcudart.so.12", "libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11", SOLVER,
-    "libcusparse.so.12", "libcudnn.so.9",
-)  # fmt: skip
+    "libcudart.so.12",
+    "libcublas.so.12",
+    "libcublasLt.so.12",
+    "libcufft.so.11",
+    SOLVER,
+    "libcusparse.so.12",
+    "libcudnn.so.9",
+)
 
 
 def _opens(name: str) -> bool:

@@ -16,10 +16,20 @@ from halfmeasures.frameworks.quiet import native_stderr
 
 # MXNet is retired, and its import reads names that NumPy has since dropped.
 _RENAMED = {
-    "bool": bool, "Inf": np.inf, "NAN": np.nan, "NaN": np.nan, "NINF": -np.inf, "PINF": np.inf,
-    "NZERO": -0.0, "PZERO": 0.0, "alltrue": np.all, "sometrue": np.any, "in1d": np.isin,
-    "product": np.prod, "round_": np.round,
-}  # fmt: skip
+    "bool": bool,
+    "Inf": np.inf,
+    "NAN": np.nan,
+    "NaN": np.nan,
+    "NINF": -np.inf,
+    "PINF": np.inf,
+    "NZERO": -0.0,
+    "PZERO": 0.0,
+    "alltrue": np.all,
+    "sometrue": np.any,
+    "in1d": np.isin,
+    "product": np.prod,
+    "round_": np.round,
+}
 _GONE = ("mirr", "msort", "npv", "pmt", "ppmt", "pv", "rate", "trapz")
 
 MISSING = (

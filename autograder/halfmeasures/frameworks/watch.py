@@ -10,7 +10,7 @@ from halfmeasures.frameworks.devices import label_of
 
 
 @dataclass(frozen=True)
-class Made:
+class SeenTensor:
     """A tensor that an op or a layer made. `size` is 0 where its shape is not known."""
 
     name: str
@@ -19,13 +19,16 @@ class Made:
     device: str = ""
 
 
-def traced_tensors(function: Callable[..., Any], *args: Any) -> list[Made]:
+Made = SeenTensor  # The name that it was released under.
+
+
+def traced_tensors(function: Callable[..., Any], *args: Any) -> list[SeenTensor]:
     """Every tensor that `function(*args)` makes when traced, named by op type, at any depth."""
     tf = tensorflow.load()
     concrete = tf.function(lambda *inputs: function(*inputs)).get_concrete_function(*args)
     graph = concrete.graph.as_graph_def(add_shapes=True)
     made = [
-        Made(op.type, output.dtype.name, output.shape.num_elements() or 0)
+        SeenTensor(op.type, output.dtype.name, output.shape.num_elements() or 0)
         for op in concrete.graph.get_operations()
         for output in op.outputs
     ]
@@ -36,7 +39,7 @@ def traced_tensors(function: Callable[..., Any], *args: Any) -> list[Made]:
             if key and node.attr[key].type and "_output_shapes" in node.attr:
                 dtype = tf.as_dtype(node.attr[key].type).name
                 made += [
-                    Made(node.op, dtype, tf.TensorShape(shape).num_elements() or 0)
+                    SeenTensor(node.op, dtype, tf.TensorShape(shape).num_elements() or 0)
                     for shape in node.attr["_output_shapes"].list.shape
                 ]
     return made
@@ -51,13 +54,13 @@ def leaf_layers(model: Any) -> list[Any]:
 
 
 @contextmanager
-def layer_outputs(model: Any) -> Iterator[list[tuple[Any, Made]]]:
+def layer_outputs(model: Any) -> Iterator[list[tuple[Any, SeenTensor]]]:
     """Record each layer with its floating-point outputs, in the order of the calls in the block.
 
     Sizes count one example. Only an eager call tells the device.
     """
     tf = tensorflow.load()
-    seen: list[tuple[Any, Made]] = []
+    seen: list[tuple[Any, SeenTensor]] = []
 
     def recording(layer: Any) -> Callable[..., Any]:
         call = layer.call
@@ -68,7 +71,7 @@ def layer_outputs(model: Any) -> Iterator[list[tuple[Any, Made]]]:
                 if isinstance(output, tf.Tensor) and output.dtype.is_floating:
                     size = output.shape[1:].num_elements() or 0
                     device = label_of(output.device) if tf.executing_eagerly() else ""
-                    seen.append((layer, Made(layer.name, output.dtype.name, size, device)))
+                    seen.append((layer, SeenTensor(layer.name, output.dtype.name, size, device)))
             return outputs
 
         return record
@@ -86,7 +89,7 @@ def layer_outputs(model: Any) -> Iterator[list[tuple[Any, Made]]]:
                 vars(layer)["call"] = call
 
 
-def hidden_activations(seen: list[tuple[Any, Made]]) -> list[Made]:
+def hidden_activations(seen: list[tuple[Any, SeenTensor]]) -> list[SeenTensor]:
     """From the first layer with trained weights on, the outputs wider than the model's own.
 
     That leaves out preprocessing, logits and probabilities, all of which may be float32.

@@ -8,13 +8,13 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from halfmeasures.grading import cells, hidden
-from halfmeasures.grading.evidence import Ran
 from halfmeasures.grading.recognise import released
+from halfmeasures.grading.runs import CellRun
 from halfmeasures.grading.submission import Cell, Submission
 
 
 def compose(
-    submission: Submission, runs: Mapping[Cell, Ran], tests: Mapping[str, Ran]
+    submission: Submission, runs: Mapping[Cell, CellRun], tests: Mapping[str, CellRun]
 ) -> NotebookNode:
     """In the lesson's order, with each of nbgrader's cells once, and no unused demonstration.
 
@@ -29,7 +29,7 @@ def compose(
         if cell.is_learners and cell not in own:
             added[cell.follows].append(cell)
 
-    def with_outputs(shown: NotebookNode, ran: Ran | None) -> NotebookNode:
+    def with_outputs(shown: NotebookNode, ran: CellRun | None) -> NotebookNode:
         if ran:
             shown.outputs, shown.execution_count = ran.cell.outputs, ran.cell.execution_count
         if is_secret and cells.role(shown) != cells.TEST:

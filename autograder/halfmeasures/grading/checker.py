@@ -11,8 +11,8 @@ from nbformat.v4 import new_code_cell
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells, hidden, names
 from halfmeasures.grading.answers import Answer, expressions
-from halfmeasures.grading.evidence import Ran
 from halfmeasures.grading.runner import Runner
+from halfmeasures.grading.runs import CellRun
 from halfmeasures.grading.submission import Cell, Submission, lesson_cell, lessons_check
 
 _NAMESPACES = '__import__("halfmeasures.lab.namespaces").lab.namespaces'
@@ -23,8 +23,8 @@ class Checked:
     """One run of an exercise's test cell. `runs` are those of the cells that ran before it."""
 
     answers: Sequence[Answer]
-    test: Ran
-    runs: Mapping[Cell, Ran] = field(default_factory=dict)
+    test: CellRun
+    runs: Mapping[Cell, CellRun] = field(default_factory=dict)
 
 
 @dataclass
@@ -33,7 +33,7 @@ class _Namespace:
 
     number: int
     steps: list[tuple[Cell, str | None, tuple[str, int] | None]] = field(default_factory=list)
-    runs: dict[Cell, Ran] = field(default_factory=dict)
+    runs: dict[Cell, CellRun] = field(default_factory=dict)
 
 
 class _KernelGone(Exception):
@@ -45,9 +45,9 @@ class Checker:
 
     def __init__(self, runner: Runner, submission: Submission, files: Mapping[str, bytes]) -> None:
         self.runner, self.submission, self.files = runner, submission, files
-        self.runs: dict[Cell, Ran] = {}
+        self.runs: dict[Cell, CellRun] = {}
         self._namespaces: list[_Namespace] = []
-        self._lost: dict[Cell, Ran] = {}
+        self._lost: dict[Cell, CellRun] = {}
         self._shortened: dict[Cell, str] = {}
         self._begin = ""
 
@@ -117,7 +117,7 @@ class Checker:
             namespace.runs[cell] = self.runs[cell] = self._run_learners(cell, call)
         return namespace
 
-    def _run_learners(self, cell: Cell, call: str) -> Ran:
+    def _run_learners(self, cell: Cell, call: str) -> CellRun:
         """A cell that is lost runs once more, without whatever follows its last definition."""
         if cell in self._lost and cell not in self._shortened:
             return self._lost[cell]
@@ -133,7 +133,7 @@ class Checker:
                 self._shortened[cell] = shorter
         raise _KernelGone
 
-    def _run(self, cell: NotebookNode, call: str) -> Ran:
+    def _run(self, cell: NotebookNode, call: str) -> CellRun:
         before, self._begin = f"{self._begin}{_NAMESPACES}.{call}", ""
         return self.runner.run(cell, before)
 

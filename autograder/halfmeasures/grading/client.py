@@ -14,7 +14,7 @@ from papermill.clientwrap import PapermillNotebookClient
 
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
-from halfmeasures.grading.evidence import Ran
+from halfmeasures.grading.runs import CellRun
 from halfmeasures.lab.checks import RECEIPT
 
 OUTPUT_LIMIT = 1_000_000  # Characters of output kept from one cell.
@@ -27,7 +27,7 @@ _OUTPUTS = ("stream", "display_data", "update_display_data", "execute_result", "
 class Client(PapermillNotebookClient):
     """`room` is how much more output the running cell may keep."""
 
-    ran: Ran
+    ran: CellRun
     token: str | None = None
     room = OUTPUT_LIMIT
     exiting = False
@@ -47,7 +47,7 @@ class Client(PapermillNotebookClient):
                 raise RuntimeError("it died at once. Is ipykernel installed there?")
         raise RuntimeError(f"it gave no answer in {START_SECONDS} s.")
 
-    def run(self, ran: Ran, index: int, before: str) -> bool:
+    def run(self, ran: CellRun, index: int, before: str) -> bool:
         """Run `before` unseen, then the cell, and fill in `ran`. False if the kernel died."""
         cell, source = ran.cell, ran.cell.source
         self.ran, self.token, cell.outputs = ran, None, []

@@ -13,9 +13,9 @@ from papermill.execute import ERROR_MARKER_TAG
 
 from halfmeasures.grading import cells
 from halfmeasures.grading.client import OUTPUT_LIMIT, PROCTOR
-from halfmeasures.grading.evidence import DEFAULT_TIMEOUT, Execution, Ran, Settings, first_error
 from halfmeasures.grading.kernels import Host
 from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
+from halfmeasures.grading.runs import DEFAULT_TIMEOUT, CellRun, Execution, Settings, first_error
 from halfmeasures.lessons import CONVERGES
 from halfmeasures.lessons.judge import waiting_for
 
@@ -60,7 +60,7 @@ def _run_in_one_kernel(
         if cell.id not in finished:
             on_cell(index, len(runner.rest))
             if name == CONVERGES and failed:  # It would check these again first, and fail.
-                ran = Ran(cell)
+                ran = CellRun(cell)
                 ran.lose(waiting_for(failed))
             else:
                 ran = runner.run(cell, f"{PROCTOR}.disarm()")

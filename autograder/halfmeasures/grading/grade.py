@@ -9,11 +9,11 @@ from nbformat import NotebookNode
 
 from halfmeasures.grading import autograded, cells, results, review, scoring
 from halfmeasures.grading.checker import Checker
-from halfmeasures.grading.evidence import Settings
 from halfmeasures.grading.kernels import Host
 from halfmeasures.grading.reading import Refused, read_cells
 from halfmeasures.grading.recognise import recognise, released
 from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
+from halfmeasures.grading.runs import Settings
 from halfmeasures.grading.search import Search
 from halfmeasures.grading.submission import Submission, identify
 from halfmeasures.lessons import CONVERGES, Lesson

@@ -18,10 +18,10 @@ from papermill.exceptions import PapermillExecutionError
 
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
+from halfmeasures.grading.cell_limits import CellLimits, out_of_memory_kills
 from halfmeasures.grading.client import OUTPUT_LIMIT, PROCTOR, Client
-from halfmeasures.grading.evidence import Ran, Settings, first_error
 from halfmeasures.grading.kernels import Host, Kernel
-from halfmeasures.grading.watch import Watch, out_of_memory_kills
+from halfmeasures.grading.runs import CellRun, Settings, first_error
 from halfmeasures.lessons import CONVERGES
 
 SLOW_CELL_FACTOR = 5  # The course's own cells import frameworks and train.
@@ -106,11 +106,11 @@ class Runner:
             run_sync(client.connect)()
         except (RuntimeError, OSError) as error:
             raise HalfMeasuresError(f"The kernel did not start: {error}") from None
-        self._watch = self._stack.enter_context(Watch(kernel))
+        self._limits = self._stack.enter_context(CellLimits(kernel))
         self.alive, self._proctored = True, False
         return kernel
 
-    def run(self, cell: NotebookNode, before: str = "") -> Ran:
+    def run(self, cell: NotebookNode, before: str = "") -> CellRun:
         """Run a cell, after the unseen code `before`.
 
         If the runner is no longer `alive` then, the cell is either lost or due a second try.
@@ -123,29 +123,34 @@ class Runner:
             self.host.before_training()
         slow = opening or trains or role == cells.DEMO
         limit = self.settings.timeout * (SLOW_CELL_FACTOR if slow else 1)
-        client, watch, ran, kills = self._client, self._watch, Ran(cell), out_of_memory_kills()
+        client, limits, ran, kills = (
+            self._client,
+            self._limits,
+            CellRun(cell),
+            out_of_memory_kills(),
+        )
         client.timeout, added = limit * PATIENCE, role == cells.ADDED
         client.room = room = min(OUTPUT_LIMIT, self._added_room) if added else OUTPUT_LIMIT
-        with self._place_for(cell) as index, watch.cell(limit):
+        with self._place_for(cell) as index, limits.cell(limit):
             survived = client.run(ran, index, before)
         self._added_room -= room - max(client.room, 0) if added else 0
-        if watch.failure:
-            raise watch.failure
-        self.seconds += watch.seconds
-        self.timed_out |= watch.timed_out
-        self.alive = survived and not watch.cause and not client.exiting
+        if limits.failure:
+            raise limits.failure
+        self.seconds += limits.seconds
+        self.timed_out |= limits.timed_out
+        self.alive = survived and not limits.cause and not client.exiting
         if self.seconds > (allowed := self.settings.timeout * NOTEBOOK_FACTOR):
             raise OverBudget(f"Its cells ran past the limit of {allowed} s in all.")
         if self.alive:
-            self.peak_memory_mb = max(self.peak_memory_mb, watch.kernel.peak_memory_mb())
+            self.peak_memory_mb = max(self.peak_memory_mb, limits.kernel.peak_memory_mb())
         elif cause := self._why_lost(cell, kills):
             self.crashes += 1
             ran.lose(f"This cell {cause}")
         return ran
 
     def _why_lost(self, cell: NotebookNode, earlier_kills: int) -> str | None:
-        if self._watch.cause:
-            return self._watch.cause
+        if self._limits.cause:
+            return self._limits.cause
         if self._client.exiting:
             return "killed the kernel: it called exit() or quit()."
         if cell.source not in self._died_in:  # Something else may have killed it.

@@ -14,7 +14,7 @@ from nbformat.v4 import new_output
 from nbgrader.utils import determine_grade
 
 from halfmeasures.grading import cells, hidden
-from halfmeasures.grading.evidence import Execution, Ran, first_error
+from halfmeasures.grading.runs import CellRun, Execution, first_error
 
 
 class Trouble(NamedTuple):
@@ -47,11 +47,11 @@ def score(execution: Execution) -> list[ExerciseScore]:
     ]
 
 
-def has_passed(test: Ran) -> bool:
+def has_passed(test: CellRun) -> bool:
     return test.receipt.get("passed") is True and not _failed_a_hidden_test(test)
 
 
-def score_test(test: Ran, trouble: Trouble | None = None) -> ExerciseScore:
+def score_test(test: CellRun, trouble: Trouble | None = None) -> ExerciseScore:
     """Score a test cell, and leave it so that stock nbgrader scores it the same."""
     cell = test.cell
     turn, message = None, str(test.receipt.get("message", ""))
@@ -74,7 +74,7 @@ def score_test(test: Ran, trouble: Trouble | None = None) -> ExerciseScore:
     return ExerciseScore(name, earned, possible, message or "Passed.", turn, details)
 
 
-def trouble_in(ran: Ran | None, called: str = "The answer cell") -> Trouble | None:
+def trouble_in(ran: CellRun | None, called: str = "The answer cell") -> Trouble | None:
     if ran and ran.lost:
         return Trouble(ran.lost.replace("This cell", called), lost=True)
     error = ran and first_error(ran.cell)
@@ -91,7 +91,7 @@ def _error(message: str) -> NotebookNode:
     return new_output("error", ename="CheckFailed", evalue=message, traceback=[message])
 
 
-def _failed_a_hidden_test(test: Ran) -> bool:
+def _failed_a_hidden_test(test: CellRun) -> bool:
     """They may stand before the call of `lab.check`, or after it."""
     undefined = not test.receipt and (first_error(test.cell) or "").startswith("NameError")
     if not test.raised or test.lost or undefined:
@@ -103,7 +103,7 @@ def _is_harmless(output: NotebookNode) -> bool:
     return bool(output.output_type == "display_data" or output.get("name") == "stdout")
 
 
-def _why_not(test: Ran, trouble: Trouble | None) -> tuple[str, str]:
+def _why_not(test: CellRun, trouble: Trouble | None) -> tuple[str, str]:
     if test.lost and not test.lost.startswith("This cell"):
         return "needs-answers", test.lost
     if test.lost:

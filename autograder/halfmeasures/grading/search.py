@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from halfmeasures.grading import cells, scoring
 from halfmeasures.grading.answers import Answer, Moment, Reading, moments
 from halfmeasures.grading.checker import Checked, Checker
-from halfmeasures.grading.evidence import Ran
 from halfmeasures.grading.origin import Origin, origin_of
 from halfmeasures.grading.runner import OverBudget
+from halfmeasures.grading.runs import CellRun
 from halfmeasures.grading.submission import lesson_cell, lessons_check
 from halfmeasures.lessons import CONVERGES
 from halfmeasures.lessons.judge import waiting_for
@@ -80,7 +80,7 @@ class Search:
         return self._failing(self._before_training if exercise == CONVERGES else [CONVERGES])
 
     def _not_run(self, exercise: str) -> Attempt:
-        test = Ran(copy.deepcopy(lesson_cell(self.lesson, cells.TEST, exercise)))
+        test = CellRun(copy.deepcopy(lesson_cell(self.lesson, cells.TEST, exercise)))
         if exercise == CONVERGES:
             test.lose(waiting_for(self._waits_for(exercise)))
             return Attempt(Checked([], test))

@@ -127,8 +127,12 @@ class Convergence:
             curve.plot(np.arange(len(smooth)) + window, smooth, style, color=colour, label=name)
             finite = math.isfinite(run.metric)
             bars = ends.bar(name, run.metric if finite else 0, color=colour, width=0.6)
-            ends.bar_label(bars, [f"{run.metric:.3f}"], label_type="center" if finite else "edge",
-                           bbox={"facecolor": "white", "edgecolor": "none", "pad": 2})  # fmt: skip
+            ends.bar_label(
+                bars,
+                [f"{run.metric:.3f}"],
+                label_type="center" if finite else "edge",
+                bbox={"facecolor": "white", "edgecolor": "none", "pad": 2},
+            )
         curve.set(xlabel="training step", ylabel="training loss (smoothed)")
         curve.legend(frameon=False)
         bound = "at least" if self.rule.higher_is_better else "at most"

@@ -24,7 +24,7 @@ def accuracy(model: Any, x: NDArray[Any], y: NDArray[Any]) -> float:
     return float(np.mean((scores.argmax(axis=-1) == y) & np.isfinite(scores).all(axis=-1)))
 
 
-def observed_tensors(made: Iterable[watch.Made]) -> dict[str, tuple[str, str]]:
+def observed_tensors(made: Iterable[watch.SeenTensor]) -> dict[str, tuple[str, str]]:
     """Each name's dtype and device. One sighting that was not float16 is the one kept."""
     sightings = list(made)
     dtypes = {each.name: each.dtype for each in sightings}

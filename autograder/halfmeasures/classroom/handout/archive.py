@@ -49,7 +49,9 @@ def learner_copy(lesson: str, solutions: bool) -> str:
         opening = next(cell for cell in notebook.cells if cells.role(cell) == cells.SETUP)
         opening.source, found = _SETUP.subn(r"\1, solutions=False)", opening.source)
         if not found:
-            raise HalfMeasuresError(f"{lesson} has no lab.setup call. Run: halfmeasures build")
+            raise HalfMeasuresError(
+                f"{lesson} has no lab.setup call. GradingRun: halfmeasures build"
+            )
     return str(nbformat.writes(notebook))
 
 

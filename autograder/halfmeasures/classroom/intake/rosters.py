@@ -10,9 +10,18 @@ from halfmeasures.errors import HalfMeasuresError
 
 # The first of these that a row has is the student's id. All of them are the student's keys.
 _IDS = (
-    "id", "student id", "id number", "student number", "sis user id", "sis login id", "username",
-    "login", "user id", "email", "email address",
-)  # fmt: skip
+    "id",
+    "student id",
+    "id number",
+    "student number",
+    "sis user id",
+    "sis login id",
+    "username",
+    "login",
+    "user id",
+    "email",
+    "email address",
+)
 _CANVAS_IDS = ("canvas id", "canvas user id", "lms user id")
 _NO_HEADER = "has no column of ids. Head one of them id, student id, username or email."
 

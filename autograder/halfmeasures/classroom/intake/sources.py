@@ -167,6 +167,11 @@ def _entry(archive: Source, info: zipfile.ZipInfo) -> Source:
     if len(name) > MAX_PATH:
         parts, problem = (*archive.parts, parts[-1]), "Its name is longer than any disk allows."
     return Source(
-        f"{archive.path}/{name}", parts, archive.given, lambda: _archive(archive).open(info),
-        modified, archive.zips + 1, problem,
-    )  # fmt: skip
+        f"{archive.path}/{name}",
+        parts,
+        archive.given,
+        lambda: _archive(archive).open(info),
+        modified,
+        archive.zips + 1,
+        problem,
+    )

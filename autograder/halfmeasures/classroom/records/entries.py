@@ -64,7 +64,7 @@ class HandIn(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(Entry):
+class GradingRun(Entry):
     """What came of running a hand-in, under the settings that `key` stands for.
 
     `notebook` is the digest of the executed notebook. The rest is as in a worker's `Outcome`.

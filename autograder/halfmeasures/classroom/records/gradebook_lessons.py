@@ -52,9 +52,12 @@ def _add_lesson(book: Any, lesson: str, course: Course) -> None:
     for name, cell in known.items():
         where = (name, lesson, lesson)
         book.update_or_create_source_cell(
-            *where, cell_type=cell.cell_type, locked=utils.is_locked(cell), source=cell.source,
+            *where,
+            cell_type=cell.cell_type,
+            locked=utils.is_locked(cell),
+            source=cell.source,
             checksum=utils.compute_checksum(cell),
-        )  # fmt: skip
+        )
         if utils.is_grade(cell):
             points = float(cell.metadata.nbgrader.points)
             book.update_or_create_grade_cell(*where, max_score=points, cell_type="code")

@@ -14,7 +14,7 @@ from halfmeasures import resources
 from halfmeasures.classroom import paths
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.naming import Sender
-from halfmeasures.classroom.records.entries import Download, HandIn, Run
+from halfmeasures.classroom.records.entries import Download, GradingRun, HandIn
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.classroom.records.standings import GRADED
 from halfmeasures.errors import HalfMeasuresError
@@ -72,7 +72,7 @@ def _enter(record: Record, download: Download, old: dict[str, Any], path: Path) 
     untouched = _untouched(content, lesson)
     is_graded = old["status"] == GRADED
     record.add(
-        Run(
+        GradingRun(
             time=time,
             handin=handin.number,
             key="",

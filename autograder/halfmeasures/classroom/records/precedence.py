@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from halfmeasures.classroom.records.entries import HandIn, Run
+from halfmeasures.classroom.records.entries import GradingRun, HandIn
 
 
-def latest_run(runs: Sequence[Run]) -> Run | None:
+def latest_run(runs: Sequence[GradingRun]) -> GradingRun | None:
     """A later run of one file counts, unless the machine may be why it came out worse."""
     best = None
     for run in runs:
@@ -18,7 +18,7 @@ def latest_run(runs: Sequence[Run]) -> Run | None:
 
 
 def counting(
-    handins: Sequence[HandIn], runs: Mapping[int, Run | None]
+    handins: Sequence[HandIn], runs: Mapping[int, GradingRun | None]
 ) -> tuple[HandIn | None, dict[int, str]]:
     """The hand-in that counts, and for each that never did, the reason. `handins` are as seen."""
     current, work, reasons = None, [], {}
@@ -39,7 +39,7 @@ UNDATED = "It scores lower than one from before the record began, and may be old
 
 
 def _why_not(
-    new: HandIn, current: HandIn, work: list[HandIn], runs: Mapping[int, Run | None]
+    new: HandIn, current: HandIn, work: list[HandIn], runs: Mapping[int, GradingRun | None]
 ) -> str | None:
     run, current_run = runs.get(new.number), runs.get(current.number)
     if _is_untouched(run) != _is_untouched(current_run):
@@ -61,7 +61,7 @@ def _why_not(
     return UNDATED if current.migrated and new.problem and current_run else None
 
 
-def _is_untouched(run: Run | None) -> bool:
+def _is_untouched(run: GradingRun | None) -> bool:
     return bool(run and run.is_untouched)
 
 

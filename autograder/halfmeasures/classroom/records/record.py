@@ -23,9 +23,9 @@ from halfmeasures.files import write_atomically
 FORMAT = 1
 AnEntry = TypeVar("AnEntry", bound=Entry)
 
-_KINDS: dict[str, TypeAdapter[Any]] = {
-    kind.__name__: TypeAdapter(kind) for kind in entries.Entry.__subclasses__()
-}
+# What each kind of entry is called in record.db. These names are part of its format.
+_STORED_AS = {kind: kind.__name__ for kind in Entry.__subclasses__()} | {entries.GradingRun: "Run"}
+_KINDS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for kind, name in _STORED_AS.items()}
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE entries (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, body TEXT NOT NULL);
@@ -73,7 +73,7 @@ class Record:
             return
         if not self.database.execute("PRAGMA user_version").fetchone()[0]:
             self.database.executescript(_SCHEMA.format(secret=self.secret))
-        new = ((e.number, type(e).__name__, e) for e in self.entries[self._saved :])
+        new = ((e.number, _STORED_AS[type(e)], e) for e in self.entries[self._saved :])
         rows = [(number, kind, _KINDS[kind].dump_json(e).decode()) for number, kind, e in new]
         with self.database:
             self.database.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from halfmeasures.classroom import paths
-from halfmeasures.classroom.records.entries import HandIn, Run
+from halfmeasures.classroom.records.entries import GradingRun, HandIn
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import (
     GRADED,
@@ -55,7 +55,9 @@ class Result:
     handin: int | None = None
 
 
-def result_of(term: Term, handin: HandIn, person: Person, path: str, run: Run | None) -> Result:
+def result_of(
+    term: Term, handin: HandIn, person: Person, path: str, run: GradingRun | None
+) -> Result:
     """`path` is the file as this command was given it, and `run` what this command made of it."""
     sender = handin.sender
     result = Result(

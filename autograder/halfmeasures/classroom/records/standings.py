@@ -12,10 +12,10 @@ from halfmeasures.classroom.records import precedence
 from halfmeasures.classroom.records.entries import (
     Action,
     Decision,
+    GradingRun,
     HandIn,
     Mark,
     Roster,
-    Run,
     Worksheet,
 )
 from halfmeasures.classroom.records.people import People, Person
@@ -64,7 +64,7 @@ class Standing:
     strays: list[HandIn] = field(default_factory=list)
     passed_over: dict[int, str] = field(default_factory=dict)
     handin: HandIn | None = None
-    run: Run | None = None
+    run: GradingRun | None = None
     chosen: Decision | None = None
     ruling: Decision | None = None  # A grade that was set, or excused.
     marks: dict[tuple[str, str], Mark] = field(default_factory=dict)
@@ -128,7 +128,7 @@ class Term:
         self.people = People(rosters, worksheets, handins, self.decisions)
         self.handins = {h.number: h for h in handins if h.number in self.people.owners}
         runs = defaultdict(list)
-        for run in record.all(Run):
+        for run in record.all(GradingRun):
             runs[run.handin].append(run)
         self.runs = {number: precedence.latest_run(each) for number, each in runs.items()}
         self.dropped: dict[int, Decision] = {}

@@ -139,7 +139,7 @@ class Cluster:
             room = 2 * max(1, sum(self.client.nthreads().values())) - len(sent)
             for job in itertools.islice(waiting, max(0, room)):
                 arguments = (self.name, cache.course_digest(), plan, job)
-                sent[self.client.submit(run_job, *arguments, pure=False)] = job.key
+                sent[self.client.submit(run_job, *arguments, pure=False)] = job.cache_key
             if not sent:
                 return
             try:

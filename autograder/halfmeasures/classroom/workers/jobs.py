@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from halfmeasures.classroom.workers.isolation.limits import Limits
-from halfmeasures.grading.evidence import Settings
+from halfmeasures.grading.runs import Settings
 
 WORKER_LOST = "Every worker that ran it died. Run the command again."
 
@@ -22,12 +22,12 @@ class Plan:
 
 @dataclass(frozen=True)
 class Job:
-    """`key` is its place in the cache, and `keys` are the student's own for a mystery case."""
+    """One notebook to grade. `mystery_keys` are those that its student may use in lesson 07."""
 
-    key: str
+    cache_key: str
     lesson: str
     content: bytes
-    keys: list[str] | None = None
+    mystery_keys: list[str] | None = None
     files: dict[str, bytes] = field(default_factory=dict)
 
 

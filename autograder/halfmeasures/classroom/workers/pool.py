@@ -75,7 +75,7 @@ class LocalPool:
                         continue
                     outcome = Outcome(refusal=WORKER_LOST)
                 self._give(slot, next(waiting, None))
-                yield job.key, outcome
+                yield job.cache_key, outcome
 
     @staticmethod
     def _give(slot: _Slot, job: Job | None, tries: int = 1) -> None:

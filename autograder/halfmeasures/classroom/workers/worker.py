@@ -46,7 +46,7 @@ class Worker:
 
     def grade(self, job: Job) -> Outcome:
         """Never raises: a failure of ours or of the machine is a refusal, and not a 0."""
-        keys = {} if job.keys is None else {KEYS_VARIABLE: json.dumps(job.keys)}
+        keys = {} if job.mystery_keys is None else {KEYS_VARIABLE: json.dumps(job.mystery_keys)}
         settings = replace(self.plan.settings, environment=keys)
         try:
             self.lesson, self.host.framework = job.lesson, find_lesson(job.lesson).framework

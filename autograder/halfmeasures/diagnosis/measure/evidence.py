@@ -141,7 +141,7 @@ class Reported:
 
 
 @dataclass(frozen=True)
-class Handover:
+class ReceivedGradients:
     """The shadow gradients as an optimizer received them, less its own loss scale."""
 
     norm: float
@@ -251,7 +251,7 @@ class Probe:
     stale: list[Origin] = field(default_factory=list)
     float8_casts: list[Float8Cast] = field(default_factory=list)
     gradients: dict[int, Gradient] = field(default_factory=dict)
-    handovers: list[Handover] = field(default_factory=list)
+    received_gradients: list[ReceivedGradients] = field(default_factory=list)
     scale_controls: list[ScaleControl] = field(default_factory=list)
     received: dict[int, float] = field(default_factory=dict)
     """The norm of each shadow gradient where the update rule gets it, after all unscaling."""

@@ -49,7 +49,7 @@ class History:
 
 
 @dataclass
-class Result:
+class OpOutput:
     """One output of one op, in both formats."""
 
     op: str
@@ -88,7 +88,7 @@ class Suspects:
         return place in self.places or any(kind and kind is p.custom_class for p in self.places)
 
 
-def judge(result: Result) -> History:
+def judge(result: OpOutput) -> History:
     """The history of an op's output."""
     is_gradient = result.site.phase == "backward" or any(i.is_gradient for i in result.inputs)
     if result.site.phase == "between" and not is_gradient:
@@ -132,7 +132,7 @@ def wrong_report(name: str, narrow: Array, wide: Array, history: History) -> Rep
     return Reported(name, float(ours[worst]), float(theirs[worst]), origin)
 
 
-def _earliest(result: Result, origins: Sequence[Origin | None]) -> Origin | None:
+def _earliest(result: OpOutput, origins: Sequence[Origin | None]) -> Origin | None:
     found = [origin for origin in origins if origin]
     if not found:
         return None
@@ -144,7 +144,7 @@ def _earliest(result: Result, origins: Sequence[Origin | None]) -> Origin | None
     return min(found, key=lambda origin: origin.order)
 
 
-def _merge(result: Result, earlier: Origin | None) -> tuple[Origin | None, bool]:
+def _merge(result: OpOutput, earlier: Origin | None) -> tuple[Origin | None, bool]:
     blur = gaps.blur(result.narrow, result.wide, any_feature=result.role in _ROUNDS_ITS_INPUT)
     blurred = blur > BLURRED
     if earlier and (blurred or earlier.exact or earlier.role in _ROUNDS_ITS_INPUT):
@@ -169,7 +169,7 @@ def _merge(result: Result, earlier: Origin | None) -> tuple[Origin | None, bool]
     return origin, True
 
 
-def _breakage(result: Result, inherited: Origin | None, merge: Origin | None) -> Origin:
+def _breakage(result: OpOutput, inherited: Origin | None, merge: Origin | None) -> Origin:
     """Why an op made inf or NaN out of finite inputs."""
     where = gaps.broken(result.narrow, result.wide)
     size = float(np.abs(result.wide[where]).max())
@@ -195,7 +195,7 @@ def _breakage(result: Result, inherited: Origin | None, merge: Origin | None) ->
     return result.origin("pole", detail, size)
 
 
-def _parting(result: Result, error: float, merge: Origin | None) -> Origin | None:
+def _parting(result: OpOutput, error: float, merge: Origin | None) -> Origin | None:
     """Why a finite value is far off, or None where that is rounding noise to be expected."""
     ours, theirs = gaps.sample(result.narrow), gaps.sample(result.wide)
     size = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))

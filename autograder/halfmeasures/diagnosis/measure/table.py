@@ -15,7 +15,7 @@ _SAMPLE = 1024
 PHASE_COLUMNS = {"forward": "activations", "backward": "gradients"}
 
 
-class Table:
+class RowTotals:
     def __init__(self) -> None:
         self.rows: dict[Place, Row] = {}
         self.called: dict[Place, int] = {}

@@ -30,7 +30,9 @@ def _lasting_overflow(evidence: Evidence, probe: Probe, harm: Harm) -> Finding |
         source = origin.site.source
         return Finding.of(cause, where, text + more, framework=evidence.framework, source=source)
 
-    factor = max((each.loss_factor for each in probe.handovers), default=probe.scale or 1.0)
+    factor = max(
+        (each.loss_factor for each in probe.received_gradients), default=probe.scale or 1.0
+    )
     if origin.site.phase == "between" and harm.error > thresholds.HALF and not probe.skipped:
         return finding(Cause.LOSS_SCALE_MISUSE if factor > 1 else Cause.OPTIMIZER_STATE)
     if log.stuck >= thresholds.STUCK_SKIPS and log.skipping >= thresholds.STUCK_SKIPS:

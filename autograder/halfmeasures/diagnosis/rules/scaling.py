@@ -4,16 +4,18 @@ import math
 from collections.abc import Iterator
 
 from halfmeasures.diagnosis.advice import Cause, Finding
-from halfmeasures.diagnosis.measure.evidence import Evidence, Handover, Probe, ScaleControl
+from halfmeasures.diagnosis.measure.evidence import Evidence, Probe, ReceivedGradients, ScaleControl
 from halfmeasures.diagnosis.rules import thresholds
 from halfmeasures.diagnosis.rules.thresholds import LARGE_FACTOR, MATCH, SMALLEST_SCALE
 
 
-def _usable(probe: Probe) -> list[Handover]:
-    return [h for h in probe.handovers if 0 < h.norm < math.inf and 0 < h.tape_norm < math.inf]
+def _usable(probe: Probe) -> list[ReceivedGradients]:
+    return [
+        h for h in probe.received_gradients if 0 < h.norm < math.inf and 0 < h.tape_norm < math.inf
+    ]
 
 
-def _first_usable(evidence: Evidence) -> list[Handover]:
+def _first_usable(evidence: Evidence) -> list[ReceivedGradients]:
     return _usable(evidence.early[0]) if evidence.early else []
 
 
@@ -22,18 +24,18 @@ def _off_by(ratio: float) -> str:
     return f"{size:,.0f} times too {way}" if size > 10 else f"{size:.2g} times too {way}"
 
 
-def _finding(evidence: Evidence, handover: Handover, factor: float) -> Finding:
-    ratio = handover.norm * factor / handover.tape_norm
-    between = handover.norm * handover.divisor / handover.tape_norm
+def _finding(evidence: Evidence, received: ReceivedGradients, factor: float) -> Finding:
+    ratio = received.norm * factor / received.tape_norm
+    between = received.norm * received.divisor / received.tape_norm
     steps = [
         f"The loss is multiplied by {factor:,.10g}" if factor > 1 else "The loss is not scaled"
     ]
     if not math.isclose(between, 1, rel_tol=MATCH):
         steps.append(f"the step then changes the gradients' size by a factor of {between:.3g}")
-    divides = f"divides the gradients by {handover.divisor:,.10g}"
-    steps.append(f"and the optimizer {divides if handover.divisor != 1 else 'does not unscale'}")
+    divides = f"divides the gradients by {received.divisor:,.10g}"
+    steps.append(f"and the optimizer {divides if received.divisor != 1 else 'does not unscale'}")
     text = f"{', '.join(steps)}. The gradients end up {_off_by(ratio)}."
-    framework, source = evidence.framework, handover.source
+    framework, source = evidence.framework, received.source
     return Finding.of(
         Cause.LOSS_SCALE_MISUSE, "optimizer", text, framework=framework, source=source
     )
@@ -45,17 +47,17 @@ def misuse(evidence: Evidence) -> Iterator[Finding]:
     if probe is None:
         return
     scale = probe.scale or 1.0
-    for handover in _usable(probe):
-        kept = handover.norm / handover.tape_norm
-        over, under = kept * handover.step_factor, kept * handover.loss_factor
+    for received in _usable(probe):
+        kept = received.norm / received.tape_norm
+        over, under = kept * received.step_factor, kept * received.loss_factor
         is_left_on = scale >= SMALLEST_SCALE and math.isclose(over, scale, rel_tol=MATCH)
         is_doubled = (
-            over >= scale / LARGE_FACTOR >= LARGE_FACTOR**2 and handover.step_factor > 2 * scale
+            over >= scale / LARGE_FACTOR >= LARGE_FACTOR**2 and received.step_factor > 2 * scale
         )
         if is_left_on or is_doubled:
-            yield _finding(evidence, handover, handover.step_factor)
-        elif _is_undersized(evidence, handover, under):
-            yield _finding(evidence, handover, handover.loss_factor)
+            yield _finding(evidence, received, received.step_factor)
+        elif _is_undersized(evidence, received, under):
+            yield _finding(evidence, received, received.loss_factor)
 
 
 def is_oversized(evidence: Evidence) -> bool:
@@ -106,14 +108,14 @@ def depends_on_scale(evidence: Evidence) -> Iterator[Finding]:
             return
 
 
-def _is_undersized(evidence: Evidence, handover: Handover, ratio: float) -> bool:
+def _is_undersized(evidence: Evidence, received: ReceivedGradients, ratio: float) -> bool:
     """Clipping shrinks gradients too, but to a useful size."""
-    divisor = handover.divisor
+    divisor = received.divisor
     if divisor >= SMALLEST_SCALE and math.isclose(ratio * divisor, 1, rel_tol=MATCH):
         return True
     if ratio >= 1 / LARGE_FACTOR:
         return False
-    scale, is_useless = max(divisor, handover.step_factor), handover.norm < thresholds.USELESS_NORM
+    scale, is_useless = max(divisor, received.step_factor), received.norm < thresholds.USELESS_NORM
     if scale >= LARGE_FACTOR and is_useless and (ratio * scale < 2 or not evidence.scale_free):
         return True
     stalled = bool(evidence.late) and evidence.log.loss_left > thresholds.STALLED
@@ -122,7 +124,7 @@ def _is_undersized(evidence: Evidence, handover: Handover, ratio: float) -> bool
 
 def never_unscaled(evidence: Evidence) -> Iterator[Finding]:
     """For a run that diverges: a factor that the step puts on the loss and never takes off."""
-    for handover in _first_usable(evidence):
-        if handover.norm / handover.tape_norm * handover.step_factor >= thresholds.SCALE_BY_HAND:
-            yield _finding(evidence, handover, handover.step_factor)
+    for received in _first_usable(evidence):
+        if received.norm / received.tape_norm * received.step_factor >= thresholds.SCALE_BY_HAND:
+            yield _finding(evidence, received, received.step_factor)
             return

@@ -25,8 +25,15 @@ def memory(versions: Mapping[str, Mapping[str, int]]) -> Picture:
     ends = np.zeros(len(versions))
     for dtype, hatch in (("float32", ""), ("float16", "//")):
         sizes = np.array([made.get(dtype, 0) for made in versions.values()]) / 1e6
-        bars = axes.barh(list(versions), sizes, left=ends, label=dtype, hatch=hatch,
-                         color=DTYPE_COLOURS[dtype], edgecolor="white")  # fmt: skip
+        bars = axes.barh(
+            list(versions),
+            sizes,
+            left=ends,
+            label=dtype,
+            hatch=hatch,
+            color=DTYPE_COLOURS[dtype],
+            edgecolor="white",
+        )
         ends += sizes
     axes.bar_label(bars, [f" {end:.1f} MB" for end in ends])
     axes.set(xlabel="megabytes of tensors made by one call", xlim=(0, ends.max() * 1.15))

@@ -201,15 +201,17 @@ def _require_gradients(sampled_loss: Any, case: Case) -> None:
             )
 
 
-def _tensors_made(call: Callable[[], Any]) -> list[watch.Made]:
+def _tensors_made(call: Callable[[], Any]) -> list[watch.SeenTensor]:
     """From a trace, or op by op where the code runs only eagerly."""
     from tensorflow.python.framework import op_callbacks
 
-    made: list[watch.Made] = []
+    made: list[watch.SeenTensor] = []
 
     def record(op_type: str, inputs: Any, attrs: Any, outputs: Any, **names: Any) -> None:
         for output in outputs:
-            made.append(watch.Made(op_type, output.dtype.name, output.shape.num_elements() or 0))
+            made.append(
+                watch.SeenTensor(op_type, output.dtype.name, output.shape.num_elements() or 0)
+            )
 
     try:
         return watch.traced_tensors(call)

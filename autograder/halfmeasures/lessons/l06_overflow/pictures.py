@@ -70,8 +70,15 @@ def formats(accuracies: Mapping[str, Mapping[str, float]], float32: float) -> Pi
     places = np.arange(len(accuracies))
     for dtype, offset, hatch in (("float16", -0.2, "//"), ("bfloat16", 0.2, "")):
         shares = [100 * each[dtype] for each in accuracies.values()]
-        bars = axes.bar(places + offset, shares, 0.38, label=dtype, hatch=hatch,
-                        color=DTYPE_COLOURS[dtype], edgecolor="white")  # fmt: skip
+        bars = axes.bar(
+            places + offset,
+            shares,
+            0.38,
+            label=dtype,
+            hatch=hatch,
+            color=DTYPE_COLOURS[dtype],
+            edgecolor="white",
+        )
         axes.bar_label(bars, fmt="%.0f%%", padding=3)
     axes.axhline(100 * float32, color=BLUE, linestyle=":", label="float32")
     axes.set_xticks(places, list(accuracies))

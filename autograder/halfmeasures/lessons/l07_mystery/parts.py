@@ -125,11 +125,14 @@ class Taper(layers.Layer):
 ''',
     (
         Fault(
-            "taper", "dtype-mismatch", "error", "h * tf.cast(slope, h.dtype)",
+            "taper",
+            "dtype-mismatch",
+            "error",
+            "h * tf.cast(slope, h.dtype)",
             "tf.cast(h * slope, h.dtype)",
         ),
     ),
-)  # fmt: skip
+)
 
 RAMP = Part(
     "Ramp",
@@ -143,11 +146,14 @@ class Ramp(layers.Layer):
 ''',
     (
         Fault(
-            "softplus", "forward-overflow", "nan", "tf.nn.softplus(steep)",
+            "softplus",
+            "forward-overflow",
+            "nan",
+            "tf.nn.softplus(steep)",
             "tf.math.log(1 + tf.exp(steep))",
         ),
     ),
-)  # fmt: skip
+)
 
 FOCUS = Part(
     "Focus",
@@ -209,15 +215,18 @@ class SquaredError(keras.losses.Loss):
 ''',
     (
         Fault(
-            "squared-error", "forward-overflow", "nan", 'SquaredError(dtype="float32")',
+            "squared-error",
+            "forward-overflow",
+            "nan",
+            'SquaredError(dtype="float32")',
             'SquaredError(dtype="float16")',
         ),
     ),
-)  # fmt: skip
+)
 
 OWN_STEP = Part(
     "Classifier",
-    '''
+    """
 class Classifier(keras.Model):
     def train_step(self, data):
         images, labels = data[:2]
@@ -228,19 +237,25 @@ class Classifier(keras.Model):
         self.optimizer.apply(gradients, self.trainable_weights)
         self.metrics[0].update_state(loss)
         return {"loss": self.metrics[0].result()}
-''',
+""",
     (
         Fault(
-            "never-scaled", "loss-scale-misuse", "silent", "self.optimizer.scale_loss(loss)",
+            "never-scaled",
+            "loss-scale-misuse",
+            "silent",
+            "self.optimizer.scale_loss(loss)",
             "tf.reduce_mean(loss)",
         ),
         Fault(
-            "clipped-while-scaled", "loss-scale-misuse", "silent", "        self.optimizer.apply(",
+            "clipped-while-scaled",
+            "loss-scale-misuse",
+            "silent",
+            "        self.optimizer.apply(",
             "        gradients, _ = tf.clip_by_global_norm(gradients, 20.0)\n"
             "        self.optimizer.apply(",
         ),
     ),
-)  # fmt: skip
+)
 
 # These two have no class of their own: their faults are in the lines that build the model.
 SMALL_LOSS = Part(
@@ -249,13 +264,15 @@ SMALL_LOSS = Part(
     (
         Fault("scale-of-one", "gradient-underflow", "silent", "scale=2.0**15", "scale=1.0"),
         Fault(
-            "no-scaler", "gradient-underflow", "silent",
+            "no-scaler",
+            "gradient-underflow",
+            "silent",
             "    optimizer = keras.optimizers.LossScaleOptimizer(optimizer, "
             "initial_scale=2.0**15)\n",
             "",
         ),
     ),
-)  # fmt: skip
+)
 
 ADAPTIVE = Part(
     "adaptive",

@@ -26,9 +26,14 @@ class ForkServer:
         self.framework, self.ready = framework, False
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.forkserver", framework],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0,
-            env=environment, cwd="/", start_new_session=True,
-        )  # fmt: skip
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            env=environment,
+            cwd="/",
+            start_new_session=True,
+        )
 
     def _answer(self) -> list[bytes]:
         assert self.process.stdout

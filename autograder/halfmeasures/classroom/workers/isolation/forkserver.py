@@ -21,11 +21,20 @@ from halfmeasures.classroom.workers.isolation import namespaces
 
 READY = "ready"
 _PRELOADED = (
-    "ipykernel.kernelapp", "ipykernel.debugger", "IPython.core.completerlib",
-    "IPython.extensions.storemagic", "IPython.core.pylabtools", "numpy.random", "numpy.testing",
-    "matplotlib.pyplot", "matplotlib.backends.backend_agg", "matplotlib_inline.backend_inline",
-    "PIL.PngImagePlugin", "halfmeasures.lab.proctor", "halfmeasures.lab.namespaces",
-)  # fmt: skip
+    "ipykernel.kernelapp",
+    "ipykernel.debugger",
+    "IPython.core.completerlib",
+    "IPython.extensions.storemagic",
+    "IPython.core.pylabtools",
+    "numpy.random",
+    "numpy.testing",
+    "matplotlib.pyplot",
+    "matplotlib.backends.backend_agg",
+    "matplotlib_inline.backend_inline",
+    "PIL.PngImagePlugin",
+    "halfmeasures.lab.proctor",
+    "halfmeasures.lab.namespaces",
+)
 
 
 def _preload(framework: str) -> None:

@@ -14,9 +14,21 @@ from halfmeasures.errors import HalfMeasuresError
 
 _APART = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 _SYSTEM = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/nix/store", "/opt/cuda",
-    "/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache", "/etc/localtime", "/etc/matplotlibrc",
-)  # fmt: skip
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/sys",
+    "/nix/store",
+    "/opt/cuda",
+    "/etc/alternatives",
+    "/etc/fonts",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/etc/matplotlibrc",
+)
 # A virtual environment may be made right in a course folder, so its top is not shown whole.
 _IN_A_PREFIX = ("bin", "lib", "lib64", "libexec", "share", "ssl", "x86_64-conda-linux-gnu")
 _GPU_DEVICES = ("nvidia*", "dxg")
@@ -77,21 +89,46 @@ class Sandbox:
             *map(Path, (*_SYSTEM, *libraries)),
             *(Path(p, name) for p in where["prefixes"] for name in (*_IN_A_PREFIX, "pyvenv.cfg")),
             *_links(Path(where["executable"])),
-            *importable, package, root / "data", root / "notebooks",
-        ]  # fmt: skip
+            *importable,
+            package,
+            root / "data",
+            root / "notebooks",
+        ]
         self.mounts = _shown(visible, secrets)
         self.devices = [str(d) for name in _GPU_DEVICES for d in Path("/dev").glob(name) if gpu]
 
     def command(self, writable: Path, readable: Path, folder: Path) -> list[str]:
         """What goes before a command. All that it writes, /tmp too, lands in `writable`."""
         return [
-            shutil.which("bwrap") or "bwrap", *_APART, "--proc", "/proc", "--dev", "/dev",
+            shutil.which("bwrap") or "bwrap",
+            *_APART,
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
             *(word for device in self.devices for word in ("--dev-bind", device, device)),
-            "--bind", str(writable / "shm"), "/dev/shm", "--remount-ro", "/dev",
-            "--bind", str(writable / "tmp"), "/tmp", *self.mounts,
-            "--bind", str(writable), str(writable), "--ro-bind", str(readable), str(readable),
-            "--remount-ro", "/", "--chdir", str(folder), "--unsetenv", "JPY_PARENT_PID",
-        ]  # fmt: skip
+            "--bind",
+            str(writable / "shm"),
+            "/dev/shm",
+            "--remount-ro",
+            "/dev",
+            "--bind",
+            str(writable / "tmp"),
+            "/tmp",
+            *self.mounts,
+            "--bind",
+            str(writable),
+            str(writable),
+            "--ro-bind",
+            str(readable),
+            str(readable),
+            "--remount-ro",
+            "/",
+            "--chdir",
+            str(folder),
+            "--unsetenv",
+            "JPY_PARENT_PID",
+        ]
 
 
 def _links(path: Path) -> Iterator[Path]:
@@ -137,10 +174,16 @@ def held_open(command: list[str]) -> Iterator[tuple[int, int]]:
         os.fdopen(reading, "rb") as info,
         os.fdopen(writing, "wb") as their_end,
         subprocess.Popen(
-            [*command, "--info-fd", str(writing), "cat"], bufsize=0, env={"PATH": os.defpath},
-            stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=[writing], start_new_session=True,
+            [*command, "--info-fd", str(writing), "cat"],
+            bufsize=0,
+            env={"PATH": os.defpath},
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            pass_fds=[writing],
+            start_new_session=True,
         ) as holder,
-    ):  # fmt: skip
+    ):
         their_end.close()
         assert holder.stdin and holder.stdout and holder.stderr
         try:

@@ -47,7 +47,9 @@ def try_another_scale(recorder: Recorder, first: Probe, step: Step) -> None:
         return not math.isclose(ratio, 1, rel_tol=_SAME)
 
     usual, unscaled = run(None), run(1.0)
-    factors = [[each.loss_factor for each in probe.handovers] for probe in (usual, unscaled)]
+    factors = [
+        [each.loss_factor for each in probe.received_gradients] for probe in (usual, unscaled)
+    ]
     # A loss that does not follow the scale has a fixed one, and a step that differs from
     # itself has randomness that we cannot repeat. Neither can be judged in this way.
     if factors[0] == factors[1]:
@@ -69,7 +71,7 @@ def measure_memory(recorder: Recorder, step: Step) -> None:
     for factor in (1.0, 2.0) if statistics else ():
         with aside(recorder):
             for variable in statistics:
-                recorder.shadows.suppose(*known[variable], factor)
+                recorder.shadows.displace_variable(*known[variable], factor)
             writes.append({write.variable: write for write in step().writes})
     for variable in statistics:
         low, high = (each.get(variable) for each in writes)

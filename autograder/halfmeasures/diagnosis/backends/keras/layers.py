@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from halfmeasures.diagnosis.backends.keras import shadow
 from halfmeasures.diagnosis.measure.evidence import LOSS, Place, Weight
-from halfmeasures.diagnosis.measure.table import Table
+from halfmeasures.diagnosis.measure.table import RowTotals
 from halfmeasures.diagnosis.trace import Row
 
 
@@ -36,7 +36,7 @@ def definition_of(method: Any) -> str:
 class Layers:
     """The layers of a model, and of any other that its training loop calls."""
 
-    def __init__(self, model: Any, table: Table) -> None:
+    def __init__(self, model: Any, table: RowTotals) -> None:
         self.roots = {} if model is None else {id(model): model}
         self.table = table
         self._places: dict[int, tuple[Any, Place]] = {}

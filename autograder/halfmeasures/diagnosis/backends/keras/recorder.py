@@ -22,15 +22,15 @@ from halfmeasures.diagnosis.measure.evidence import (
     STEP,
     Evidence,
     Gradient,
-    Handover,
     Place,
     Probe,
+    ReceivedGradients,
     Role,
     Site,
 )
 from halfmeasures.diagnosis.measure.gaps import Array
 from halfmeasures.diagnosis.measure.origins import PARTED, History, wrong_report
-from halfmeasures.diagnosis.measure.table import PHASE_COLUMNS, Table
+from halfmeasures.diagnosis.measure.table import PHASE_COLUMNS, RowTotals
 from halfmeasures.numerics import FLOAT16
 
 _VARIABLES = (keras.Variable, tf.Variable)
@@ -88,7 +88,7 @@ class Recorder:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.table = Table()
+        self.table = RowTotals()
         self.layers = Layers(model, self.table)
         self.sites = Sites(self.layers, self._layer_output)
         self.shadows = shadow.Shadows(self, self.sites)
@@ -293,8 +293,10 @@ class Recorder:
             tape_norms, loss_factors, step_factors = zip(*from_tape, strict=True)
             norm = math.hypot(*norms) / divisor if divisor else math.inf
             factors = max(loss_factors), max(step_factors)
-            probe.handovers.append(
-                Handover(norm, math.hypot(*tape_norms), *factors, divisor, probe.update_source)
+            probe.received_gradients.append(
+                ReceivedGradients(
+                    norm, math.hypot(*tape_norms), *factors, divisor, probe.update_source
+                )
             )
         if isinstance(optimizer, _SCALER):
             probe.skipped |= not probe.finite_gradients

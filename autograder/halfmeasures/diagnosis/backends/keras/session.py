@@ -126,7 +126,7 @@ class _Session:
             closing = 2 if probes > 3 else 1
             if self.steps:
                 closing = min(closing, total - log.steps)
-            self._hurry(total - closing)
+            self._train_unwatched(total - closing)
             for _ in range(closing):
                 if not self._is_over():
                     self._step(evidence.late, next(self.data))
@@ -147,7 +147,7 @@ class _Session:
             if log.steps >= limit or self._is_over() or self._is_settled(Cause.GRADIENT_UNDERFLOW):
                 return
             if log.skipping:
-                self._hurry(log.steps + 1, at_most=limit - 1, probes=early)
+                self._train_unwatched(log.steps + 1, at_most=limit - 1, probes=early)
             if not self._is_over():
                 self._step(early, next(self.data))
 
@@ -167,7 +167,7 @@ class _Session:
         is_stock = (
             type(self.model).train_step is keras.Model.train_step
             and all(type(each) is keras.optimizers.LossScaleOptimizer for each in scalers)
-            and all(each.loss_factor <= each.divisor for each in first.handovers)
+            and all(each.loss_factor <= each.divisor for each in first.received_gradients)
         )
         if scalers and not is_stock:
             now = state.read(self.saved)
@@ -241,7 +241,7 @@ class _Session:
         self._traced = self._traced or tf.function(step, autograph=False, reduce_retracing=True)
         return self._traced
 
-    def _hurry(
+    def _train_unwatched(
         self, until: int, at_most: int | None = None, probes: list[Probe] | None = None
     ) -> None:
         """Train unwatched up to step `until`, and beyond it while steps are being skipped.

@@ -24,7 +24,7 @@ from halfmeasures.diagnosis.backends.keras.ops import FORMATS, widen
 from halfmeasures.diagnosis.measure import gaps
 from halfmeasures.diagnosis.measure.evidence import Origin, Role, Site
 from halfmeasures.diagnosis.measure.gaps import Array
-from halfmeasures.diagnosis.measure.origins import History, Result, Suspects, judge
+from halfmeasures.diagnosis.measure.origins import History, OpOutput, Suspects, judge
 from halfmeasures.numerics import FLOAT16, Format
 
 _SIGNS = {"AssignAddVariableOp": 1, "AssignSubVariableOp": -1}
@@ -283,7 +283,7 @@ class Shadows:
                 values = np.clip(values, -2 * format.max, 2 * format.max)
                 name = self.locator.name_of(tensor)
                 subject = f"the layer's stored {name}" if name else "an input"
-                result = Result(subject, Role.STORED, site, format, array(tensor), values)
+                result = OpOutput(subject, Role.STORED, site, format, array(tensor), values)
                 origin = result.origin("overflow", f"is inf already, so past {format.max:.0f}")
                 return Shadow(_tensor(values), History(np.inf, origin))
         return Shadow(wide, History())
@@ -304,7 +304,7 @@ class Shadows:
         if not self.lead:
             values, format = array(shadow.wide), self.format or FLOAT16
             self.elements += values.size
-            history = judge(Result(op, role, site, format, array(tensor), values, inputs, redo))
+            history = judge(OpOutput(op, role, site, format, array(tensor), values, inputs, redo))
             if not tensor.dtype.is_floating:
                 if not history.error:
                     return
@@ -342,7 +342,7 @@ class Shadows:
         if not self.lead and not history.origin and not gaps.is_finite(array(new)):
             format, earlier = self.format or FLOAT16, [before.history] if before else []
             site = self.locator.here()
-            history = judge(Result(op, Role.SUM, site, format, array(new), wide, earlier))
+            history = judge(OpOutput(op, Role.SUM, site, format, array(new), wide, earlier))
         shadow = Shadow(_tensor(wide, None), history)
         if given or before or value._datatype_enum() in FORMATS:
             self.variables[handle._id] = shadow
@@ -350,7 +350,7 @@ class Shadows:
             self.watcher.wrote(handle._id, array(old), array(new), wide_old, shadow)
         return outputs
 
-    def suppose(self, handle: Any, like: Any, factor: float) -> None:
+    def displace_variable(self, handle: Any, like: Any, factor: float) -> None:
         """Start a variable's shadow at another value, to see how much of that a step keeps."""
         value = ops.run("ReadVariableOp", [handle], ("dtype", like._datatype_enum()))[0]
         self.variables[handle._id] = Shadow(_tensor((array(widen(value)) + 1) * factor), History())

@@ -15,7 +15,7 @@ from halfmeasures.diagnosis.backends.torch import ops, tensors
 from halfmeasures.diagnosis.backends.torch.ops import Op
 from halfmeasures.diagnosis.backends.torch.sites import Sites
 from halfmeasures.diagnosis.measure.evidence import Float8Cast, Role, Site
-from halfmeasures.diagnosis.measure.table import Table
+from halfmeasures.diagnosis.measure.table import RowTotals
 from halfmeasures.numerics import FLOAT8_E4M3, FLOAT8_E5M2
 
 _FORMATS = {torch.float8_e4m3fn: FLOAT8_E4M3, torch.float8_e5m2: FLOAT8_E5M2}
@@ -38,7 +38,7 @@ class _Preparation:
 
 
 class Float8Casts:
-    def __init__(self, sites: Sites, table: Table) -> None:
+    def __init__(self, sites: Sites, table: RowTotals) -> None:
         self.sites, self.table = sites, table
         self._seen: list[Float8Cast] = []
         self._prepared: weakref.WeakKeyDictionary[Any, _Preparation] = weakref.WeakKeyDictionary()

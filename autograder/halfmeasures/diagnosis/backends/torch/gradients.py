@@ -13,20 +13,22 @@ from halfmeasures.diagnosis.measure.evidence import (
     OPTIMIZER,
     STEP,
     Gradient,
-    Handover,
     Probe,
+    ReceivedGradients,
     Role,
     ScaleControl,
     Site,
 )
 from halfmeasures.diagnosis.measure.origins import History
-from halfmeasures.diagnosis.measure.table import Table
+from halfmeasures.diagnosis.measure.table import RowTotals
 
 
 class Gradients:
     """Those of one look."""
 
-    def __init__(self, probe: Probe, shadows: Shadows, table: Table, *, try_unscaled: bool) -> None:
+    def __init__(
+        self, probe: Probe, shadows: Shadows, table: RowTotals, *, try_unscaled: bool
+    ) -> None:
         self.probe, self.shadows, self.lanes, self.table = probe, shadows, shadows.lanes, table
         self._tries_unscaled = try_unscaled
         self._has_unscaled = False
@@ -127,8 +129,10 @@ class Gradients:
             received = norms(Lane.WIDE)
             before = math.hypot(*(self._after_backward.get(key, 0) for key in received))
             factor, source = self._factor, probe.update_source
-            probe.handovers.append(
-                Handover(math.hypot(*received.values()), before, factor, factor, 1.0, source)
+            probe.received_gradients.append(
+                ReceivedGradients(
+                    math.hypot(*received.values()), before, factor, factor, 1.0, source
+                )
             )
         told = [divisor, getattr(optimizer, "found_inf", None)]
         for tensor in tensors.tensors_in([told, [each.grad for each in weights]]):

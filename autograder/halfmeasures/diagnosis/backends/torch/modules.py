@@ -10,7 +10,7 @@ import torch
 
 from halfmeasures.diagnosis.backends.torch import tensors
 from halfmeasures.diagnosis.measure.evidence import LOSS, Place, Weight
-from halfmeasures.diagnosis.measure.table import Table
+from halfmeasures.diagnosis.measure.table import RowTotals
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Variable:
 class Modules:
     """The modules of a model, and of any other that its training loop calls."""
 
-    def __init__(self, model: Any, table: Table) -> None:
+    def __init__(self, model: Any, table: RowTotals) -> None:
         self.table = table
         self._places: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
         self._roots: list[weakref.ref[Any]] = []

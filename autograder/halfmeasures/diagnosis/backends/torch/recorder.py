@@ -23,7 +23,7 @@ from halfmeasures.diagnosis.backends.torch.tensors import FORMATS, floats_in, un
 from halfmeasures.diagnosis.measure.evidence import LOSS, Evidence, Probe, Site
 from halfmeasures.diagnosis.measure.gaps import Array
 from halfmeasures.diagnosis.measure.origins import PARTED, History, Suspects, wrong_report
-from halfmeasures.diagnosis.measure.table import PHASE_COLUMNS, Table
+from halfmeasures.diagnosis.measure.table import PHASE_COLUMNS, RowTotals
 from halfmeasures.numerics import FLOAT16
 
 _MOST_REPORTS = 8
@@ -35,7 +35,7 @@ class Recorder:
     """Takes close looks, and keeps the evidence."""
 
     def __init__(self, model: Any) -> None:
-        self.table, self.sites = Table(), Sites()
+        self.table, self.sites = RowTotals(), Sites()
         self.modules = Modules(model, self.table)
         self.float8 = Float8Casts(self.sites, self.table)
         self.shadows = Shadows(self, self.sites, self.float8)

@@ -13,8 +13,8 @@ from halfmeasures.diagnosis.backends.torch.ops import Op
 from halfmeasures.diagnosis.backends.torch.recorder import Recorder
 from halfmeasures.diagnosis.backends.torch.tape import (
     Entry,
-    Made,
     Tape,
+    TapedTensor,
     outputs_of,
     random_state,
     set_random_state,
@@ -55,7 +55,7 @@ def replay(recorder: Recorder, tape: Tape, step: int, loss: Any = None, root: An
 
 def _run(recorder: Recorder, entry: Entry, made: dict[int, Any], *, is_evaluation: bool) -> None:
     def filled_in(value: Any) -> Any:
-        if isinstance(value, Made):
+        if isinstance(value, TapedTensor):
             return made[value.number]
         if isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter):
             with tensors.unseen():

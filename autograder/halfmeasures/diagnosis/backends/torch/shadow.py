@@ -24,7 +24,7 @@ from halfmeasures.diagnosis.backends.torch.tensors import FORMATS, tensors_in, w
 from halfmeasures.diagnosis.measure import gaps
 from halfmeasures.diagnosis.measure.evidence import STEP, Origin, Role, Site, WideBreak
 from halfmeasures.diagnosis.measure.gaps import Array
-from halfmeasures.diagnosis.measure.origins import History, Result, Suspects, judge
+from halfmeasures.diagnosis.measure.origins import History, OpOutput, Suspects, judge
 from halfmeasures.numerics import FLOAT16, Format
 
 Arguments = dict[str, Any]
@@ -341,7 +341,7 @@ class Shadows(TorchDispatchMode):
         read = tensors.sample if tensors.is_finite(tensor) else tensors.array
         ours, theirs = read(tensor), read(wide)
         op = call.op
-        result = Result(
+        result = OpOutput(
             op.name, op.role, call.site, format, ours, theirs, inputs, lambda: read(redo())
         )
         history = judge(result)

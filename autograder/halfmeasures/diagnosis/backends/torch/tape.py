@@ -32,7 +32,7 @@ _PLAIN = (
 
 
 @dataclass(frozen=True, slots=True)
-class Made:
+class TapedTensor:
     """Stands for the tensor that the tape numbered so."""
 
     number: int
@@ -150,7 +150,7 @@ class Tape(TorchFunctionMode):
     def _numbered(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             number = self.number_of(value)
-            return value if number is None else Made(number)
+            return value if number is None else TapedTensor(number)
         if type(value) in (tuple, list):
             return type(value)([self._numbered(each) for each in value])
         if type(value) is dict:

@@ -24,7 +24,7 @@ class Settings:
 
 
 @dataclass
-class Ran:
+class CellRun:
     """One run of one cell. `lost` says why it did not finish, or did not run.
 
     `receipt` is the verdict that a test cell's check sent, and is empty if it sent none.
@@ -57,7 +57,7 @@ class Execution:
     seconds: float = 0
     peak_memory_mb: float = 0
 
-    def add(self, ran: Ran) -> None:
+    def add(self, ran: CellRun) -> None:
         if ran.receipt:
             self.receipts[cells.exercise(ran.cell)] = ran.receipt
         if ran.lost:
@@ -65,9 +65,9 @@ class Execution:
         if ran.raised:
             self.raised.add(ran.cell.id)
 
-    def of(self, cell: NotebookNode) -> Ran:
+    def of(self, cell: NotebookNode) -> CellRun:
         receipt = self.receipts.get(cells.exercise(cell), {})
-        return Ran(cell, receipt, cell.id in self.raised, self.lost.get(cell.id))
+        return CellRun(cell, receipt, cell.id in self.raised, self.lost.get(cell.id))
 
 
 def first_error(cell: NotebookNode) -> str | None:

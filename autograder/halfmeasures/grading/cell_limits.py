@@ -13,7 +13,7 @@ from halfmeasures.grading.kernels import Kernel
 _TICK = 0.25
 
 
-class Watch:
+class CellLimits:
     """Kills the kernel when it passes a limit, and keeps the reason in `cause`.
 
     `seconds` is the current cell's time, less what it spent waiting for a core or the disk, or
@@ -31,7 +31,7 @@ class Watch:
         self._lock, self._done = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> "CellLimits":
         self._thread.start()
         return self
 
