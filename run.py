@@ -1,6 +1,6 @@
 """Set up .venv if need be, then run the tests or a `halfmeasures` command in it.
 
-python3.11 run.py start | verify | grade ... | test [pytest's arguments]
+python3 run.py start | verify | grade ... | test [pytest's arguments]
 
 It installs only what the command needs. HALFMEASURES_EXTRAS=gpu adds TensorFlow's CUDA libraries.
 """
@@ -9,9 +9,11 @@ import hashlib
 import itertools
 import json
 import os
+import platform
 import re
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -19,6 +21,42 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "installed.txt"
+LOG = VENV / "install.log"
+PYTHONS = ((3, 11), (3, 12), (3, 13))
+
+
+def stage(log: str, added: int) -> str:
+    """How far pip is, from what it has printed and the number of packages that it has added."""
+    if unpacking := re.search(r"^Installing collected packages: (.*)", log, re.M):
+        total = unpacking[1].count(",") + 1
+        return f"unpacked {min(added, total)} of {total} packages"
+    names = re.findall(r"^Collecting ([\w.-]+)", log, re.M)
+    return f"fetching package {len(names)}, {names[-1]}" if names else "starting pip"
+
+
+def pip_install(*what: str) -> None:
+    """Run pip, and keep saying how far it is: by itself it is silent for minutes on end."""
+    site = next(VENV.glob("Lib/site-packages" if os.name == "nt" else "lib/*/site-packages"))
+
+    def packages() -> int:
+        return len(list(site.glob("*.dist-info")))
+
+    live, before, began = sys.stderr.isatty(), packages(), time.monotonic()
+    command = [PYTHON, "-u", "-m", "pip", "install", "-c", "constraints.txt", *what]
+    with LOG.open("w") as log:
+        pip = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=subprocess.STDOUT)
+    while pip.poll() is None:
+        try:
+            pip.wait(1 if live else 15)
+        except subprocess.TimeoutExpired:
+            now = stage(LOG.read_text(errors="replace"), packages() - before)
+            line = f"  {time.monotonic() - began:.0f} s: {now}"
+            print(line.ljust(70 * live), end="\r" if live else "\n", file=sys.stderr, flush=True)
+    if live:
+        print(" " * 70, end="\r", file=sys.stderr)
+    if pip.returncode:
+        ending = "\n".join(LOG.read_text(errors="replace").splitlines()[-15:])
+        sys.exit(f"{ending}\nThe installation failed. All that pip said is in {LOG}.")
 
 
 def set_up(extras: "set[str]", installed: "set[str]") -> None:
@@ -28,14 +66,16 @@ def set_up(extras: "set[str]", installed: "set[str]") -> None:
     if extras | {digest} <= installed:
         return
     if not PYTHON.exists() or not (PYTHON.parent / f"pip{PYTHON.suffix}").exists():
-        if sys.version_info[:2] != (3, 11):
-            sys.exit("The pinned versions are for Python 3.11. Run: python3.11 run.py ...")
+        if sys.version_info[:2] not in PYTHONS:
+            sys.exit(
+                f"This is Python {platform.python_version()}, and the course needs 3.11, 3.12 or "
+                "3.13. Name one of those, as in: python3.12 run.py ..."
+            )
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     print("Installing into .venv. The first time, this takes a few minutes.", file=sys.stderr)
-    wanted = f".[{','.join(sorted(extras))}]"
-    install = [PYTHON, "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", wanted]
-    if subprocess.run(install, cwd=ROOT, stdout=sys.stderr).returncode:
-        sys.exit("The installation failed: pip's message is above.")
+    pip_install("-e", f".[{','.join(sorted(extras))}]")
+    if "course" in extras and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        pip_install("--no-deps", "mxnet")  # On Python 3.13 the extra cannot: see pyproject.toml.
     kept = installed if digest in installed else set()
     STAMP.write_text("\n".join(sorted(kept | extras | {digest})))
 

@@ -1,6 +1,6 @@
 """Give lesson 02 a Jupyter kernel of its own, with MXNet's CUDA 11 build. Linux on x86-64 only.
 
-    python3.11 scripts/mxnet_gpu_kernel.py [FOLDER]
+    python3 scripts/mxnet_gpu_kernel.py [FOLDER]
 
 TensorFlow needs CUDA 12, and the two sets of libraries cannot share an environment. The script
 ends by listing any library that does not resolve; only the driver's may be missing.
@@ -51,7 +51,7 @@ def main() -> int:
         print("These libraries do not resolve:", *sorted(missing - DRIVER), file=sys.stderr)
         return 1
     print("Every library resolves" + (" but the NVIDIA driver's." if missing else "."))
-    print(f"Use it with: halfmeasures verify --device gpu --kernel 02={KERNEL}")
+    print(f"Use it with: halfmeasures verify 02 --kernel 02={KERNEL}")
     return 0
 
 

@@ -6,15 +6,7 @@
 # really reported. You watch it happen, find out why, and mend the code.
 #
 # Begin with lesson 00. After it there are two tracks: the core one, in TensorFlow and MXNet, and
-# one in PyTorch. Take the one whose framework you use, or both.
-#
-# Run the next cell (click it, then Shift+Enter) to see the lessons and how far you are. Run it
-# again whenever you come back.
-
-# %%
-from halfmeasures import lab
-
-lab.course_map()
+# one in PyTorch. Take the one whose framework you use, or both. Click a lesson to open it.
 
 # %% [markdown]
 # ## How a lesson goes
@@ -35,3 +27,13 @@ lab.course_map()
 # Passed checks are remembered in this folder. On Binder the folder goes away after ten idle
 # minutes, so download a notebook to keep it. For a fresh copy of a lesson, run
 # `halfmeasures reset 01` in a terminal; your old copy is kept beside it.
+#
+# ## How far you are
+#
+# Run the next two cells (click the first, then Shift+Enter twice) to see which checks you have
+# passed, and what is next. Run them again whenever you come back.
+
+# %%
+from halfmeasures import lab
+
+lab.course_map()

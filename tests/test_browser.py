@@ -14,6 +14,14 @@ def arelu(x, alpha=0.9, beta=2.0):
     slopes = tf.cast([1 + tf.sigmoid(beta), tf.clip_by_value(alpha, 0.01, 0.99)], x.dtype)
     return x * tf.where(x > 0, slopes[0], slopes[1])
 """
+CONTRAST = """text => {
+  const light = colour => colour.match(/[\\d.]+/g).slice(0, 3)
+    .map(c => ((c / 255 + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, c, n) => sum + c * [0.2126, 0.7152, 0.0722][n], 0.05);
+  const ratio = light(getComputedStyle(text).color)
+    / light(getComputedStyle(text.closest(".jp-Notebook")).backgroundColor);
+  return Math.max(ratio, 1 / ratio);
+}"""
 
 
 @pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium on PATH")
@@ -24,16 +32,23 @@ def test_from_start_to_a_first_pass(tmp_path, capsys):
             urlopen(f"{address}/api/contents")
         page.goto(address + token)
         browser.wait_for_kernel(page, "welcome")
-        course_map = browser.run(page, browser.cell(page, "lab.course_map()"))
-        expect(course_map.locator("tr", has_text="01-custom")).to_contain_text("0 of 4 checks")
         expect(page.get_by_role("menubar")).not_to_contain_text("Nbgrader")
 
-        course_map.get_by_role("link", name="01-custom-activation").click()
+        page.get_by_role("link", name="01 · ").click()  # No cell has run yet.
         browser.wait_for_kernel(page, "01-custom-activation")
         expect(browser.notebook(page)).to_contain_text("The activation that would not multiply")
         browser.menu(page, "Run", "Run All Cells")
         failure = browser.cell(page, "# the one line").locator(".jp-OutputArea")
         expect(failure).to_contain_text("type float32 that does not match type float16")
+        for theme in ("Dark", "Light"):
+            browser.menu(page, "Settings", "Theme", f"JupyterLab {theme}")
+            expect(page.locator("body")).to_have_attribute(
+                "data-jp-theme-name", f"JupyterLab {theme}"
+            )
+            assert failure.get_by_text("It failed with").evaluate(CONTRAST) >= 4.5
+        figure = browser.cell(page, "def original_arelu").locator(".jp-OutputArea")
+        expect(figure.get_by_role("img", name="ARelu is two straight lines")).to_be_visible()
+        expect(figure.get_by_text("ARelu is two straight lines")).to_be_hidden()
         verdict = browser.cell(page, 'lab.check("arelu", arelu)').locator(".jp-OutputArea")
         expect(verdict).to_contain_text("arelu: not yet")
         expect(verdict).not_to_contain_text("Traceback")

@@ -57,8 +57,14 @@ def test_binder_and_conda_give_the_same_course():
 
 def test_every_requirement_has_a_pin_that_meets_it():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
-    for requirement in (Requirement(text) for group in groups for text in group):
-        assert pins[requirement.name.lower().replace("_", "-")] in requirement.specifier
+    for python in ("3.11", "3.12", "3.13"):
+
+        def applies(requirement, python=python):
+            return not requirement.marker or requirement.marker.evaluate({"python_version": python})
+
+        pinned = {pin.name: str(pin.specifier).removeprefix("==") for pin in filter(applies, pins)}
+        for wanted in filter(applies, (Requirement(text) for group in groups for text in group)):
+            assert pinned[wanted.name.lower().replace("_", "-")] in wanted.specifier

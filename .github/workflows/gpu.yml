@@ -21,9 +21,13 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: python3.11 run.py env
-      - run: python3.11 scripts/mxnet_gpu_kernel.py
-      - run: python3.11 run.py verify --device gpu --kernel 02=halfmeasures-mxnet-gpu
+      - run: python3 run.py env
+      - run: python3 scripts/mxnet_gpu_kernel.py
+      - run: python3 run.py verify 00 01 03 04 06 07 --device gpu
+      # Some cards cannot run these two. They then use the CPU, and the report says why.
+      - run: >-
+          python3 run.py verify 02 05 --device auto --kernel 02=halfmeasures-mxnet-gpu
+          --out results/where-the-card-can
       - uses: actions/upload-artifact@v4
         if: always()
         with:
@@ -39,7 +43,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: python3.11 run.py verify 08 09 10 --device gpu
+      - run: python3 run.py verify 08 09 10 --device gpu
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -1,5 +1,7 @@
 """One look for every figure: colour-blind-safe, on its own white card so that any theme suits."""
 
+import base64
+import html
 import io
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,6 +22,14 @@ GREY = "#666666"
 
 DTYPE_COLOURS = {"float16": ORANGE, "float32": BLUE, "bfloat16": GREEN, "float64": PURPLE}
 
+# JupyterLab ignores a PNG's alt text, and in an untrusted notebook it drops an image given as HTML.
+# So the text follows the PNG as a caption, which moves itself into the image where scripts run.
+_CAPTION = """<small>{}</small><script>(script => {{
+  const row = script?.closest(".jp-OutputArea-child");
+  const image = row?.previousElementSibling?.querySelector("img");
+  if (image) [image.alt, row.style.display] = [script.previousSibling.textContent, "none"];
+}})(document.currentScript)</script>"""
+
 
 class Picture:
     """A finished figure. A notebook shows it as the last line of a cell, or through `show`."""
@@ -33,6 +43,13 @@ class Picture:
 
     def _repr_png_(self) -> tuple[bytes, dict[str, str]]:
         return self.png, {"alt": self.alt}
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        bundle = {"image/png": base64.b64encode(self.png).decode(), "text/plain": repr(self)}
+        display(bundle, metadata={"image/png": {"alt": self.alt}}, raw=True)
+        display({"text/html": _CAPTION.format(html.escape(self.alt))}, raw=True)
 
     def __repr__(self) -> str:
         return f"<Picture: {self.alt}>"

@@ -34,6 +34,13 @@ _ = np.seterr(all="ignore")
 pictures.bits(1.5, 3.0, -3.25)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# Doubling 1.5 to 3 adds 1 to the exponent, and changes nothing else. Going on to -3.25 flips the
+# sign and changes the mantissa, and the exponent stays.
+#
+# </details>
+#
 # It is scientific notation in base 2. The **exponent** picks a power of two, and the
 # **mantissa** picks one of 1,024 even steps from that power to the next:
 #
@@ -112,12 +119,18 @@ lab.check("decode", decode)
 # %%
 rng = np.random.default_rng(seed)
 large, small = rng.normal(0, 300, 5000), rng.normal(0, 0.0001, 5000)
-range_picture(
-    {"large": large, "large, squared": large**2, "small": small, "small, squared": small**2},
-    title="Values that fit in float16 have squares that do not",
+pictures.squares(
+    {"large": large, "large, squared": large**2, "small": small, "small, squared": small**2}
 )
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# No. Every value over 256 has a square that overflows, and most of the small values have squares
+# that are flushed to 0. Both are drawn in red.
+#
+# </details>
+#
 # You will meet this picture often. Each row is a histogram of sizes, on a log scale, laid over
 # the range that float16 can hold.
 #
@@ -170,6 +183,12 @@ for number_format in (FLOAT32, FLOAT16, BFLOAT16):
 pictures.totals(counts)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# At 2,048. The other 2,952 additions change nothing.
+#
+# </details>
+#
 # Every sum is rounded to the nearest value that the format holds. At 2,048 the spacing is 2, so
 # 2,049 is a tie, and it rounds back to 2,048, every time. An addend of less than half the spacing
 # always vanishes: a **lost update**. (The third line is bfloat16, which comes next.)
@@ -223,6 +242,12 @@ for each in (FLOAT16, BFLOAT16, FLOAT32):
 pictures.formats()
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# It cures overflow and underflow, and makes lost updates worse.
+#
+# </details>
+#
 # bfloat16 almost never overflows or underflows. It pays with a spacing eight times as wide, which
 # is why it stopped counting at 256. So "just use bfloat16" cures two of the three failures, and
 # makes the third worse.
@@ -244,16 +269,6 @@ pictures.formats()
 # x = torch.tensor([2048.0, 300.0, 0.0001], dtype=torch.float16)
 # x[0] + 1, x[1] * x[1], x[2] * x[2]  # 2048, inf, 0
 # ```
-#
-# ### Where to go next
-#
-# The course has two tracks from here. Take either, or both.
-#
-# - **The core track** is the heart of the course: float16 in TensorFlow and MXNet. Take it if you
-#   use Keras, or to meet every kind of failure. It begins at
-#   [01 · a custom activation](../01-custom-activation/01-custom-activation.ipynb).
-# - **The PyTorch track** covers autocast, bfloat16 and float8. Take it if you work in PyTorch. It
-#   begins at [08 · autocast](../08-autocast/08-autocast.ipynb).
 #
 # ### Further reading
 #

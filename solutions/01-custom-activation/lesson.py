@@ -189,9 +189,16 @@ pictures.memory(
 )
 
 # %% [markdown]
-# The input is 346 kB in float16 and 692 kB in float32, and every op makes another tensor of that
-# size. Training keeps several of them for the backward pass. So `cast_up_arelu` looks like
-# float16 from outside and saves nothing.
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# More. The input is 346 kB in float16 and 692 kB in float32, and every op makes another tensor of
+# that size. Casting up makes all the float32 tensors that there were before, and the casts' own as
+# well.
+#
+# </details>
+#
+# Training keeps several such tensors for the backward pass. So `cast_up_arelu` looks like float16
+# from outside, and saves nothing.
 #
 # Casting the two slopes converts two numbers, and halves the rest. That is the popular answer.
 # Now a colleague takes it back to float32, or on to `bfloat16`, the other 16-bit format:
@@ -335,7 +342,7 @@ lab.check("arelu-layer", AReLU)
 # numbers an image, so widening it is free, and probabilities live where float16 is weakest.
 #
 # **Predict.** A softmax gets two *logits* (raw scores), and the gap between them grows. At what
-# gap does float16 call the winner 100% certain: about 8, 80 or 800?
+# gap does float16 call the winner 100% certain: about 2, 8 or 20?
 
 # %%
 gaps = np.linspace(0, 24, 241)
@@ -347,10 +354,16 @@ print(f"and the loser is exactly 0 from a gap of {gaps[half[:, 1] == 0][0]:.1f}.
 pictures.softmax(gaps, half, single)
 
 # %% [markdown]
-# float32 meets the same wall on the left, but at twice the gap. A trained classifier reaches
-# float16's all the time. Its confidences then tie at 1, and any
-# loss that takes the logarithm of a 0 is infinite. Casting the probabilities afterwards does not
-# help, since a 0 widened is still 0.
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# At about 8, where the loser's share is smaller than half of float16's spacing below 1. float32
+# meets the same wall, at twice the gap.
+#
+# </details>
+#
+# A trained classifier has gaps that large all the time. In float16 its confidences then tie at 1.
+# At a larger gap the loser is exactly 0, and any loss that takes its logarithm is infinite. Casting
+# the probabilities afterwards does not help, since a 0 widened is still 0.
 #
 # ### Exercise 3: `classifier`
 #

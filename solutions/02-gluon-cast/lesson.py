@@ -15,9 +15,11 @@
 # - keep small updates alive with float32 master weights;
 # - time a step on an engine that works behind your back.
 #
-# You need no MXNet experience. MXNet is retired, but it has no policy to cast things for you, so
-# it shows what Keras did unseen in lesson 01. PyTorch's `model.half()` is just as bare. MXNet
-# installs on x86-64 Linux and Intel macOS; from any other machine, use Colab or Binder.
+# You need no MXNet experience. MXNet is retired, but its `net.cast` does nothing for you behind the
+# scenes, so it shows what Keras did unseen in lesson 01. PyTorch's `model.half()` is just as bare.
+# (MXNet does have automatic casting for GPUs, in `mxnet.contrib.amp`. The report did not use it.)
+#
+# This lesson runs on x86-64 Linux. From any other machine, use Colab or Binder.
 
 # %% tags=["setup"]
 import time
@@ -159,6 +161,12 @@ print({dtype: round(float(means[-1]), 2) for dtype, means in reported.items()})
 pictures.running_mean(reported["float32"], reported["float16"])
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# 0.82, although no batch was anywhere near that.
+#
+# </details>
+#
 # Each 2.3 is rounded to the total's spacing: down to 2 for a while, then up to 4. From 8,192 on it
 # is a lost update, the total stands still, and its mean draws a lovely training curve. A count of
 # correct answers goes wrong in the same way, from 2,048 on. The error message was protecting you.
@@ -222,10 +230,19 @@ gradients = np.concatenate([each.grad().asnumpy().ravel() for each in parameters
 steps = 0.003 * gradients.astype("float32") / len(some_labels)
 moved = (weights - steps).astype("float16") != weights
 print(f"{moved[steps != 0].mean():.0%} of them move.")
-lab.expect(moved[steps != 0].mean() < 0.5, "most updates rounding away")
 pictures.updates((np.abs(steps) / np.abs(np.spacing(weights)))[steps != 0])
 
+# %% tags=["guard"]
+lab.expect(moved[steps != 0].mean() < 0.5, "most updates rounding away")
+
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# Far fewer. An update must be at least half the spacing at its weight to move it, and most are well
+# under that.
+#
+# </details>
+#
 # The few large updates still arrive, so the loss falls and nothing looks wrong. The net just
 # learns less than it should, and more so as the rate decays.
 #

@@ -106,10 +106,12 @@ with lab.failure(TypeError, "'Sub' Op has type float32 that does not match type 
 # %% [markdown]
 # ## 3. Who subtracts a float32?
 #
-# **Predict.** The tables are float16, `inputs` is float16, and the labels are integers. Nothing
-# else went in. What could the loss be subtracting?
+# The tables are float16, `inputs` is float16, and the labels are integers. Nothing else went in.
+# But the loss makes something for itself: the random draw. The next cell makes the same call, and
+# draws what goes into the loss.
 #
-# It made something for itself: the random draw. Here is the same call that it makes inside.
+# **Predict.** Is the trouble in the *types* of what the draw returns, or in the size of its
+# *numbers*?
 
 
 # %%
@@ -135,15 +137,14 @@ range_picture(
 )
 
 # %% [markdown]
-# <details><summary><b>Types, or numbers? Decide, then open this</b></summary>
+# <details><summary><b>Decide, then open this</b></summary>
 #
 # The trouble is in the types: next to nothing is out of range.
 #
 # The sampler favours common words, so the model meets "the" as a wrong answer far more often than
 # "zebra". To make up for that, the loss subtracts from each logit the logarithm of the word's
-# **expected count**: for a draw without repeats, its chance of being in it.
-# The sampler always returns
-# those counts in float32.
+# **expected count**: for a draw without repeats, its chance of being in it. The sampler always
+# returns those counts in float32.
 #
 # </details>
 #
@@ -249,10 +250,19 @@ rarest = counts["500,000,000 items"].min()
 print(f"The rarest item's count is {rarest:.1e}.")
 print("Narrow it, then take the logarithm:", float(tf.math.log(tf.cast(rarest, "float16"))))
 print("Take the logarithm, then narrow it:", float(tf.cast(tf.math.log(rarest), "float16")))
+pictures.expected_counts(counts)
+
+# %% tags=["guard"]
 lab.expect(np.float16(rarest) == 0, "a count that rounds to 0")
-range_picture(counts, title="Expected counts sink out of float16 as the catalogue grows")
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# They shrink, since the same 64 draws are shared among more items. In the largest catalogue most
+# counts round to 0 in float16, and the logarithm of 0 is `-inf`.
+#
+# </details>
+#
 # Subtracting that `-inf` makes a logit infinite, and here the gradients are lost too. Yet the
 # number that the loss needed, the logarithm, fits with ease. **Where** you narrow matters as much
 # as whether.

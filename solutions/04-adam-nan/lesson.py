@@ -68,6 +68,8 @@ optimizers = {
 toy = {name: toy_losses(optimizer, "float16") for name, optimizer in optimizers.items()}
 for name, losses in toy.items():
     print(f"{name:32}", losses)
+
+# %% tags=["guard"]
 lab.expect(np.isnan(toy["TensorFlow 1's Adam"][1]), "a NaN loss at step two")
 
 # %% [markdown]
@@ -97,7 +99,7 @@ for epsilon in (1e-8, 1e-7):
 # So the first update was 0/0, and the second loss used that weight. Keras's default only just
 # survives in float16, and it passes the toy. Case closed?
 #
-# ## 3. The toy passes. Real training does not
+# ## 3. From the toy to real training
 #
 # **Predict.** A small network reads digits, with Keras's default Adam. How will float16 do against
 # float32: the same, a point or two worse, or far worse?
@@ -124,6 +126,8 @@ for dtype, net in nets.items():
     right = np.mean(np.argmax(net(digits.x_test), axis=1) == digits.y_test)
     largest = np.abs(net.get_weights()[0]).max()
     print(f"{dtype}: reads {right:.0%} of unseen digits, and its largest weight is {largest:.3g}")
+
+# %% tags=["guard"]
 lab.expect(not largest < 5, "weights that blow up")
 
 # %% [markdown]
@@ -138,6 +142,14 @@ report = halfmeasures.diagnose(make_net("float16"), digits.x_train, digits.y_tra
 report.picture()
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# The optimizer's state: a large share of it is too small for float16, and becomes 0. The note on
+# the updates says that they are many times as long as float32's would be. The activations and the
+# gradients are sound.
+#
+# </details>
+#
 # Now follow one batch's gradients through the formula for $v$. They come from the float32 net, so
 # nothing has been lost yet.
 
@@ -154,15 +166,18 @@ range_picture(
 # %% [markdown]
 # <details><summary><b>How large is the step if v is 0? Decide, then open this</b></summary>
 #
-# Squaring doubles the exponent, and the 0.001 takes off three more decades. For any gradient
-# under about 0.005, nothing reaches $v$. But $m$ is not squared, and it survives. The denominator
-# is then $\epsilon$ alone, so Adam divides by 1e-7: it **multiplies by ten million**.
+# Squaring doubles the exponent, and the 0.001 takes off three more decades. For any gradient under
+# about 0.005, nothing reaches $v$. But $m$ is not squared, and it survives. The denominator is then
+# $\epsilon$ alone, which is about 1e-7, where it should be as large as the gradient. So the step,
+# which should be about 1, grows with the gradient up to 0.005, and there it is **more than a
+# thousand times too long**.
 #
 # </details>
 #
 # Measure it. Give the real optimizer gradients of every size, and see how far each weight moves.
-# (Keras adds $\epsilon$ to $\sqrt{v}$ *before* the bias correction. At the first step that makes
-# it count 32 times as much as in our formula, so trust the picture for the sizes.)
+# (By our formula the peak would be 0.005 / 1e-7, or 50,000. Keras adds $\epsilon$ to $\sqrt{v}$
+# *before* the bias correction, and at the first step that makes it count 32 times as much. So
+# expect about 1,500.)
 
 
 # %%
@@ -300,17 +315,22 @@ with lab.failure(TypeError, "float16 not in list of allowed values"):
 mean, variance = tf.nn.moments(x, axes=[0, 1, 2])
 y = gamma * (x - mean) / tf.sqrt(variance + 1e-3) + beta
 print("variance:", variance.numpy(), "  largest output:", np.abs(y).max())
-lab.expect(np.isinf(variance).all(), "an infinite variance")
 
 wide = x.numpy().astype("float32")
-range_picture(
-    {"x": wide, "x²": wide**2, "variance": wide.var(axis=(0, 1, 2))},
-    title="This time the squares leave by the top",
-)
+pictures.variance({"x": wide, "x²": wide**2, "variance": wide.var(axis=(0, 1, 2))})
+
+# %% tags=["guard"]
+lab.expect(np.isinf(variance).all(), "an infinite variance")
 
 # %% [markdown]
-# The variance is inf, and so every output is 0: no NaN, no error, and a layer that passes nothing
-# on. The fused op's refusal was protecting you.
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# Zeros. The variance is 160,000, which in float16 is inf, and anything divided by inf is 0. There
+# is no NaN and no error, only a layer that passes nothing on.
+#
+# </details>
+#
+# The fused op's refusal was protecting you.
 #
 # There is a third failure, and it waits until training is over. For inference, batch norm keeps a
 # *moving mean*, which at each step goes a small part of the way to the batch's mean. With a
@@ -325,10 +345,19 @@ for dtype in (np.float32, np.float16):
     for _ in range(6000):
         moving.append(moving[-1] + dtype(0.001) * (dtype(5) - moving[-1]))
     histories[dtype.__name__] = moving
-lab.expect(histories["float16"][-1] < 4.5, "a moving mean that sticks")
 pictures.moving_mean(histories)
 
+# %% tags=["guard"]
+lab.expect(histories["float16"][-1] < 4.5, "a moving mean that sticks")
+
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# At about 4. There a thousandth of the remaining way is less than half of float16's spacing, so
+# every step rounds back.
+#
+# </details>
+#
 # These are lost updates again. Training looks healthy, since it uses each batch's own mean, and
 # then the model is wrong in production.
 #

@@ -141,10 +141,18 @@ with lab.failure(TypeError, r"for \*: 'NoneType' and 'float'"):
 
 # %%
 rewritten = train(Momentum, rewrite=True)
-lab.expect(np.mean(rewritten[-20:]) > 1.5, "a model that does not learn")
 pictures.curves(single, rewritten)
 
+# %% tags=["guard"]
+lab.expect(np.mean(rewritten[-20:]) > 1.5, "a model that does not learn")
+
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# Something else: the loss stays finite, and hardly falls. Nothing warns you.
+#
+# </details>
+#
 # The backward pass is rewritten too, so the gradient that flows back through each layer must fit
 # in float16. Here is the one that reaches the hidden layer, measured in float32, and then the
 # same values times two constants.
@@ -248,6 +256,8 @@ wrapped = {}
 for name, make in makers.items():
     wrapped[name] = after_one_step(keras.optimizers.LossScaleOptimizer(make()))
     print(f"{name:5} plain: {after_one_step(make()):.6f}   wrapped: {wrapped[name]:.6f}")
+
+# %% tags=["guard"]
 lab.expect(wrapped["SGD"] > 0.999, "a step that is far too small")
 
 # %% [markdown]
@@ -452,6 +462,13 @@ if lab.passed("dynamic-scale"):
     pictures.sawtooth(runs).show()
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# About half. Once the scale is at its ceiling, each good step doubles it, and so the next one
+# overflows and is skipped.
+#
+# </details>
+#
 # Every doubling at the ceiling costs one batch, which is why Keras waits 2,000 steps. A few skips
 # at the start, and one now and then, are the scaler at work. A scale that falls and never recovers
 # is different: that inf does not come from the scale, so look for it in the forward pass.

@@ -132,7 +132,7 @@ print(f"It gets {float32_accuracy:.0%} of unseen phrases right.")
 print(f"Always naming the commonest letter would get {guess:.0%}.")
 
 # %% [markdown]
-# ## 2. A loss scale in free fall
+# ## 2. One line later
 #
 # Change the policy, and nothing else. `compile` adds a loss scaler, which skips any step whose
 # gradients are not finite, and halves its scale.
@@ -143,14 +143,20 @@ print(f"Always naming the commonest letter would get {guess:.0%}.")
 # %%
 broken = make_model("mixed_float16", original_softmax, original_norm, original_embed)
 mask_accuracy, losses, scales = train(broken, steps=30)
-lab.expect(np.isnan(losses).all() and scales[-1] < 1, "a NaN loss and a collapsing loss scale")
 print(f"step 1: loss {losses[0]}")
 print("The weights are still finite:", all(np.isfinite(w).all() for w in broken.get_weights()))
-pictures.training(
-    "The scale halves at every step, and it never helps", float32_losses, losses, scales
-)
+pictures.first_run(float32_losses, losses, scales)
+
+# %% tags=["guard"]
+lab.expect(np.isnan(losses).all() and scales[-1] < 1, "a NaN loss and a collapsing loss scale")
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# It halves at every step, and never stops: no scale makes these gradients finite.
+#
+# </details>
+#
 # A scale below 1 *shrinks* the gradients, so by then they cannot be overflowing because of it.
 # The scaler is doing the only thing it knows, and every step is skipped. That is why the weights
 # are finite: they have never moved.
@@ -186,7 +192,7 @@ print("padding * constant:", (padding * constant).numpy())
 # The words. Their mask is 0 × `-inf`, which is NaN, and the softmax spreads one NaN over its
 # whole row.
 #
-# ## 3. The popular fix overflows again
+# ## 3. The popular fix
 #
 # If -1e9 does not fit, use the lowest number that does: `dtype.min`, which is -65,504 in float16.
 # It even follows the dtype, as lesson 01 asked.
@@ -207,6 +213,8 @@ for score in (0, -15, -16, -40):
     scores = tf.constant([score, score, score], "float16")
     weights = popular_softmax(scores, tf.constant([False, False, False])).numpy()
     print(f"score {score:3}   masked {float(scores[0] + tf.float16.min):8}   weights {weights}")
+
+# %% tags=["guard"]
 lab.expect(np.isnan(weights).all(), "a NaN from the dtype's minimum")
 
 # %% [markdown]
@@ -302,11 +310,19 @@ outputs = {
     "cast the variance to float32": patched_norm(x, lambda v: tf.cast(v, "float32")),
 }
 spreads = {name: np.std(np.float32(y), axis=1) for name, y in outputs.items()}
-lab.expect(all(abs(s[-1] - 1) > 0.5 for s in spreads.values()), "every quick fix failing")
 pictures.spreads(sizes, spreads)
 
+# %% tags=["guard"]
+lab.expect(all(abs(s[-1] - 1) > 0.5 for s in spreads.values()), "every quick fix failing")
+
 # %% [markdown]
-# None. Epsilon guards against a variance that is too *small*, and `inf + 1` is `inf`. A widened
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# None of them. At a spread of 1,000 the clamped version gives about 4, and the others give 0.
+#
+# </details>
+#
+# Epsilon guards against a variance that is too *small*, and `inf + 1` is `inf`. A widened
 # `inf` is still `inf`. The clamp is the most dangerous, since its output is finite and not 0, so
 # it looks mended. But it divides every large row by 256, whatever its size, and so it no longer
 # normalises. All three act **after** the number is lost. The lines drop at 64, where the sum
@@ -389,7 +405,9 @@ pictures.training("It learns, but far less than in float32", float32_losses, los
 # so a picture of ranges would look healthy. Ask something else: does each id get its own row of
 # the table?
 #
-# **Predict.** Lesson 02's class labels went wrong from a certain number on. Which?
+# **Predict.** The next cell plots each id against the row that it is given. If all is well, that is
+# a straight line. What will it look like if the ids have been through float16, as lesson 02's class
+# labels were?
 
 # %%
 embedder = tidy.get_layer("embedder")
@@ -403,12 +421,21 @@ def rows_read(ids):
 
 
 asked = np.arange(2040, 2061)
-lab.expect(len(set(rows_read(asked))) < len(asked), "ids that share a row")
 pictures.rows_read(asked, rows_read(asked))
 
+# %% tags=["guard"]
+lab.expect(len(set(rows_read(asked))) < len(asked), "ids that share a row")
+
 # %% [markdown]
-# That is float16's spacing, which is 2 above 2,048. Our rare words have ids above 4,096, where it
-# is 4. But who made the ids float16? No line of ours casts them.
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# A straight line up to 2,048, and then stairs. Above 2,048 float16's spacing is 2, so every odd id
+# is given a neighbour's row.
+#
+# </details>
+#
+# Our rare words have ids above 4,096, where the spacing is 4. But who made the ids float16? No line
+# of ours casts them.
 
 # %%
 asked = np.arange(4096, 4103)
@@ -488,6 +515,12 @@ for dtype in ("float32", "float16", "bfloat16"):
 pictures.formats(accuracies, float32_accuracy)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# The mask and the variance are cured. The ids are worse.
+#
+# </details>
+#
 # Both overflows were faults of **range**, and they are gone. That is much of why large models
 # are trained in bfloat16 where the hardware has it, and with no loss scaler. The ids were a fault
 # of **precision**, and bfloat16 has less: it merges whole numbers from 256 on. So a change of

@@ -45,8 +45,11 @@ digits = lab.digits()
 # as your instructor has it: another key earns nothing. On your own, leave it empty for a new case.
 #
 # The cell replaces itself with your script. (On Colab it prints the script, for you to paste over
-# the cell.) From then on it is the cell that you edit and run. Leave its `KEY` line alone. If you
-# mistyped your key, run `lab.mystery("the right key")` in a new cell, and work on that script.
+# the cell.) From then on it is the cell that you edit and run. Leave its `KEY` line alone.
+#
+# **Mistyped your key?** Editing `KEY` will not help, since the whole script follows from it. Delete
+# everything in that cell below its first line, write `lab.mystery("the right key")` there, and run
+# it again.
 #
 # ### Exercise 1: `repair`
 #
@@ -91,10 +94,7 @@ except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
 
 # %% [markdown]
 # **Predict.** Which rows of the table fit that symptom? Read your script with those in mind, and
-# pick a line. Then look at the picture, from the top down: a fault spoils every layer after it,
-# so the first odd row is the one that counts. A few percent flushed to 0 is normal. If the
-# activations look sound, ask whether the updates are as large as the learning rate should make
-# them.
+# pick a line. Then run the next cell. Where in its picture does the trouble start?
 
 # %%
 try:
@@ -107,12 +107,29 @@ else:
     report.picture().show()
 
 # %% [markdown]
-# For the tool's own verdict, run `print(report.headline)` in a new cell, or `print(report)` for
-# all that it found. That is allowed, but try the picture first.
+# <details><summary><b>How to read it. Look first, then open this</b></summary>
 #
-# After each change, run your script's cell and the two cells above again. When the symptom
-# changes and does not go, you have mended the first fault and met the second. Keep a note of
-# both, for the last exercise.
+# **If there is a black frame, start there.** It marks the first inf or NaN, or the layer at which
+# the step stopped. A frame round a whole column of updates points to the optimizer, so look at the
+# dtypes of the weights.
+#
+# **If there is none,** look for a layer whose values are largely out of range, or that has a note
+# such as "lost". If the activations look sound, ask whether the gradients survive, and whether the
+# updates are as large as the learning rate should make them.
+#
+# **Red alone is not a fault.** A sound layer can flush a tenth of its values to 0, when they are
+# too small to matter, and it may stand above the faulty one.
+#
+# For the tool's own verdict on your script, run `print(report.headline)` in a new cell, or
+# `print(report)` for all that it found.
+#
+# </details>
+#
+# After each change, run your script's cell and the two cells above again. **A right fix may leave
+# the symptom just as it was**, because the second fault can cause the same NaN, or the same flat
+# loss. So do not undo a change for that reason. Ask instead whether the trouble has *moved*: to
+# another place in the picture, or to another cause in `report.headline`. If it has, you have mended
+# the first fault and met the second. Keep a note of both, for the last exercise.
 #
 # The next check gives your model the trained weights of its float32 twin, and compares what the
 # two compute. It can pass while a fault that shows only in training is still there.
@@ -159,7 +176,7 @@ lab.check("name-faults", {"repair": (KEY, build_model), "name-faults": faults})
 #
 # - Run it in float32 first. If it fails there too, precision is not your problem.
 # - Find the first place where float16 and float32 part. Everything after that is a symptom.
-# - Change one thing, and look again. A new symptom is progress.
+# - Change one thing, and look again. The same symptom from a new place is progress.
 # - No error and no NaN proves nothing. Only a float32 twin shows that float16 has converged.
 #
 # For another case, run `lab.mystery()` in a new cell. The cells above then examine the new script.

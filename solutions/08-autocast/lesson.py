@@ -158,7 +158,9 @@ no_scaler = torch.amp.GradScaler(DEVICE, enabled=False)
 with halfmeasures.watch(model) as watching:
     losses = train_mixed(model, optimizer, no_scaler, batches[:5])
 print("losses:", [round(loss, 2) for loss in losses])
-lab.expect(watching.report.findings, "a fault")  # silent, unless this lesson is out of date
+
+# %% tags=["guard"]
+lab.expect(watching.report.findings, "a fault")
 
 # %% [markdown]
 # The picture shows the first step, with a row for each layer. On the left are the layer's dtypes.
@@ -304,6 +306,12 @@ runs = {"clipped at true size": train_clipped(False), "clipped while scaled": tr
 pictures.clipping(runs)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# Smaller, by the whole loss scale: 65,536 times. The net with the scaler learns nothing.
+#
+# </details>
+#
 # The gradients were clipped to a norm of 1 with the scale still on them, and then divided by the
 # scale. So every update is 65,536 times too small. Adam divides by the gradient's own size, which
 # hides most of this, and the fault can sit in a script for years. SGD shows it at once.
@@ -386,12 +394,20 @@ with halfmeasures.watch(model) as watching:
     for batch in batches[:30]:
         losses += train_mixed(model, optimizer, scaler, [batch])
         scales.append(scaler.get_scale())
-lab.expect(watching.report.findings, "a fault")
 pictures.losses_and_scales(losses, scales)
 
+# %% tags=["guard"]
+lab.expect(watching.report.findings, "a fault")
+
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
 # At none. The scale multiplies the *loss*, so it can do nothing for what goes wrong before the
-# loss. A scale that falls and falls means: look in the forward pass. `watch` has done that:
+# loss.
+#
+# </details>
+#
+# A scale that falls and falls means: look in the forward pass. `watch` has done that:
 
 # %%
 finding = watching.report.findings[0]
@@ -583,5 +599,3 @@ lab.check(
 #   [stale copies](https://github.com/X-GenGroup/Flow-Factory/pull/186). The model here is ours.
 # - [`torch.amp`](https://docs.pytorch.org/docs/stable/amp.html), with autocast's lists of ops.
 # - In the core track, lesson 04 takes Adam's NaN apart, and lesson 05 builds a loss scaler.
-#
-# Next: [09 · bfloat16](../09-bfloat16/09-bfloat16.ipynb).

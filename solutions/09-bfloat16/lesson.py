@@ -90,10 +90,18 @@ net = fresh_net(torch.bfloat16)  # the one change
 before = net.hidden.weight.detach().clone()
 runs["bfloat16 weights"] = train_with_autocast(net, batches)
 describe(net)
+pictures.losses(runs)
+
+# %% tags=["guard"]
 lab.expect((net.norm.weight == 1).all(), "the failure in the report")
-pictures.stall(runs)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# About 60. The loss stalls almost at once, and every gain is still exactly 1.
+#
+# </details>
+#
 # People who report this often add that autocast is on, so it should be mixed precision. It is not.
 # Autocast makes bfloat16 copies of float32 weights. It keeps no float32 copy of bfloat16 ones.
 #
@@ -235,8 +243,13 @@ for dtype in (torch.float32, torch.bfloat16):
 pictures.averages(lines)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
 # At 2. Below that, a step of 0.004 or more is over half a gap, and is even rounded *up* to a whole
 # one. At 2 the gap doubles, a step is less than half of it, and the average never moves again.
+#
+# </details>
+#
 # Stochastic rounding would cure that too. But it adds noise, and an average is meant to remove it.
 #
 # The other cure is *compensated summation*, also called Kahan summation. Keep a second bfloat16
@@ -337,6 +350,12 @@ angles = {"float32": positions.float() / 8, "bfloat16": positions.bfloat16() / 8
 pictures.positions(positions, {name: each.float().cos() for name, each in angles.items()})
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# 7. Between 4,096 and 8,192 its values are 32 apart.
+#
+# </details>
+#
 # bfloat16 holds every whole number only up to 256. Past that, the model cannot tell in which
 # order neighbouring words came. A test on short texts shows nothing wrong.
 #
@@ -419,5 +438,3 @@ lab.check(
 #   net are ours.
 # - [Revisiting BFloat16 Training](https://arxiv.org/abs/2010.06192), on both cures.
 # - In the core track, lesson 02 meets lost updates in float16, and lesson 06 ids that merge.
-#
-# Next: [10 · float8](../10-float8/10-float8.ipynb).

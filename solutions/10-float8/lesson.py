@@ -167,6 +167,13 @@ for name, (cast, gradient_dtype) in ways.items():
 pictures.sweep(sizes, accuracies)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# In E4M3 only at 128. In E5M2 also at 4,096, and not at 262,144. With a scale, the net learns at
+# all three.
+#
+# </details>
+#
 # On a toy problem E5M2 hides the need for a scale, and on a real one it does not.
 # You can see that in any loop with `halfmeasures.watch`. Its picture has a row for each layer.
 # Every dtype on the left is float32, since float8 lives only inside the layers. On the right are
@@ -179,8 +186,10 @@ pictures.sweep(sizes, accuracies)
 net = net_with(no_scale)
 with halfmeasures.watch(net) as watching:
     train(net, digits, seed, steps=5, mean_over=262_144)
-lab.expect(watching.report.findings, "a fault")
 watching.report.picture()
+
+# %% tags=["guard"]
+lab.expect(watching.report.findings, "a fault")
 
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
@@ -251,6 +260,13 @@ train(net, digits, seed, steps=60)
 pictures.lag(largest)
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# About 40%. It overflows whenever it is clearly larger than it was one step before, and that is
+# nearly as likely as not.
+#
+# </details>
+#
 # The largest gradient jumps about from batch to batch. Here it also grows, along with the weights
 # that it has come back through. A longer history makes overflow rarer, but there will always be a
 # new record, or *spike*. What a cast does with a value that is too large depends on whom you ask:
@@ -331,9 +347,16 @@ restored = dequantise(*first_quantise(one_bright_image, E4M3))
 for name, net in {"float32": make_net(DEVICE, seed), "float8": net_with(first_quantise)}.items():
     train(net, digits, seed, outlier=1e6)
     print(f"With an outlier in each batch, {name:7} reads {digits.accuracy(net):.0%}.")
-pictures.wiped({"float32": one_bright_image, "one scale": restored})
+pictures.one_scale({"float32": one_bright_image, "one scale": restored})
 
 # %% [markdown]
+# <details><summary><b>Decide, then open this</b></summary>
+#
+# Only the bright one. The scale fits it, and every other image becomes zeros, so the accuracy falls
+# a long way.
+#
+# </details>
+#
 # E4M3's largest value is 230,000 times its smallest, and no single scale can fit a tensor that
 # spans more. Nothing is inf or NaN. The net just learns from one image in each batch.
 #
@@ -344,7 +367,7 @@ pictures.wiped({"float32": one_bright_image, "one scale": restored})
 one_bright_pixel = digits.x_train[:8].clone()
 one_bright_pixel[:, 80] = 1e6
 by_row = torch.stack([dequantise(*first_quantise(row, E4M3)) for row in one_bright_pixel])
-pictures.rows_wiped({"float32": one_bright_pixel, "a scale a row": by_row})
+pictures.row_scales({"float32": one_bright_pixel, "a scale a row": by_row})
 
 # %% [markdown]
 # The **MX formats** ("microscaling"), which the newest GPUs support, give a scale to every *block*
@@ -440,5 +463,3 @@ lab.check(
 #   scale](https://github.com/unslothai/unsloth/pull/6772). The net here is ours.
 # - [FP8 Formats for Deep Learning](https://arxiv.org/abs/2209.05433), which defines E4M3 and E5M2.
 # - [Microscaling Data Formats for Deep Learning](https://arxiv.org/abs/2310.10537), on MX.
-#
-# This is the last lesson of the PyTorch track. [The course map](../welcome.ipynb) shows the rest.

@@ -1,4 +1,5 @@
 import functools
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -21,12 +22,14 @@ def run_once(monkeypatch):
     """Each different notebook is really graded once, and its outcome then serves every test."""
     start = backend.Backend.start
 
-    def remembered(self, jobs, count, at_once):
-        for job in jobs:
+    def remembered(self, jobs, counts, at_once):
+        for job in jobs(counts):
             work = job.content, *job.files.items()
             if work not in _OUTCOMES:
                 with ExitStack() as self.stack:
-                    [(_, _OUTCOMES[work])] = start(self, [job], 1, 1)
+                    [(_, _OUTCOMES[work])] = start(
+                        self, lambda _, job=job: [job], Counter([job.lesson]), 1
+                    )
             yield job.cache_key, _OUTCOMES[work]
 
     monkeypatch.setattr(backend.Backend, "start", remembered)

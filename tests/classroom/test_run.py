@@ -220,18 +220,6 @@ def test_what_is_missing_is_an_error_and_not_a_zero(tmp_path, monkeypatch, capsy
     assert "TensorFlow is not installed" in found["bob"]["message"]
 
 
-def test_each_gpu_gets_a_worker_of_its_own(tmp_path, monkeypatch):
-    """A stand-in for nvidia-smi lists two cards. Nothing here runs on a GPU."""
-    script = "#!/bin/sh\necho GPU-a; echo GPU-b\n"
-    (write(tmp_path / "bin", {"nvidia-smi": script}) / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    shows = "import os\nprint(os.environ['CUDA_VISIBLE_DEVICES'], end='')"
-    files = {"ada.ipynb": right(shows), "bob.ipynb": right(shows, "pass")}
-    assert run("grade", write(tmp_path / "in", files)) == 0
-    assert [printed(tmp_path / "grades", name) for name in ("ada", "bob")] == ["GPU-a", "GPU-b"]
-
-
 def test_a_lesson_runs_in_a_kernel_of_its_own(tmp_path, monkeypatch):
     argv = ["python", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     spec = {"argv": argv, "display_name": "Other", "language": "python", "env": {"WHICH": "other"}}

@@ -37,6 +37,15 @@ def test_start_copies_starters_and_never_overwrites(course, capsys):
     assert capsys.readouterr().out.count("has a new edition") == 1
 
 
+@pytest.mark.parametrize("given", [[], ["."], ["course"]])
+def test_start_inside_a_lessons_folder_opens_its_course(given, course, monkeypatch, capsys):
+    (course / progress.FILE_NAME).unlink()  # As in a folder that was copied without it.
+    monkeypatch.chdir(course / FIRST)
+    assert main(["start", *given, "--no-launch"]) == 0
+    assert f"in {course.resolve()} (0 newly copied)" in capsys.readouterr().out
+    assert [path.name for path in (course / FIRST).iterdir()] == [f"{FIRST}.ipynb"]
+
+
 def test_reset_keeps_every_old_copy(course):
     notebook = course / FIRST / f"{FIRST}.ipynb"
     progress.update(course, lambda kept: kept.entry(FIRST, "decode").update(passed="then"))

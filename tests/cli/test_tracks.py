@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from halfmeasures.cli import learner, main
 from halfmeasures.frameworks.registry import ADAPTERS
@@ -101,6 +102,14 @@ def test_course_is_the_classroom_tensorflow_and_mxnet_and_the_torch_track_is_fre
     ]
     parts = {*extras["classroom"], *extras["tensorflow"]}
     assert parts < set(extras["course"])
-    assert sorted(each[:5] for each in set(extras["course"]) - parts) == ["mxnet", "numpy"]
+    for_mxnet = {Requirement(each).name for each in set(extras["course"]) - parts}
+    assert for_mxnet == {"mxnet", "numpy", "requests", "setuptools"}
     lean = extras["classroom"] + extras["torch"]
     assert not [each for each in lean if each.startswith(("tensorflow", "keras", "mxnet", "numpy"))]
+
+
+def test_run_py_says_how_far_an_install_is():
+    stage = runpy.run_path(str(ROOT / "run.py"))["stage"]
+    log = "Collecting numpy>=1.26 (from halfmeasures)\nCollecting ml_dtypes\n"
+    assert stage(log, 0) == "fetching package 2, ml_dtypes"
+    assert stage(log + "Installing collected packages: a, b, c\n", 2) == "unpacked 2 of 3 packages"

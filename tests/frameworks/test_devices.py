@@ -22,7 +22,7 @@ config = tf.load().config
 config.set_logical_device_configuration(
     config.list_physical_devices("CPU")[0], [config.LogicalDeviceConfiguration()] * 2
 )
-devices.select = lambda framework, request: devices.Device(framework, "cpu", 1)
+devices.select = lambda framework, *_: devices.Device(framework, "cpu", 1)
 
 from halfmeasures.grading import cells
 from halfmeasures.lab import checks
@@ -60,6 +60,7 @@ def test_every_core_lesson_trains_on_the_device_that_was_chosen():
 def test_the_choice_of_device(gpus, request_, kind, monkeypatch):
     for module in (mx, pytorch):
         monkeypatch.setattr(module, "gpu_count", lambda: gpus)
+        monkeypatch.setattr(module, "why_gpu_fails", lambda: None)
         assert devices.select(module.ADAPTER.name, request_).kind == kind
 
 

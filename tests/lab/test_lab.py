@@ -85,6 +85,14 @@ def test_a_failure_is_shown_and_the_cell_goes_on(capsys):
     assert 'int("sixteen")' in shown
 
 
+def test_a_long_message_is_broken_between_words(capsys):
+    with lab.failure(ValueError, "float16"):
+        raise ValueError("does not match type float16 " * 9)
+    lines = capsys.readouterr().out.partition("\n\n")[0].splitlines()[1:]
+    assert max(map(len, lines)) <= 78
+    assert " ".join(lines).split() == ["does", "not", "match", "type", "float16"] * 9
+
+
 def test_a_failure_that_does_not_happen_is_an_error():
     with pytest.raises(lab.StaleLesson), lab.failure(ValueError, "invalid literal"):
         int("16")

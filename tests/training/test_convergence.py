@@ -1,8 +1,10 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks.devices import Device
 from halfmeasures.lessons import find_lesson
 from halfmeasures.lessons.judge import judge
@@ -36,6 +38,13 @@ def test_each_condition_alone_fails_a_run(change, words):
     assert words in " ".join(result.problems)
     assert json.loads(json.dumps(result.as_json(), allow_nan=False))["converged"] is False
     assert result.picture().png.startswith(b"\x89PNG")
+
+
+def test_the_picture_draws_the_pass_mark_and_says_when_a_run_is_nan():
+    drawn = Convergence(RULE, replace(GOOD, losses=[2.0, NAN, NAN]), GOOD, "gpu:0").picture()
+    assert "NaN or inf in 2 of 3 steps, first at step 2" in drawn.figure.get_suptitle()
+    [mark] = drawn.figure.axes[1].lines
+    assert mark.get_ydata()[0] == pytest.approx(0.85)
 
 
 def test_matching_a_bad_twin_is_not_enough_and_beating_a_good_one_is_fine():
@@ -72,6 +81,11 @@ def test_the_data_is_real_and_split():
     assert set(digits.y_test) == set(range(10))
     assert not {x.tobytes() for x in digits.x_train} & {x.tobytes() for x in digits.x_test}
     assert (len(words.vocabulary), words.vocabulary[1], words.tokens.max()) == (10_000, "the", 9999)
+
+
+def test_a_batch_larger_than_the_data_is_a_clear_error():
+    with pytest.raises(HalfMeasuresError, match="from 1 to 3, not 4"):
+        next(data.batches(np.ones(3), np.ones(3), 4, steps=1, seed=0))
 
 
 def test_the_speed_comparison_runs_each_dtype():

@@ -13,13 +13,14 @@ from nbgrader import preprocessors
 from nbgrader.converters import GenerateAssignment
 from traitlets.config import Config
 
-from halfmeasures.authoring import launch
+from halfmeasures.authoring import launch, signposts
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
 from halfmeasures.lessons import CONVERGES, Lesson, tracks
 
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 _PARAMETERS = 'device = "auto"  # or "cpu", or "gpu"\nseed = 0'
+_GUARD = "# @title Run this too. It is silent unless the lesson is out of date."
 _OPEN = 'from halfmeasures import lab\n\nlab.setup("{}", device, seed)'
 
 
@@ -32,9 +33,13 @@ def _text(source: str) -> NotebookNode:
     return new_markdown_cell(source, metadata={cells.KEY: {"role": cells.TEXT}})
 
 
+def _folded(source: str, role: str) -> NotebookNode:
+    """A cell of which JupyterLab and Colab show only the first line."""
+    return _code(source, role, jupyter={"source_hidden": True}, cellView="form")
+
+
 def _install(repository: str, for_the_framework: str = "") -> NotebookNode:
-    source = launch.install_cell(repository, for_the_framework)
-    return _code(source, cells.INSTALL, jupyter={"source_hidden": True}, cellView="form")
+    return _folded(launch.install_cell(repository, for_the_framework), cells.INSTALL)
 
 
 def _from_source(cell: NotebookNode) -> NotebookNode:
@@ -43,6 +48,8 @@ def _from_source(cell: NotebookNode) -> NotebookNode:
         return _text(cell.source)
     if "setup" in cell.metadata.get("tags", []):
         return _code(cell.source, cells.SETUP)
+    if "guard" in cell.metadata.get("tags", []):
+        return _folded(f"{_GUARD}\n{cell.source}", cells.DEMO)
     answers, tests = cells.markers(cell.source.split("\n")[0]), cells.checked_exercise(cell.source)
     made = _code(cell.source, cells.ANSWER if answers else cells.TEST if tests else cells.DEMO)
     if answers or tests:
@@ -83,6 +90,7 @@ def master_notebook(lesson: Lesson, source: Path, repository: str) -> NotebookNo
         _code(_PARAMETERS, cells.PARAMETERS, tags=["parameters"]),
         _code(_OPEN.format(lesson.id), cells.SETUP),
         *rest,
+        _text(signposts.where_next(lesson)),
     ]
     _require_exercises(lesson, content, source)
     edition = hashlib.sha256(source.read_text(encoding="utf-8").encode()).hexdigest()[:12]
@@ -128,5 +136,8 @@ def learner_notebook(master: NotebookNode) -> NotebookNode:
 
 def welcome_notebook(source: Path, repository: str) -> NotebookNode:
     """The course map's notebook, which has nothing to grade."""
-    content = map(_from_source, jupytext.read(source, fmt="py:percent").cells)
-    return _finish([_install(repository), *content], {})
+    content = list(map(_from_source, jupytext.read(source, fmt="py:percent").cells))
+    content[0].source += f"\n\n{signposts.lesson_map()}"
+    first_code = [cell.cell_type for cell in content].index("code")
+    content.insert(first_code, _install(repository))
+    return _finish(content, {})

@@ -29,6 +29,7 @@ class Proof:
     max_score: float
     seed: int
     device: str | None = None
+    why_not_gpu: str | None = None
     starter_score: float | None = None
     solution_score: float | None = None
     seconds: float | None = None
@@ -83,6 +84,7 @@ def run_copy(
 def record_solution(proof: Proof, lesson: Lesson, solution: Execution) -> None:
     scores = scoring.score(solution)
     proof.device = scoring.device_used(solution.receipts.values())
+    proof.why_not_gpu = next((r.get("why_not_gpu") for r in solution.receipts.values()), None)
     proof.solution_score = sum(each.score for each in scores)
     proof.seconds = round(solution.seconds, 1)
     proof.peak_memory_mb = round(solution.peak_memory_mb)

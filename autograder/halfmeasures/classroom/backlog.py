@@ -1,7 +1,7 @@
 """The hand-ins that one command has to run, and the entering of their outcomes."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records.entries import GradingRun, HandIn
@@ -48,9 +48,15 @@ class Backlog:
             return listed
         return [sender.id, sender.lms_id or ""] if sender.kind == naming.CANVAS else [sender.id]
 
-    def jobs(self) -> Iterator[Job]:
+    @property
+    def counts(self) -> Counter[str]:
+        """How many jobs each lesson has."""
+        return Counter(self._waiting[key][0].lesson or "" for key in self.to_run)
+
+    def jobs(self, lessons: Collection[str]) -> Iterator[Job]:
         """By framework, so that a worker seldom has to import another."""
         first = {key: self._waiting[key][0] for key in self.to_run}
+        first = {key: handin for key, handin in first.items() if handin.lesson in lessons}
         file = self.term.record.file
         for key in sorted(first, key=lambda key: find_lesson(first[key].lesson or "").framework):
             handin = first[key]

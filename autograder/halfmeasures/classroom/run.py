@@ -26,7 +26,7 @@ Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 
 @dataclass(frozen=True)
 class Order:
-    """What `grade` was asked to do. docs/record.md describes each option.
+    """What `grade` was asked to do. docs/commands.md describes each option.
 
     `students` says whose the files are. `teams` is None where the instructor has not said.
     """
@@ -102,7 +102,7 @@ def grade_class(
             unfinished = _results(held.term, intake, handins, backlog)
             report.write_report(order.out, unfinished, complete=False, **facts)
 
-        outcomes = backend.start(backlog.jobs(), len(backlog.to_run), order.jobs)
+        outcomes = backend.start(backlog.jobs, backlog.counts, order.jobs)
         advance = stack.enter_context(progress(len(backlog.to_run)))
         if not order.dry_run:  # While the workers start.
             held.add_lessons(

@@ -41,7 +41,7 @@ def _start(arguments: argparse.Namespace) -> int:
     from halfmeasures.lab import launcher, progress, workspace
     from halfmeasures.lessons.tracks import TRACKS
 
-    folder = arguments.folder or workspace.find() or workspace.DEFAULT
+    folder = workspace.to_start(arguments.folder)
     prepared = workspace.prepare(folder)
     print(f"Your lessons are in {folder.resolve()} ({len(prepared.copied)} newly copied).")
     for lesson in prepared.outdated:
@@ -55,7 +55,7 @@ def _start(arguments: argparse.Namespace) -> int:
         print(f"  {track.title}, {track.span}. {track.advice}")
         if not any(lesson.adapter.is_installed() for lesson in track.lessons):
             print(
-                f"    It is not installed. In the checkout, run: python3.11 run.py start --track "
+                f"    It is not installed. In the checkout, run: python3 run.py start --track "
                 f'{track.id}, or pip install ".[{track.extra}]"'
             )
     if arguments.no_launch:

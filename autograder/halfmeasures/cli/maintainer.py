@@ -88,7 +88,9 @@ def _print_proofs(proofs: list["Proof"]) -> None:
         names = "; ".join(f"{name} ({', '.join(ids)})" for name, ids in metrics.items())
         print(f"The narrow and float32 columns: {names}.")
     for proof in proofs:
-        for line in filter(None, [(proof.convergence or {}).get("emulated"), *proof.problems]):
+        no_gpu = proof.why_not_gpu and f"The GPU was not used. {proof.why_not_gpu}"
+        emulated = (proof.convergence or {}).get("emulated")
+        for line in filter(None, [no_gpu, emulated, *proof.problems]):
             print(f"{proof.lesson}: {line}")
 
 

@@ -40,7 +40,7 @@ ADVICE: dict[str, tuple[str, dict[str, str]]] = {
         },
     ),
     Cause.FORWARD_OVERFLOW: ("06-overflow", {}),
-    Cause.EPSILON_UNDERFLOW: ("04-adam-nan", {}),
+    Cause.EPSILON_UNDERFLOW: ("06-overflow", {}),
     Cause.PRECISION_LOSS: ("06-overflow", {}),
     Cause.GRADIENT_UNDERFLOW: (
         "05-amp-optimizer",

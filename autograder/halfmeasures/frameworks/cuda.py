@@ -40,6 +40,13 @@ def unresolved_libraries() -> list[str]:
     return [name for name in LIBRARIES if not _opens(name)] if sys.platform == "linux" else []
 
 
+def failed_op(framework: str, error: object) -> str:
+    """Why a GPU is of no use, from the error that one small op on it gave."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or ["no message"]
+    telling = next((line for line in lines if "no kernel image" in line), lines[0])
+    return f"{framework} sees the GPU, but one small op on it failed ({telling[:200]})."
+
+
 def describe_gpu(name: str, capability: tuple[int, ...] | None) -> str:
     """Tensor Cores came with compute capability 7.0. The GTX 16 series is 7.5 and has none."""
     if not capability:

@@ -2,9 +2,9 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,11 +17,12 @@ REQUESTS = ("auto", "cpu", "gpu")
 
 @dataclass(frozen=True)
 class Device:
-    """One device of one framework."""
+    """One device of one framework. `why_not_gpu` is set where `auto` passed over a GPU."""
 
     framework: Framework
     kind: str = "cpu"
     index: int = 0
+    why_not_gpu: str | None = field(default=None, compare=False)
 
     @property
     def label(self) -> str:
@@ -35,11 +36,25 @@ def label_of(placement: object) -> str:
     return f"{found[1]}:{found[2] or 0}" if found else str(placement)
 
 
-def select(framework: Framework, request: str) -> Device:
-    """Import the framework and pick its device. `gpu` never falls back to the CPU."""
+def select(
+    framework: Framework, request: str, why_gpu_fails: Callable[[], str | None] | None = None
+) -> Device:
+    """Import the framework and pick its device. `gpu` never falls back to the CPU.
+
+    A GPU is used only if a real op works on it. `why_gpu_fails` tries what else a lesson needs.
+    """
     if request not in REQUESTS:
         raise HalfMeasuresError(f"The device must be 'auto', 'cpu' or 'gpu', not {request!r}.")
-    return Device(framework, "gpu" if ADAPTERS[framework].start(request) else "cpu")
+    adapter, failure = ADAPTERS[framework], None
+    if request != "cpu" and adapter.gpu_count():
+        failure = adapter.why_gpu_fails() or (why_gpu_fails() if why_gpu_fails else None)
+    if failure and request == "gpu":
+        raise HalfMeasuresError(
+            f"A GPU was asked for, but this one cannot run the lesson. {failure} "
+            "The device 'auto' or 'cpu' runs it on the CPU."
+        )
+    uses_gpu = adapter.start("cpu" if failure else request)
+    return Device(framework, "gpu" if uses_gpu else "cpu", why_not_gpu=failure)
 
 
 def seed_everything(device: Device, seed: int) -> None:

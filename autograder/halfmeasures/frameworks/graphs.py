@@ -1,11 +1,13 @@
 """TensorFlow's graph mode on a chosen device, with or without the mixed-precision rewrite."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from halfmeasures.frameworks import tf as tensorflow
 from halfmeasures.frameworks.devices import Device, label_of
+from halfmeasures.frameworks.quiet import native_stderr
 
 EMULATED = (
     "On a CPU the graph rewrite emulates float16: it rounds each op's inputs and outputs to "
@@ -55,6 +57,23 @@ def narrowing_casts(nodes: Iterable[Any]) -> list[Any]:
     """The nodes that convert a tensor to float16."""
     half = tensorflow.load().float16.as_datatype_enum
     return [node for node in nodes if node.op == "Cast" and node.attr["DstT"].type == half]
+
+
+@functools.cache
+def why_rewrite_skips_gpu() -> str | None:
+    """Run one product under the rewrite on the GPU. None if it was moved to float16."""
+    tf, gpu = tensorflow.load(), Device("tensorflow", "gpu")
+    with native_stderr(), graph_on(gpu):
+        fed = tf.compat.v1.placeholder("float32", (2, 2))
+        product = tf.identity(fed @ fed)  # An op that is fetched keeps its dtype.
+        with session_on(gpu, rewrite=True) as session:
+            _, nodes = run_and_list(session, product, {fed: [[1, 1], [1, 1]]})
+    if narrowing_casts(nodes):
+        return None
+    return (
+        "TensorFlow's graph rewrite left a matrix product on this GPU in float32. It skips cards "
+        "below compute capability 7.0, such as the P100."
+    )
 
 
 def observed(nodes: list[Any], name: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.frameworks import cuda
 from halfmeasures.frameworks.protocol import Adapter, Findings
 from halfmeasures.frameworks.quiet import native_stderr
 
@@ -33,10 +35,20 @@ _RENAMED = {
 _GONE = ("mirr", "msort", "npv", "pmt", "ppmt", "pv", "rate", "trapz")
 
 MISSING = (
-    "MXNet is not installed, and lesson 02 needs it. It has wheels for Linux on x86-64 and for "
-    "Intel macOS only: there, run `pip install --no-deps mxnet==1.9.1`. On any other machine, "
-    "take lesson 02 on Colab or Binder; the other lessons run without it."
+    "MXNet is not installed, and lesson 02 needs it. On Linux on x86-64, run "
+    "`pip install --no-deps mxnet==1.9.1`. On any other machine, take lesson 02 on Colab or Binder "
+    "(docs/platforms.md says why); the other lessons run without it."
 )
+_ONE_OP = """
+from halfmeasures.frameworks.mx import load
+mx = load()
+try:
+    ones = mx.nd.ones((2, 2), mx.gpu(0), "float16")
+    print(mx.nd.dot(ones + 1, ones).asnumpy().sum())
+except mx.MXNetError as error:
+    raise SystemExit(str(error).strip().splitlines()[-1])
+"""
+_TRIAL_SECONDS = 120
 
 
 def _removed_function(*args: object, **kwargs: object) -> None:
@@ -75,7 +87,8 @@ def load() -> Any:
     except OSError as error:
         raise HalfMeasuresError(
             f"MXNet is installed, but cannot load a library: {error}. Its CPU build needs the "
-            "system's libgomp1 and libquadmath0, and its CUDA build needs NVIDIA's driver."
+            "system's libgomp1 and libquadmath0, its Arm build the Arm Performance Libraries, "
+            "and its CUDA build NVIDIA's driver."
         ) from None
     return mxnet
 
@@ -87,6 +100,22 @@ def gpu_count() -> int:
         return int(mx.context.num_gpus())
     except mx.MXNetError:
         return 0
+
+
+@functools.cache
+def why_gpu_fails() -> str | None:
+    """The op runs in a child of this Python, since a CUDA error can abort MXNet's whole process."""
+    command = [sys.executable, "-P", "-c", _ONE_OP]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_TRIAL_SECONDS)
+    except subprocess.TimeoutExpired:
+        return cuda.failed_op("MXNet", f"no answer in {_TRIAL_SECONDS} s")
+    if done.stdout.split()[-1:] == ["16.0"]:
+        return None
+    return (
+        f"{cuda.failed_op('MXNet', done.stderr or done.stdout)} Its last CUDA build has code for "
+        "compute capability 5.0 to 8.6, and so none for an H100 or anything newer."
+    )
 
 
 def drain() -> None:
@@ -115,6 +144,12 @@ class _MXNet(Adapter):
 
     def load(self) -> None:
         load()
+
+    def gpu_count(self) -> int:
+        return gpu_count()
+
+    def why_gpu_fails(self) -> str | None:
+        return why_gpu_fails()
 
     def start(self, request: str) -> bool:
         return self.uses_gpu(request, gpu_count())

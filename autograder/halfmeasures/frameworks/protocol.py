@@ -41,6 +41,14 @@ class Adapter:
     def load(self) -> None:
         """Import it, and start no thread or device: a fork server calls this too."""
 
+    def gpu_count(self) -> int:
+        """How many GPUs it sees. That does not mean that it can run on them."""
+        return 0
+
+    def why_gpu_fails(self) -> str | None:
+        """Try one real op on the GPU, and leave the CPU usable. None if the op worked."""
+        return None
+
     def start(self, request: str) -> bool:
         """Make it ready for `auto`, `cpu` or `gpu`, and say whether it will use a GPU."""
         if request == "gpu" and not cuda.has_driver():

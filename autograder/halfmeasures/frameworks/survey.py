@@ -65,7 +65,10 @@ def probe(framework: str) -> Findings:
 
 if __name__ == "__main__":
     try:
-        findings = ADAPTERS[sys.argv[1]].survey()
+        adapter = ADAPTERS[sys.argv[1]]
+        findings = adapter.survey()
+        if findings.gpus and (failure := adapter.why_gpu_fails()):
+            findings.advice.append(f"{failure} Its lessons will use the CPU.")
     except HalfMeasuresError as error:
         findings = Findings(advice=[str(error)])
     print(json.dumps(asdict(findings)))

@@ -60,6 +60,21 @@ def gpu_count() -> int:
         return len(load().config.list_physical_devices("GPU"))
 
 
+@functools.cache
+def why_gpu_fails() -> str | None:
+    """The op runs in a session: after an eager one, `start` could no longer hide the GPU."""
+    tf = load()
+    v1 = tf.compat.v1
+    try:
+        with native_stderr(), tf.Graph().as_default(), tf.device("/device:GPU:0"):
+            fed = v1.placeholder("float16", (2, 2))
+            with v1.Session(config=v1.ConfigProto(allow_soft_placement=False)) as session:
+                session.run((fed + 1) @ fed, {fed: [[1, 1], [1, 1]]})
+    except tf.errors.OpError as error:
+        return cuda.failed_op("TensorFlow", error.message.removeprefix("Graph execution error:"))
+    return None
+
+
 def start(use_gpu: bool) -> None:
     """Start the runtime, which logs as it does so. For a CPU run, hide the GPUs first."""
     tf = load()
@@ -113,6 +128,12 @@ class _TensorFlow(Adapter):
 
     def load(self) -> None:
         load()
+
+    def gpu_count(self) -> int:
+        return gpu_count()
+
+    def why_gpu_fails(self) -> str | None:
+        return why_gpu_fails()
 
     def start(self, request: str) -> bool:
         use_gpu = self.uses_gpu(request, gpu_count())

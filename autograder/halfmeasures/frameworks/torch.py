@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -35,6 +36,20 @@ def gpu_count() -> int:
     return int(torch.cuda.device_count()) if torch.cuda.is_available() else 0
 
 
+@functools.cache
+def why_gpu_fails() -> str | None:
+    """A build of PyTorch sees cards for which it has no code, such as those that it has dropped."""
+    torch = load()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ones = torch.ones(2, 2, dtype=torch.float16, device="cuda")
+            ((ones + 1) @ ones).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return cuda.failed_op("PyTorch", error)
+    return None
+
+
 def device_type(kind: str) -> str:
     """PyTorch's name for `cpu` or `gpu`."""
     return "cuda" if kind == "gpu" else "cpu"
@@ -50,6 +65,12 @@ class _PyTorch(Adapter):
 
     def load(self) -> None:
         load()
+
+    def gpu_count(self) -> int:
+        return gpu_count()
+
+    def why_gpu_fails(self) -> str | None:
+        return why_gpu_fails()
 
     def start(self, request: str) -> bool:
         # The lessons' nets are so small that threads would only wait for one another.

@@ -29,6 +29,12 @@ def kernel_spec(name: str | None) -> KernelSpec:
         raise HalfMeasuresError(f"No kernel is called {name!r}. Jupyter knows: {known}.") from None
 
 
+def python_of(spec: KernelSpec) -> str:
+    """The program that a kernel runs. As in Jupyter, a bare `python` means this one."""
+    bare = ("python", "python3", f"python3.{sys.version_info.minor}")
+    return sys.executable if spec.argv[0] in bare else str(spec.argv[0])
+
+
 def short_temporary_root() -> str:
     """A place for temporary folders whose path leaves room for a socket's name."""
     usual = tempfile.gettempdir()

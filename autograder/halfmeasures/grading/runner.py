@@ -123,12 +123,8 @@ class Runner:
             self.host.before_training()
         slow = opening or trains or role == cells.DEMO
         limit = self.settings.timeout * (SLOW_CELL_FACTOR if slow else 1)
-        client, limits, ran, kills = (
-            self._client,
-            self._limits,
-            CellRun(cell),
-            out_of_memory_kills(),
-        )
+        client, limits = self._client, self._limits
+        ran, kills = CellRun(cell), out_of_memory_kills()
         client.timeout, added = limit * PATIENCE, role == cells.ADDED
         client.room = room = min(OUTPUT_LIMIT, self._added_room) if added else OUTPUT_LIMIT
         with self._place_for(cell) as index, limits.cell(limit):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from halfmeasures.errors import HalfMeasuresError, wrapped
+from halfmeasures.frameworks.devices import Device
 from halfmeasures.lab import progress
 from halfmeasures.lab.output import nothing_on_stderr, publish
 from halfmeasures.lab.session import SESSION, require_fresh_kernel
@@ -37,7 +38,7 @@ def check(exercise_id: str, answer: Any) -> None:
     SESSION.passed[lesson.id, exercise_id] = verdict.passed
     SESSION.key = verdict.details.get("key", SESSION.key)
     if token:
-        _publish_receipt(token, verdict, context.device.label)
+        _publish_receipt(token, verdict, context.device)
     if not SESSION.grading:
         remember = progress.remember_pass if verdict.passed else progress.remember_failure
         remember(lesson.id, exercise_id)
@@ -69,14 +70,15 @@ def _lesson_for(exercise_id: str, answer: Any) -> Lesson:
     return SESSION.lesson_with(exercise_id)
 
 
-def _publish_receipt(token: str, verdict: Verdict, device: str) -> None:
+def _publish_receipt(token: str, verdict: Verdict, device: Device) -> None:
     receipt = {
         "token": token,
         "exercise": verdict.exercise,
         "passed": verdict.passed,
         "message": verdict.message,
         "turn": verdict.turn,
-        "device": device,
+        "device": device.label,
+        "why_not_gpu": device.why_not_gpu,
         "details": verdict.details,
         "made_by": SESSION.made_by,
         "has_lessons_name": SESSION.has_lessons_name,

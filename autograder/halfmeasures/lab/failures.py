@@ -5,13 +5,13 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, wrapped
 from halfmeasures.frameworks.protocol import Adapter
 from halfmeasures.lab.output import nothing_on_stderr
 from halfmeasures.lab.session import SESSION
 from halfmeasures.lessons.probing import own_lines, plain
 
-_RED, _RESET = "\x1b[1;31m", "\x1b[0m"
+_BOLD, _RESET = "\x1b[1m", "\x1b[0m"  # No red is legible in both of Jupyter's themes.
 # Frames inside the framework: the learner's own lines are listed instead.
 _NATIVE_FRAME = re.compile(r"\s*(\[bt\] .*|Stack trace:|File \"\.\./(src|include)/.*)")
 
@@ -53,8 +53,8 @@ def expect(happened: object, what: str) -> None:
 
 def _print_error(error: Exception) -> None:
     lines = [x for x in plain(str(error)).splitlines() if x and not _NATIVE_FRAME.fullmatch(x)]
-    print(f"{_RED}It failed with {type(error).__name__}:{_RESET}")
-    print(textwrap.indent("\n".join(lines), "  "))
+    print(f"{_BOLD}✗ It failed with {type(error).__name__}:{_RESET}")
+    print(wrapped(textwrap.indent("\n".join(lines), "  ")))
     if calls := own_lines(error):
         print("\nThe lines of this notebook that led there:")
         print(textwrap.indent("\n".join(dict.fromkeys(calls)), "  "))

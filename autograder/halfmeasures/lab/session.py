@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, wrapped
 from halfmeasures.frameworks import devices
 from halfmeasures.lab import progress
 from halfmeasures.lessons import CONVERGES, Lesson, all_lessons, find_lesson, lesson_of
@@ -55,7 +55,7 @@ class Session:
         return now > self.resets.setdefault(lesson.id, now)
 
     def context(self, lesson: Lesson) -> Context:
-        return Context(self.seed, devices.select(lesson.framework, self.device), keys=self.keys)
+        return Context(self.seed, lesson.device(self.device), keys=self.keys)
 
     def lesson_with(self, exercise_id: str) -> Lesson:
         """The lesson that has this exercise: the open one first."""
@@ -102,13 +102,15 @@ def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool =
         return
     found, seed = find_lesson(lesson), valid_seed(seed)
     require_fresh_kernel(found)
-    chosen = devices.select(found.framework, device)
+    chosen = found.device(device)
     devices.seed_everything(chosen, seed)
     SESSION.lesson, SESSION.device, SESSION.seed = found, device, seed
     SESSION.solutions = solutions
     keys = os.environ.get(KEYS_VARIABLE)
     SESSION.keys = tuple(map(str, json.loads(keys))) if keys else None
     print(f"{found.id}: ready on {chosen.label}, seed {seed}.")
+    if chosen.why_not_gpu:
+        print(wrapped(f"The GPU is not used. {chosen.why_not_gpu}"))
 
 
 def device_kind() -> str:

@@ -48,6 +48,22 @@ def find(given: Path | None = None) -> Path | None:
     return progress.folder_above(Path.cwd()) or next(others, None)
 
 
+def to_start(given: Path | None) -> Path:
+    """Where `start` puts the lessons. A place in a lesson's folder means that lesson's course."""
+    here = given or (Path.cwd() if _course_around(Path.cwd()) else find() or DEFAULT)
+    course = _course_around(here)
+    if course == (resources.course_root() / "notebooks").resolve():
+        return resources.course_root() / DEFAULT  # The originals are not for working in.
+    return course or here
+
+
+def _course_around(place: Path) -> Path | None:
+    ids, place = {lesson.id for lesson in all_lessons()}, place.resolve()
+    lessons = (folder for folder in (place, *place.parents) if folder.name in ids)
+    signs = (WELCOME, progress.FILE_NAME)
+    return next((f.parent for f in lessons if any((f.parent / s).is_file() for s in signs)), None)
+
+
 def notebook_of(folder: Path, lesson: Lesson) -> Path:
     return folder / lesson.id / f"{lesson.id}.ipynb"
 

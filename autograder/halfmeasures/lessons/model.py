@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from halfmeasures.frameworks import devices
 from halfmeasures.frameworks.devices import Device
 from halfmeasures.frameworks.protocol import Adapter, Framework
 from halfmeasures.frameworks.registry import ADAPTERS
@@ -62,6 +63,14 @@ class Exercise:
     after_training: bool = False
 
 
+CONVERGES_HINTS = (
+    "This cell has no answer of its own. Its message names the exercise or the condition at fault.",
+    "It uses the functions now in the kernel. After editing an answer, run that cell again.",
+    "If every exercise passes, look for what you changed beyond the fix: a learning rate, a layer "
+    "or a size. The float32 twin keeps the starter's.",
+)
+
+
 @dataclass(frozen=True)
 class Training:
     """The `converges` cell: `half` trains with the learner's answers, `twin` in float32.
@@ -75,19 +84,15 @@ class Training:
     twin: Callable[[Context], Run]
     explain: Callable[[Mapping[str, Any], Context], Picture] | None = None
     shared_twin: bool = True
-
-
-CONVERGES_HINTS = (
-    "This cell has no answer of its own. Its message names the exercise or the condition at fault.",
-    "It uses the functions now in the kernel. After editing an answer, run that cell again.",
-    "If every exercise passes, look for what you changed beyond the fix: a learning rate, a layer "
-    "or a size. The float32 twin keeps the starter's.",
-)
+    hints: tuple[str, str, str] = CONVERGES_HINTS
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """One notebook: its exercises, and the training run that ends it, if it has one."""
+    """One notebook: its exercises, and the training run that ends it, if it has one.
+
+    `why_gpu_fails` tries on the GPU whatever this lesson needs beyond its framework's plain ops.
+    """
 
     id: str
     title: str
@@ -96,6 +101,11 @@ class Lesson:
     framework: Framework
     exercises: tuple[Exercise, ...]
     training: Training | None = None
+    why_gpu_fails: Callable[[], str | None] | None = None
+
+    def device(self, request: str) -> Device:
+        """What `auto`, `cpu` or `gpu` comes to for this lesson, in this process."""
+        return devices.select(self.framework, request, self.why_gpu_fails)
 
     @property
     def adapter(self) -> Adapter:
@@ -117,4 +127,6 @@ class Lesson:
         return next(exercise for exercise in self.exercises if exercise.id == exercise_id)
 
     def hints(self, exercise_id: str) -> tuple[str, str, str]:
-        return CONVERGES_HINTS if exercise_id == CONVERGES else self.exercise(exercise_id).hints
+        if exercise_id == CONVERGES and self.training:
+            return self.training.hints
+        return self.exercise(exercise_id).hints

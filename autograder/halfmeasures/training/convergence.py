@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from halfmeasures.plotting import BLUE, GREY, ORANGE, Picture, new_figure
+from halfmeasures.plotting import BLUE, GREY, ORANGE, RED, Picture, new_figure
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Run:
     weights_finite: bool
     tensors: dict[str, tuple[str, str]] = field(default_factory=dict)
     emulated: str = ""
+
+    @property
+    def broken_steps(self) -> list[int]:
+        """Those whose loss was inf or NaN, counting from 1."""
+        return [step for step, loss in enumerate(self.losses, 1) if not math.isfinite(loss)]
 
 
 @dataclass(frozen=True)
@@ -62,8 +67,7 @@ class Convergence:
         astray = [f"{n} ({on})" for n, (_, on) in half.tensors.items() if on != self.device]
         if astray:
             problems.append(f"These should have been on {self.device}: {', '.join(astray)}.")
-        bad = [step for step, loss in enumerate(half.losses, 1) if not math.isfinite(loss)]
-        if bad:
+        if bad := half.broken_steps:
             problems.append(f"The loss was {half.losses[bad[0] - 1]} at step {bad[0]}.")
         if not half.weights_finite:
             problems.append("Some weights ended as inf or NaN.")
@@ -119,6 +123,13 @@ class Convergence:
     def picture(self) -> Picture:
         verb = "keeps up with" if self.converged else "does not match"
         title = f"Your {self.rule.format} run {verb} its float32 twin"
+        if bad := self.half.broken_steps:
+            title = (
+                f"Your {self.rule.format} run's loss is NaN or inf in {len(bad)} of "
+                f"{len(self.half.losses)} steps, first at step {bad[0]}"
+            )
+        elif not (self.half.weights_finite and math.isfinite(self.half.metric)):
+            title = f"Your {self.rule.format} run ended in NaN or inf"
         figure, (curve, ends) = new_figure(title, 1, 2, width_ratios=[5, 2])
         runs = [("float32", self.twin, BLUE, "-"), (self.rule.format, self.half, ORANGE, "--")]
         for name, run, colour, style in runs:
@@ -133,6 +144,9 @@ class Convergence:
                 label_type="center" if finite else "edge",
                 bbox={"facecolor": "white", "edgecolor": "none", "pad": 2},
             )
+        if bad:
+            marks = {"color": RED, "transform": curve.get_xaxis_transform(), "label": "NaN or inf"}
+            curve.plot(bad, [0.03] * len(bad), "x", **marks)
         curve.set(xlabel="training step", ylabel="training loss (smoothed)")
         curve.legend(frameon=False)
         bound = "at least" if self.rule.higher_is_better else "at most"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.resources import course_root
 
 HELD_OUT_DIGITS = 1000
@@ -46,6 +47,8 @@ def batches(
     x: NDArray[Any], y: NDArray[Any], batch_size: int, steps: int, seed: int
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
     """`steps` full batches, reshuffled each epoch. One seed gives a run and its twin one order."""
+    if not 0 < batch_size <= len(x):
+        raise HalfMeasuresError(f"batch_size must be from 1 to {len(x)}, not {batch_size}.")
     rng = np.random.default_rng(seed)
     per_epoch = len(x) // batch_size
     for step in range(steps):

@@ -17,6 +17,8 @@ from halfmeasures.lessons import Lesson, all_lessons
 from halfmeasures.lessons.tracks import TRACKS, extras_for
 
 _SETUP = re.compile(r"^(lab\.setup\(.*)\)$", re.M)
+# On Python 3.13 the extra leaves MXNet out, since it asks for a NumPy that has no wheel there.
+_MXNET = "\n    .venv/bin/pip install --no-deps mxnet==1.9.1"
 _INSTRUCTIONS = """\
 {title}
 
@@ -24,13 +26,13 @@ _INSTRUCTIONS = """\
 
 {tracks}
 
-On your own computer, with Python 3.11, in this folder:
+On your own computer, with Python 3.11, 3.12 or 3.13, in this folder:
 
-    python3.11 -m venv .venv
-    .venv/bin/pip install "./{wheel}[{extras}]"
+    python3 -m venv .venv
+    .venv/bin/pip install "./{wheel}[{extras}]"{mxnet}
     .venv/bin/jupyter lab
 
-On Windows, start with `py -3.11 -m venv .venv`, and write .venv\\Scripts\\ for .venv/bin/.
+On Windows, start with `py -m venv .venv`, and write .venv\\Scripts\\ for .venv/bin/.
 
 On Colab: upload a notebook, upload {wheel} in the Files panel,
 and run the first cell.
@@ -45,13 +47,12 @@ It is run afresh, so its outputs earn nothing. To see its score first, on your o
 def learner_copy(lesson: str, solutions: bool) -> str:
     """The released notebook, with `lab.solution` turned off unless the course allows it."""
     notebook = copy.deepcopy(released(lesson))
+    notebook.cells.pop()  # Its link to the next lesson, which a handout does not hold.
     if not solutions:
         opening = next(cell for cell in notebook.cells if cells.role(cell) == cells.SETUP)
         opening.source, found = _SETUP.subn(r"\1, solutions=False)", opening.source)
         if not found:
-            raise HalfMeasuresError(
-                f"{lesson} has no lab.setup call. GradingRun: halfmeasures build"
-            )
+            raise HalfMeasuresError(f"{lesson} has no lab.setup call. Run: halfmeasures build")
     return str(nbformat.writes(notebook))
 
 
@@ -83,6 +84,7 @@ def handout(lessons: Sequence[Lesson], course: Course) -> bytes:
         tracks=_tracks(),
         wheel=wheel.NAME,
         extras=extras_for(lessons),
+        mxnet=_MXNET if any(lesson.framework == "mxnet" for lesson in lessons) else "",
         first=chosen[0][:2],
     )
     files = {"README.txt": instructions.encode(), wheel.NAME: wheel.build(packed)}

@@ -1,11 +1,13 @@
 """Where a class is graded, this machine or a cluster, and what it has: a sandbox and GPUs."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from halfmeasures.classroom.workers import cache, machine
+from halfmeasures.classroom.workers import cache, cards, machine
 from halfmeasures.classroom.workers.cluster import Cluster
 from halfmeasures.classroom.workers.isolation import sandbox
 from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
@@ -31,8 +33,9 @@ class Backend:
     def __init__(
         self, plan: Plan, scheduler: str | None, stack: ExitStack, say: Callable[[str], None]
     ) -> None:
-        self.stack, device = stack, plan.settings.device
+        self.stack, self.say, device = stack, say, plan.settings.device
         self.cluster = stack.enter_context(closing(Cluster(scheduler))) if scheduler else None
+        self.pool: LocalPool | None = None
         self.cards = [] if self.cluster or device == "cpu" else machine.gpus()
         if self.cluster:
             places = {f"on {name}": found for name, found in self.cluster.workers.items()}
@@ -56,11 +59,44 @@ class Backend:
         self.plan = replace(self.plan, hidden=hidden)
 
     def start(
-        self, jobs: Iterable[Job], count: int, at_once: int | None
+        self,
+        jobs: Callable[[Collection[str]], Iterable[Job]],
+        counts: Counter[str],
+        at_once: int | None,
     ) -> Iterator[tuple[str, Outcome]]:
-        """Set `count` jobs going. By default there is one worker a GPU, or else one a core."""
+        """Set the work going. `counts` has each lesson's number of jobs, and `jobs` reads them.
+
+        Lessons that run on the same devices share a pool of workers, and the pools take turns.
+        """
         if self.cluster:
-            return self.cluster.run(self.plan, jobs)
-        size = min(count, at_once or len(self.cards) or machine.default_jobs())
-        cards = [self.cards[n % len(self.cards)] if self.cards else None for n in range(size)]
-        return self.stack.enter_context(closing(LocalPool(self.plan, cards))).run(jobs)
+            return self.cluster.run(self.plan, jobs(counts))
+        settings = self.plan.settings
+        groups: dict[cards.Placement, list[str]] = defaultdict(list)
+        for lesson in counts:
+            kernel = settings.kernels.get(lesson)
+            placed = cards.place(lesson, kernel, settings.device, tuple(self.cards))
+            if placed.reason and not placed.refused:
+                self.say(f"{lesson} is graded on the CPU. {placed.reason}")
+                placed = cards.Placement()
+            groups[placed].append(lesson)
+        turns = (
+            self._run(placed, jobs(lessons), sum(counts[each] for each in lessons), at_once)
+            for placed, lessons in groups.items()
+        )
+        first = next(
+            turns, ()
+        )  # Its workers start now, and not when the first outcome is asked for.
+        return itertools.chain(first, itertools.chain.from_iterable(turns))
+
+    def _run(
+        self, placed: cards.Placement, jobs: Iterable[Job], count: int, at_once: int | None
+    ) -> Iterator[tuple[str, Outcome]]:
+        """By default there is one worker a card, or else one a core."""
+        if placed.refused:
+            return ((job.cache_key, Outcome(refusal=placed.reason)) for job in jobs)
+        if self.pool:
+            self.pool.close()
+        size = min(count, at_once or len(placed.cards) or machine.default_jobs())
+        gpus = list(itertools.islice(itertools.cycle(placed.cards or [None]), size))
+        self.pool = self.stack.enter_context(closing(LocalPool(self.plan, gpus)))
+        return self.pool.run(jobs)

@@ -1,6 +1,7 @@
 """The same jobs on Dask distributed. Notebooks and outcomes travel as values, never by disk."""
 
 import atexit
+import functools
 import itertools
 import logging
 import tempfile
@@ -12,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from halfmeasures.classroom.workers import cache, machine
+from halfmeasures.classroom.workers import cache, cards, machine
 from halfmeasures.classroom.workers.isolation import limits, sandbox
 from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, Outcome, Plan
 from halfmeasures.classroom.workers.worker import Worker
@@ -35,6 +36,12 @@ def describe() -> dict[str, Any]:
     }
 
 
+@functools.cache
+def _placement(run: str, lesson: str, kernel: str | None, request: str) -> cards.Placement:
+    """Each `run` tries afresh, since a worker may outlive a change of driver or kernel."""
+    return cards.place(lesson, kernel, request, () if request == "cpu" else (*machine.gpus()[:1],))
+
+
 def run_job(run: str, course: str, plan: Plan, job: Job) -> Outcome:
     """Runs on a worker. Each of its threads keeps a fork server for as long as the run lasts."""
     if cache.course_digest() != course:
@@ -44,13 +51,16 @@ def run_job(run: str, course: str, plan: Plan, job: Job) -> Outcome:
             _RUNS[run] = Path(tempfile.mkdtemp(prefix="hm-", dir=short_temporary_root())), {}
             atexit.register(release, run)
         folder, workers = _RUNS[run]
-        thread = threading.get_ident()
-        if thread not in workers:
+        thread, settings = threading.get_ident(), plan.settings
+        placed = _placement(run, job.lesson, settings.kernels.get(job.lesson), settings.device)
+        if placed.refused:
+            return Outcome(refusal=placed.reason)
+        card = next(iter(placed.cards), None)
+        if thread not in workers or workers[thread].host.gpu != card:
             for _, others in _RUNS.values():  # A run that was killed never released its own.
                 if thread in others:
                     others.pop(thread).host.close()
-            cards = machine.gpus() if plan.settings.device != "cpu" else []
-            workers[thread] = Worker(plan, folder, next(iter(cards), None))
+            workers[thread] = Worker(plan, folder, card)
         worker = workers[thread]
     return worker.grade(job)
 

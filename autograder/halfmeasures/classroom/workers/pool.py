@@ -92,8 +92,8 @@ class LocalPool:
         slot.pipe.close()
 
     def close(self) -> None:
-        for slot in self.slots:
-            self._stop(slot)
+        while self.slots:
+            self._stop(self.slots.pop())
         remove(self.folder)
 
 

@@ -38,9 +38,14 @@ display({"application/json": {f.name: f.read_text() for f in folder.iterdir()}},
 
 
 class Worker:
-    """Runs one job at a time. The workers of one machine share `folder`, and so their twins."""
+    """Runs one job at a time. The workers of one machine share `folder`, and so their twins.
+
+    `gpu` is the card that its kernels see. With none, they run on the CPU.
+    """
 
     def __init__(self, plan: Plan, folder: Path, gpu: str | None) -> None:
+        if gpu is None:
+            plan = replace(plan, settings=replace(plan.settings, device="cpu"))
         self.plan, self.folder, self.lesson = plan, folder, ""
         self.host = ConfinedHost(plan, folder, gpu, self._give_twin)
 

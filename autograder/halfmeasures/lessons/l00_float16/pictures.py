@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from halfmeasures.diagnosis import range_picture
 from halfmeasures.numerics import BFLOAT16, FLOAT16, FLOAT32
 from halfmeasures.plotting import DTYPE_COLOURS, GREY, ORANGE, SKY, Picture, new_figure
 
@@ -67,3 +68,7 @@ def formats() -> Picture:
     axes.set(xscale="log", xlabel="size of the number", ylabel="decimal digits kept", ylim=(0, 8))
     axes.legend(frameon=False, ncols=3, loc="center", bbox_to_anchor=(0.5, 0.62))
     return Picture(figure, title)
+
+
+def squares(arrays: Mapping[str, ArrayLike]) -> Picture:
+    return range_picture(arrays, title="Values that fit in float16 have squares that do not")

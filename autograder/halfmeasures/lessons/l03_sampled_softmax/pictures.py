@@ -1,8 +1,11 @@
 """Lesson 03's figures. The notebook computes the numbers; these only draw them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from halfmeasures.diagnosis import range_picture
 from halfmeasures.plotting import BLUE, RED, Picture, new_figure
 
 
@@ -20,3 +23,7 @@ def hits(labels: ArrayLike, losses: ArrayLike, drawn: ArrayLike) -> Picture:
     axes.set(xscale="log", xlabel="the label's id + 1 (common words first)", ylabel="loss")
     figure.legend(frameon=False, loc="outside lower center", ncols=3)
     return Picture(figure, title)
+
+
+def expected_counts(counts: Mapping[str, ArrayLike]) -> Picture:
+    return range_picture(counts, title="Expected counts sink out of float16 as the catalogue grows")

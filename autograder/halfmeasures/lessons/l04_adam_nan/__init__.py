@@ -56,8 +56,8 @@ LESSON = Lesson(
                 "Print `weight.dtype` for each of `model.weights`. Adam's moments will match them.",
                 "A policy names two dtypes, one to store in and one to compute in. The starter's "
                 "sets both to float16. The last layer has weights too.",
-                "Give every layer the policy from lesson 01 that stores float32 and computes in "
-                "float16.",
+                'Give every layer `dtype="mixed_float16"`, the policy that stores float32 and '
+                "computes in float16.",
             ),
         ),
     ),

@@ -10,6 +10,7 @@ from halfmeasures.lessons.probing import as_float64, attempt, difference
 
 BETA_1, BETA_2 = 0.9, 0.999
 RTOL, ATOL = 0.01, 0.002
+_SOME_ZERO = "With one weight's gradients 0, the others near 1e-5"
 
 
 def check(adam_direction: Any, context: Context) -> str:
@@ -20,11 +21,12 @@ def check(adam_direction: Any, context: Context) -> str:
         ("With gradients near 1e-5", 1e-5, float(f"{rng.uniform(1e-5, 9e-5):.1g}"), 1),
         ("With gradients near 0.01", 1e-2, round(rng.uniform(2e-3, 9e-3), 4), 40),
         ("With gradients of 0", 0.0, 1e-8, 2),
+        (_SOME_ZERO, 1e-5, 1e-8, 3),
     ]
     for situation, size, epsilon, steps in cases:
         shape = (steps, int(rng.integers(2, 5)), int(rng.integers(5, 9)))
         values = size * rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape, p=[0.3, 0.7])
-        if size == 1e-5:
+        if situation == _SOME_ZERO:
             values[:, 0, 0] = 0
         gradients = values.astype(np.float16)
         situation = f"{situation} and epsilon={epsilon:g},"

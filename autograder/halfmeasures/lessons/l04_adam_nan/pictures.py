@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from halfmeasures.diagnosis import range_picture
 from halfmeasures.lessons.l04_adam_nan.epsilon import Trial
 from halfmeasures.plotting import BLUE, ORANGE, Picture, new_figure
 
@@ -46,3 +47,7 @@ def moving_mean(histories: Mapping[str, ArrayLike]) -> Picture:
     axes.set(xlabel="training step", ylabel="moving mean")
     axes.legend(frameon=False, loc="lower right")
     return Picture(figure, title)
+
+
+def variance(arrays: Mapping[str, ArrayLike]) -> Picture:
+    return range_picture(arrays, title="This time the squares leave by the top")

@@ -1,5 +1,6 @@
 """Lesson 05: loss scaling, and what happens when only half of it is done."""
 
+from halfmeasures.frameworks import graphs
 from halfmeasures.lessons.l05_amp_optimizer import dynamic, keras_step, manual, train_op
 from halfmeasures.lessons.model import Exercise, Lesson, Training
 from halfmeasures.training.convergence import Rule
@@ -69,4 +70,5 @@ LESSON = Lesson(
         half=train_op.train_half,
         twin=train_op.train_twin,
     ),
+    why_gpu_fails=graphs.why_rewrite_skips_gpu,
 )

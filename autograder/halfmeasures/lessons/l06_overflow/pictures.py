@@ -87,3 +87,10 @@ def formats(accuracies: Mapping[str, Mapping[str, float]], float32: float) -> Pi
     )
     figure.legend(frameon=False, loc="outside right center")
     return Picture(figure, title)
+
+
+def first_run(
+    float32_losses: Sequence[float], losses: Sequence[float], scales: Sequence[float]
+) -> Picture:
+    title = "The scale halves at every step, and it never helps"
+    return training(title, float32_losses, losses, scales)

@@ -16,8 +16,8 @@ LESSON = Lesson(
             3,
             checks.check_repair,
             (
-                "Start from the symptom. An error names its line. For a NaN or a flat loss, read "
-                "the picture from the top, and stop at the first row that looks wrong.",
+                "Start from the symptom. An error names its line. For a NaN, go to the black "
+                "frame in the picture. For a flat loss, read its notes. A thin red tail is normal.",
                 "In that layer, work out the size of each value along the way, constants too. "
                 "Which is over 65,504, under 3e-8, or far smaller than what it is added to?",
                 "`print(report)` gives a verdict. Mend only that line, by widening before the "
@@ -47,5 +47,13 @@ LESSON = Lesson(
         twin=checks.train_twin,
         explain=checks.explain,
         shared_twin=False,
+        hints=(
+            "The script came with two faults. If `repair` passes and this does not, the second is "
+            "still there, and shows only in training. Keep the fix that you have made.",
+            "Run your script's cell and the picture again. Look at the dtypes of the weights, and "
+            "at the gradients, the updates and the optimizer's state.",
+            "`print(report)` names what is left. Look in the lines that make the optimizer, in a "
+            "`train_step`, or in a layer that keeps a variable of its own.",
+        ),
     ),
 )

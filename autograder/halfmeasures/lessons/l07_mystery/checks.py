@@ -32,6 +32,7 @@ def _own_case(key: object, context: Context) -> cases.Case:
             "not-your-key",
             f"This script was made from the key {case.key!r}, which is not yours.",
             f"On the class roster you are {' or '.join(map(repr, context.keys))}.",
+            'Run lab.mystery("your key") in a new cell, and repair the script that it writes.',
         )
     return case
 

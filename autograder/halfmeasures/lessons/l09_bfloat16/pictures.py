@@ -9,7 +9,7 @@ from halfmeasures.lessons.probing import as_float64
 from halfmeasures.plotting import BLUE, GREEN, GREY, ORANGE, Picture, loss_curves, new_figure
 
 
-def stall(runs: Mapping[str, Sequence[float]]) -> Picture:
+def losses(runs: Mapping[str, Sequence[float]]) -> Picture:
     return loss_curves("With its weights in bfloat16, the net stops learning", runs)
 
 

@@ -55,11 +55,11 @@ def images(rows: Mapping[str, Any], title: str) -> Picture:
     return Picture(figure, title)
 
 
-def wiped(rows: Mapping[str, Any]) -> Picture:
+def one_scale(rows: Mapping[str, Any]) -> Picture:
     return images(rows, "One scale fits the outlier, and every other image becomes zeros")
 
 
-def rows_wiped(rows: Mapping[str, Any]) -> Picture:
+def row_scales(rows: Mapping[str, Any]) -> Picture:
     return images(rows, "With an outlier in every row, a scale for each row saves nothing")
 
 

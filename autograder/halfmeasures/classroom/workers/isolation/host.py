@@ -17,7 +17,7 @@ from jupyter_client.kernelspec import KernelSpec
 from halfmeasures.classroom.workers.isolation import limits, sandbox
 from halfmeasures.classroom.workers.isolation.forking import CannotFork, ForkServer, Provisioner
 from halfmeasures.classroom.workers.jobs import Plan
-from halfmeasures.grading.kernels import Host, Kernel, kernel_spec
+from halfmeasures.grading.kernels import Host, Kernel, kernel_spec, python_of
 from halfmeasures.training import twins
 
 _KEPT = (
@@ -127,10 +127,9 @@ class ConfinedHost(Host):
         if name not in self.sandboxes:
             hidden = (*self.plan.hidden, str(self.folder))
             environment = self.environment | spec.env
-            python = spec.argv[0]
-            if python in ("python", "python3", f"python3.{sys.version_info.minor}"):
-                python = sys.executable  # As Jupyter reads it.
-            self.sandboxes[name] = sandbox.Sandbox(python, environment, hidden, bool(self.gpu))
+            self.sandboxes[name] = sandbox.Sandbox(
+                python_of(spec), environment, hidden, bool(self.gpu)
+            )
         return self.sandboxes[name]
 
     @contextmanager

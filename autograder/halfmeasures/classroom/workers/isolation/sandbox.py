@@ -31,6 +31,7 @@ _SYSTEM = (
 )
 # A virtual environment may be made right in a course folder, so its top is not shown whole.
 _IN_A_PREFIX = ("bin", "lib", "lib64", "libexec", "share", "ssl", "x86_64-conda-linux-gnu")
+DEVICE_FOLDER = Path("/dev")
 _GPU_DEVICES = ("nvidia*", "dxg")
 _SECRET = ("solutions", "tests", ".git", "results", "dist")
 
@@ -95,7 +96,7 @@ class Sandbox:
             root / "notebooks",
         ]
         self.mounts = _shown(visible, secrets)
-        self.devices = [str(d) for name in _GPU_DEVICES for d in Path("/dev").glob(name) if gpu]
+        self.devices = [str(d) for name in _GPU_DEVICES for d in DEVICE_FOLDER.glob(name) if gpu]
 
     def command(self, writable: Path, readable: Path, folder: Path) -> list[str]:
         """What goes before a command. All that it writes, /tmp too, lands in `writable`."""
