@@ -76,6 +76,8 @@ def set_up(extras: "set[str]", installed: "set[str]") -> None:
     pip_install("-e", f".[{','.join(sorted(extras))}]")
     if "course" in extras and (sys.platform, platform.machine()) == ("linux", "x86_64"):
         pip_install("--no-deps", "mxnet")  # On Python 3.13 the extra cannot: see pyproject.toml.
+    # pip compiles all but an editable package, which some systems would then compile at each start.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", ROOT / "autograder"], stdout=sys.stderr)
     kept = installed if digest in installed else set()
     STAMP.write_text("\n".join(sorted(kept | extras | {digest})))
 

@@ -163,7 +163,13 @@ def test_a_full_disk_is_one_line(tmp_path, kilobytes):
 def start(folder, out):
     arguments = command("halfmeasures", "grade", folder, "--out", out, "--jobs", 1)
     arguments += ["--device", "cpu"]
-    return subprocess.Popen(arguments, start_new_session=True, stdout=subprocess.DEVNULL)
+    return subprocess.Popen(
+        arguments,
+        start_new_session=True,
+        stdout=subprocess.DEVNULL,
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

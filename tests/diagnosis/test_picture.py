@@ -9,17 +9,18 @@ from matplotlib.text import Text
 from halfmeasures.diagnosis.render.folding import fold, merge
 from halfmeasures.diagnosis.render.labels import fit_name, fit_run
 from halfmeasures.diagnosis.render.picture import draw
-from halfmeasures.diagnosis.trace import COLUMNS, FirstBreak, Row, Trace
+from halfmeasures.diagnosis.trace import COLUMNS, FLOAT8_COLUMNS, FirstBreak, Row, Trace
 from halfmeasures.numerics import BFLOAT16, FLOAT16, RangeSummary
 
 FINE = RangeSummary.of([0.01, 1, 2])
 EVERY_FATE = RangeSummary.of([1e-30, 1e-9, 1, 1e6, 1e20, np.nan])
 LONG = "block1.encoder.block.6.layer.1.DenseReluDense.wo"
 ACCUSED, FIRST = "accused", "first inf or NaN"
+IN_16_BITS = [column for column in COLUMNS if column not in FLOAT8_COLUMNS]
 
 
-def row(name, summary=FINE, **fields):
-    ranges = dict.fromkeys(COLUMNS, summary)
+def row(name, summary=FINE, columns=IN_16_BITS, **fields):
+    ranges = dict.fromkeys(columns, summary)
     return Row(name, ("float16",), ("float32",), ("float16",), narrow=ranges, updates=10, **fields)
 
 
@@ -72,7 +73,7 @@ def test_folding_keeps_the_rows_that_matter_and_every_count(blocks):
     merged = [merge(run) for run in runs]
     assert sum(each.updates for each in merged) == sum(each.updates for each in rows)
     assert sum(each.lost_updates for each in merged) == 9
-    for column in COLUMNS:
+    for column in IN_16_BITS:
         before, after = (sum((r.narrow[column] for r in x), RangeSummary()) for x in (rows, merged))
         assert np.array_equal(before.histogram, after.histogram)
         assert (before.flushed, before.overflowed) == (after.flushed, after.overflowed)
@@ -121,7 +122,9 @@ def test_the_first_break_is_marked_in_its_cell_and_on_the_history(monkeypatch):
     texts = {text.get_text(): text for text in drawn_texts(picture, monkeypatch)}
     (frame,) = marked(picture, FIRST)
     box = frame.get_window_extent()
-    assert [c for c in COLUMNS if box.containsx(texts[c].get_window_extent().x0)] == ["gradients"]
+    assert [c for c in IN_16_BITS if box.containsx(texts[c].get_window_extent().x0)] == [
+        "gradients"
+    ]
     assert [n for n in "ab" if box.containsy(label(picture, n).get_window_extent().y0)] == ["b"]
     (line,) = marked(picture, "first break")
     assert set(line.get_xdata()) == {3}
@@ -185,6 +188,7 @@ def crowded():
 TRACES = {
     "crowded": crowded,
     "folded": lambda: Trace(FLOAT16, transformer(300), [3, 2], [8, 8]),
+    "with float8": lambda: Trace(BFLOAT16, [row(name, EVERY_FATE, COLUMNS) for name in "ab"]),
     "empty": lambda: Trace(BFLOAT16, []),
     "never finite": lambda: small(losses=[math.nan] * 3, scales=[math.inf] * 3),
     "negative": lambda: small(losses=[-1, -250_000], first_break=FirstBreak("x", "updates", 9)),

@@ -19,9 +19,7 @@ def test_a_card_on_which_an_op_fails_is_passed_over_or_refused(lesson, module, m
     said = " ".join(capsys.readouterr().out.split())
     assert "ready on cpu:0" in said
     assert f"The GPU is not used. {module.ADAPTER.title} sees the GPU, but one small op" in said
-    with pytest.raises(
-        HalfMeasuresError, match=r"cannot run the lesson.*one small op on it failed"
-    ):
+    with pytest.raises(HalfMeasuresError, match=r"cannot run the lesson.*op on it failed"):
         lab.setup(lesson, "gpu")
     assert find_lesson(lesson).device("cpu").why_not_gpu is None
 

@@ -15,6 +15,7 @@ _NAMES, _ROOMY_NAMES = 312, 380
 _MANY_ROWS = 12  # Past this, bars are lower, and magnitudes are labelled above the rows too.
 _BRIEF = {"bfloat": "bf", "float": "f", "int": "i", "complex": "c"}
 _OPTIMIZER_COLUMNS = ("updates", "optimizer state")
+_SHORT_TITLES = {"optimizer state": "state", "cast to E4M3": "to E4M3", "cast to E5M2": "to E5M2"}
 
 
 def notes(row: Row, column: str) -> list[str]:
@@ -92,7 +93,8 @@ class Grid:
         heading, *dtypes = dtype_table(self.rows)
         self._draw_dtypes(heading, heading_top + LINE * self.is_tall, chips=False)
         for column, left in self.lefts.items():
-            self.sheet.text(left + self.width / 2, heading_top, column, bold=True, ha="center")
+            title = _SHORT_TITLES.get(column, column) if len(self.columns) > 4 else column
+            self.sheet.text(left + self.width / 2, heading_top, title, bold=True, ha="center")
         edges = [heading_top + LINE * (1 + self.is_tall) + _PADDING]
         for index, cells in enumerate(dtypes):
             edges.append(self._draw_row(index, cells, edges[-1]))
