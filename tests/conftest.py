@@ -1,8 +1,12 @@
+import gc
 import sys
 
 import pytest
 
 from halfmeasures.lab.session import SESSION, Session
+
+# With three frameworks imported, the default would spend a fifth of the run in collections.
+gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

@@ -357,7 +357,7 @@ pictures.softmax(gaps, half, single)
 # <details><summary><b>Decide, then open this</b></summary>
 #
 # At about 8, where the loser's share is smaller than half of float16's spacing below 1. float32
-# meets the same wall, at twice the gap.
+# meets the same wall, at a far larger gap.
 #
 # </details>
 #

@@ -238,8 +238,7 @@ lab.expect(moved[steps != 0].mean() < 0.5, "most updates rounding away")
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
 #
-# Far fewer. An update must be at least half the spacing at its weight to move it, and most are well
-# under that.
+# Far fewer. An update must be at least half the spacing at its weight to move it, and most are not.
 #
 # </details>
 #
@@ -282,7 +281,7 @@ lab.check("trainer", make_trainer)
 # **Predict.** The same loop is reused for 5,000 classes. How many different labels are left?
 
 # %%
-class_ids = nd.arange(5000, ctx=ctx).astype("float16").asnumpy()
+class_ids = nd.arange(5000, ctx=ctx).astype("float16").asnumpy().astype(int)
 print(len(np.unique(class_ids)), "are left. Classes 4097 to 4103 become", class_ids[4097:4104])
 
 # %% [markdown]

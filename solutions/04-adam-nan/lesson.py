@@ -144,7 +144,7 @@ report.picture()
 # %% [markdown]
 # <details><summary><b>Decide, then open this</b></summary>
 #
-# The optimizer's state: a large share of it is too small for float16, and becomes 0. The note on
+# The optimizer's state: about a quarter of it is too small for float16, and becomes 0. The note on
 # the updates says that they are many times as long as float32's would be. The activations and the
 # gradients are sound.
 #

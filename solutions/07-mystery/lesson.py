@@ -109,15 +109,14 @@ else:
 # %% [markdown]
 # <details><summary><b>How to read it. Look first, then open this</b></summary>
 #
-# **If there is a black frame, start there.** It marks the first inf or NaN, or the layer at which
-# the step stopped. A frame round a whole column of updates points to the optimizer, so look at the
-# dtypes of the weights.
+# **If there is a black frame, start there.** It marks the first inf or NaN. A frame round a whole
+# column of updates points to the optimizer, so look at the dtypes of the weights.
 #
-# **If there is none,** look for a layer whose values are largely out of range, or that has a note
-# such as "lost". If the activations look sound, ask whether the gradients survive, and whether the
-# updates are as large as the learning rate should make them.
+# **If there is none,** look for a layer whose output says "raised", or whose values are largely out
+# of range, or that has a note such as "lost". If the activations look sound, ask whether the
+# gradients survive, and whether the updates are as large as the learning rate should make them.
 #
-# **Red alone is not a fault.** A sound layer can flush a tenth of its values to 0, when they are
+# **Red alone is not a fault.** A sound layer can flush a quarter of its values to 0, when they are
 # too small to matter, and it may stand above the faulty one.
 #
 # For the tool's own verdict on your script, run `print(report.headline)` in a new cell, or

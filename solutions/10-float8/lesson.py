@@ -44,11 +44,11 @@ digits = digits_in_blocks(DEVICE)
 # (PyTorch's name for the first ends in `fn`, for "finite": it has no inf.)
 
 # %%
-print(f"{'':22}{'largest':>9}{'smallest':>10}   the values from 1 to 2")
 for dtype in (E4M3, E5M2):
     info = torch.finfo(dtype)
     between = torch.linspace(1, 2, 100).to(dtype).float().unique().tolist()
-    print(f"{dtype!s:22}{info.max:>9g}{info.tiny * info.eps:>10.2g}   {between}")
+    print(f"{dtype} holds sizes from {info.tiny * info.eps:.2g} to {info.max:g}.")
+    print("  Its values from 1 to 2:", *between)
 
 # %% [markdown]
 # That is too coarse to store a weight that trains, or to add anything up in. PyTorch will hardly

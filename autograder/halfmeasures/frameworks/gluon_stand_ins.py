@@ -11,9 +11,7 @@ import numpy as np
 
 from halfmeasures.frameworks import mx
 
-EMULATION = (
-    "On this CPU, Conv2D and Dense are stand-ins: float16 in and out, multiplied in float32."
-)
+EMULATION = "Conv2D and Dense are CPU stand-ins: float16 in and out, multiplied in float32."
 
 
 class Blocks(NamedTuple):

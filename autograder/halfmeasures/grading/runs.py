@@ -7,6 +7,7 @@ from typing import Any
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
+from halfmeasures.errors import wrapped
 from halfmeasures.grading import cells
 
 DEFAULT_TIMEOUT = 60
@@ -37,7 +38,8 @@ class CellRun:
 
     def lose(self, cause: str) -> None:
         self.lost, self.receipt = cause, {}
-        self.cell.outputs.append(new_output("error", ename="Lost", evalue=cause, traceback=[cause]))
+        shown = wrapped(cause).splitlines()
+        self.cell.outputs.append(new_output("error", ename="Lost", evalue=cause, traceback=shown))
 
 
 @dataclass

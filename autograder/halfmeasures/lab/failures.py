@@ -14,6 +14,7 @@ from halfmeasures.lessons.probing import own_lines, plain
 _BOLD, _RESET = "\x1b[1m", "\x1b[0m"  # No red is legible in both of Jupyter's themes.
 # Frames inside the framework: the learner's own lines are listed instead.
 _NATIVE_FRAME = re.compile(r"\s*(\[bt\] .*|Stack trace:|File \"\.\./(src|include)/.*)")
+_NODE_NAME = re.compile(r"\{\{function_node \S+\}\} ?")  # TensorFlow's, and wider than a line.
 
 
 class StaleLesson(HalfMeasuresError):
@@ -52,9 +53,10 @@ def expect(happened: object, what: str) -> None:
 
 
 def _print_error(error: Exception) -> None:
-    lines = [x for x in plain(str(error)).splitlines() if x and not _NATIVE_FRAME.fullmatch(x)]
+    message = _NODE_NAME.sub("", plain(str(error)))
+    lines = [x for x in message.splitlines() if x and not _NATIVE_FRAME.fullmatch(x)]
     print(f"{_BOLD}✗ It failed with {type(error).__name__}:{_RESET}")
     print(wrapped(textwrap.indent("\n".join(lines), "  ")))
     if calls := own_lines(error):
         print("\nThe lines of this notebook that led there:")
-        print(textwrap.indent("\n".join(dict.fromkeys(calls)), "  "))
+        print(wrapped(textwrap.indent("\n".join(dict.fromkeys(calls)), "  ")))
