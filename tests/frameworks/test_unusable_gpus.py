@@ -1,5 +1,7 @@
 """A GPU that is seen, and cannot run a lesson. No card is used: each test names its stand-in."""
 
+import re
+
 import pytest
 
 from halfmeasures import lab
@@ -19,6 +21,7 @@ def test_a_card_on_which_an_op_fails_is_passed_over_or_refused(lesson, module, m
     said = " ".join(capsys.readouterr().out.split())
     assert "ready on cpu:0" in said
     assert f"The GPU is not used. {module.ADAPTER.title} sees the GPU, but one small op" in said
+    assert re.search(r"failed \(.*(device|GPU|CUDA)", said)
     with pytest.raises(HalfMeasuresError, match=r"cannot run the lesson.*op on it failed"):
         lab.setup(lesson, "gpu")
     assert find_lesson(lesson).device("cpu").why_not_gpu is None

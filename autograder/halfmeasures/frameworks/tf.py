@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,6 +18,7 @@ MISSING = (
     "TensorFlow is not installed, and this lesson needs it. "
     'In the Half Measures checkout, run: pip install ".[course]"'
 )
+_WHERE_IT_WAS_BUILT = re.compile(r"^(Graph execution error|Detected at|Node:| +File ).*", re.M)
 
 
 @functools.cache
@@ -71,7 +73,7 @@ def why_gpu_fails() -> str | None:
             with v1.Session(config=v1.ConfigProto(allow_soft_placement=False)) as session:
                 session.run((fed + 1) @ fed, {fed: [[1, 1], [1, 1]]})
     except tf.errors.OpError as error:
-        return cuda.failed_op("TensorFlow", error.message.removeprefix("Graph execution error:"))
+        return cuda.failed_op("TensorFlow", _WHERE_IT_WAS_BUILT.sub("", error.message))
     return None
 
 
