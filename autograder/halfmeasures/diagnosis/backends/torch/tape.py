@@ -98,10 +98,13 @@ class Tape(TorchFunctionMode):
             self.__enter__()
             self._is_pushed = True
 
-    def pause(self) -> None:
-        if self._is_pushed and torch.overrides._get_current_function_mode() is self:
-            self.__exit__(None, None, None)
-            self._is_pushed = False
+    def pause(self) -> bool:
+        """Stop listening, and say whether that changed anything."""
+        if not (self._is_pushed and torch.overrides._get_current_function_mode() is self):
+            return False
+        self.__exit__(None, None, None)
+        self._is_pushed = False
+        return True
 
     def call(self, module: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         self.modules.append(module)

@@ -18,6 +18,7 @@ FORMATS = {torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 _WHOLE = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _FOLLOWED = {*FORMATS, torch.float32, torch.float64, *_WHOLE}
 _SAMPLE, _SAMPLE_ROWS = 8192, 64
+_HOLD_NO_TENSOR = frozenset({type(None), bool, int, float, str, torch.dtype, torch.device})
 
 
 @contextmanager
@@ -36,6 +37,8 @@ def unseen() -> Iterator[None]:
 def tensors_in(structure: Any) -> list[Any]:
     if isinstance(structure, torch.Tensor):
         return [structure]
+    if type(structure) in _HOLD_NO_TENSOR:  # Most arguments are, and the next tests are slow.
+        return []
     if isinstance(structure, Mapping):
         structure = list(structure.values())
     elif dataclasses.is_dataclass(structure) and not isinstance(structure, type):

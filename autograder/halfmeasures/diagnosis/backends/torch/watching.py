@@ -43,6 +43,8 @@ class TorchWatcher:
         enter(patch.object(torch.nn.Module, "__call__", self._module_call()))
         self._wrap(torch.Tensor, "backward", self._backward)
         self._wrap(torch.autograd, "backward", self._backward)
+        self._wrap(torch.optim.Optimizer, "zero_grad", self._zero_grad)
+        self._wrap(torch.nn.Module, "zero_grad", self._zero_grad)
         self._wrap(scaler, "scale", self._scale)
         self._wrap(scaler, "step", self._scaler_step)
         self._wrap(scaler, "update", self._scaler_update)
@@ -144,6 +146,15 @@ class TorchWatcher:
             return self.loop.backward(lambda: call(*args, **kwargs), roots)
         finally:
             self._is_in_backward = False
+
+    def _zero_grad(self, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """It often stands before `backward`, where the tape would stop at every weight."""
+        was_listening = self.loop.tape.pause()
+        try:
+            return call(*args, **kwargs)
+        finally:
+            if was_listening:
+                self.loop.tape.listen()
 
     def _scale(self, call: Any, scaler: Any, outputs: Any) -> Any:
         if not scaler._enabled:
