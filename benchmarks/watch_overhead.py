@@ -57,6 +57,19 @@ def mlp(depth: int) -> Task:
     )
 
 
+def transformer() -> Task:
+    import torch
+    from torch import nn
+
+    layer = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True)
+    model = nn.Sequential(nn.Embedding(50, 32), nn.TransformerEncoder(layer, 2), nn.Linear(32, 50))
+    ids = torch.randint(50, (64, 4, 8))
+    labels = ids.roll(1, -1)
+    return torch_task(
+        model, lambda n: nn.functional.cross_entropy(model(ids[n % 64]).mT, labels[n % 64])
+    )
+
+
 def distilgpt2() -> Task:
     import torch
     from transformers import GPT2LMHeadModel
@@ -81,6 +94,7 @@ TASKS: dict[str, Callable[[], Task]] = {
     "MLP, 1 block": lambda: mlp(1),
     "MLP, 4 blocks": lambda: mlp(4),
     "MLP, 40 blocks": lambda: mlp(40),
+    "Transformer, 2 layers": transformer,
     "distilgpt2": distilgpt2,
     "Keras CNN under fit": keras_cnn,
 }
@@ -133,7 +147,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print(f"{'model':24}{'tool':16}{'steps':>6}{'CPU s':>8}{'ratio':>7}{'MB':>8}{'extra':>8}")
     if arguments.part == "long":
-        for task in ("MLP, 1 block", "MLP, 4 blocks"):
+        for task in ("MLP, 1 block", "MLP, 4 blocks", "Transformer, 2 layers"):
             compare(task, ["plain", "watch", "detect_anomaly"], arguments.steps, arguments.repeats)
     elif arguments.part == "look":
         for task in ("MLP, 4 blocks", "MLP, 40 blocks", "distilgpt2"):

@@ -59,6 +59,8 @@ class Schedule:
             return False
         if self._owed or self._controls:
             return True
+        if self.evidence.late:  # The opening is over, and this is asked at every step.
+            return False
         # While a scaler is finding its level, one skipped step says what all of them do.
         return self.is_opening and not self.evidence.log.skipping
 

@@ -3,7 +3,7 @@
 import functools
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -24,24 +24,31 @@ class Sources:
 
     def here(self) -> str:
         """The `file:line` for whatever is running now, or ""."""
-        return self._first(traceback.walk_stack(sys._getframe(1)))
+        return self._first(_callers(sys._getframe(1)))
 
     def of(self, error: BaseException) -> str:
         """The `file:line` for where an error was raised, or ""."""
         return self._first(reversed(list(traceback.walk_tb(error.__traceback__))))
 
-    def _first(self, frames: Iterable[tuple[FrameType, int]]) -> str:
+    def _first(self, frames: Iterable[tuple[FrameType, int | None]]) -> str:
         fallback = ""
         for frame, line in frames:
             file = frame.f_code.co_filename
             kind = _kind(self, file)
             if kind == "user":
-                return f"{_shown(file)}:{line}"
+                return f"{_shown(file)}:{line or frame.f_lineno}"
             if kind == "stock":
-                fallback = fallback or f"{file}:{line}"
+                fallback = fallback or f"{file}:{line or frame.f_lineno}"
             elif kind == "loop":
                 break
         return fallback
+
+
+def _callers(frame: FrameType | None) -> Iterator[tuple[FrameType, None]]:
+    """Unlike `traceback.walk_stack`, it leaves out the lines, which are slow to work out."""
+    while frame:
+        yield frame, None
+        frame = frame.f_back
 
 
 def _shown(file: str) -> str:

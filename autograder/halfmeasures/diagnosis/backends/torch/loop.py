@@ -206,7 +206,14 @@ class Loop:
                 with tensors.unseen():
                     self.recorder.gradients.follow_scale(scaler._scale)
         self._unscaled_loss = loss
-        return scale()
+        if not (isinstance(loss, torch.Tensor) and self.tape.pause()):
+            return scale()
+        try:  # The tape would stop at each of the scaler's calls, and they come to one product.
+            scaled = scale()
+            self.tape.note(_times, (loss, scaler._scale), {}, scaled)
+        finally:
+            self.tape.listen()
+        return scaled
 
     def _next_turn(self) -> None:
         """A backward pass follows an update, and no module was called in between."""
@@ -296,3 +303,7 @@ class Loop:
             self.recorder.lanes.forget(scaler._scale)
             self.recorder.gradients.follow_scale(scaler._scale, float(scaler._scale) / (old or 1))
         return result
+
+
+def _times(loss: Any, scale: Any) -> Any:
+    return loss * scale.to(loss.device)

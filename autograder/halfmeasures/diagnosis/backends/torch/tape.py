@@ -125,11 +125,17 @@ class Tape(TorchFunctionMode):
         if name in _READS and args and self.number_of(args[0]) is not None:
             is_sound = math.isfinite(result) if type(result) is float else _is_sound(args[0])
             self.is_troubled |= not is_sound
-        elif self.is_repeatable and (outputs := outputs_of(func, args, result)):
-            given = tensors.tensors_in((args, *kwargs.values()))
-            if any(self.number_of(each) is not None for each in given):
-                self._number(self._enter(func, args, kwargs, []), outputs)
+        else:
+            self.note(func, args, kwargs, result)
         return result
+
+    def note(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Enter a call that has been made, if it made a tensor from one on the tape."""
+        if self.is_repeatable and (outputs := outputs_of(function, args, result)):
+            for given in tensors.tensors_in((*args, *kwargs.values())):
+                if self.number_of(given) is not None:
+                    self._number(self._enter(function, args, kwargs, []), outputs)
+                    return
 
     def _enter(self, function: Any, args: Any, kwargs: Any, random: list[Any]) -> Entry:
         autocast = {
@@ -151,11 +157,13 @@ class Tape(TorchFunctionMode):
             self._give_up()
 
     def _numbered(self, value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, torch.Tensor):
             number = self.number_of(value)
             return value if number is None else TapedTensor(number)
         if type(value) in (tuple, list):
-            return type(value)([self._numbered(each) for each in value])
+            return type(value)(map(self._numbered, value))
         if type(value) is dict:
             return {name: self._numbered(each) for name, each in value.items()}
         # A call may change an object of the user's, such as a cache, and must not do so twice.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,15 +37,19 @@ def unseen() -> Iterator[None]:
 def tensors_in(structure: Any) -> list[Any]:
     if isinstance(structure, torch.Tensor):
         return [structure]
-    if type(structure) in _HOLD_NO_TENSOR:  # Most arguments are, and the next tests are slow.
-        return []
-    if isinstance(structure, Mapping):
-        structure = list(structure.values())
-    elif dataclasses.is_dataclass(structure) and not isinstance(structure, type):
-        structure = [getattr(structure, each.name, None) for each in dataclasses.fields(structure)]
-    if isinstance(structure, list | tuple):
-        return [tensor for each in structure for tensor in tensors_in(each)]
-    return []
+    found = []
+    for part in structure if type(structure) in (tuple, list) else _parts(structure):
+        if type(part) not in _HOLD_NO_TENSOR:  # Most arguments hold none, and this runs often.
+            found += tensors_in(part)
+    return found
+
+
+def _parts(structure: Any) -> Iterable[Any]:
+    if isinstance(structure, dict | Mapping):
+        return structure.values()
+    if dataclasses.is_dataclass(structure) and not isinstance(structure, type):
+        return [getattr(structure, each.name, None) for each in dataclasses.fields(structure)]
+    return structure if isinstance(structure, list | tuple) else ()
 
 
 def is_plain(tensor: Any) -> bool:
