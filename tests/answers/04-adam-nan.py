@@ -97,6 +97,15 @@ def adam_direction(gradients, epsilon):
 
 # %% adam-moments wrong not-finite: divided by 0
 def adam_direction(gradients, epsilon):
+    m, v = np.float32(0), np.zeros_like(gradients[0])
+    for g in gradients:
+        m, v = 0.9 * m + 0.1 * g.astype(np.float32), 0.999 * v + 0.001 * g * g
+    t = len(gradients)
+    return m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + epsilon)
+
+
+# %% adam-moments wrong no-epsilon: left out
+def adam_direction(gradients, epsilon):
     g, ages = np.asarray(gradients, dtype=float), np.arange(len(gradients))[::-1]
     return np.average(g, 0, 0.9**ages) / np.sqrt(np.average(g**2, 0, 0.999**ages))
 
@@ -115,7 +124,7 @@ def adam_direction(gradients, epsilon):
     return np.average(g, 0, 0.9**ages) / np.sqrt(np.average(g**2, 0, 0.999**ages) + epsilon)
 
 
-# %% adam-moments wrong wrong-values: used as given
+# %% adam-moments wrong no-epsilon: not the one given
 def adam_direction(gradients, epsilon):
     g, ages = np.asarray(gradients, dtype=float), np.arange(len(gradients))[::-1]
     return np.average(g, 0, 0.9**ages) / (np.sqrt(np.average(g**2, 0, 0.999**ages)) + 1e-8)

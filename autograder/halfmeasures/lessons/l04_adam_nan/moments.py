@@ -51,6 +51,7 @@ def _directions(gradients: NDArray[np.float16], epsilon: float) -> dict[str, NDA
         "no-bias-correction": m / (np.sqrt(v) + epsilon),
         "epsilon-under-root": m / first / np.sqrt(v / second + epsilon),
         "wrong-sign": -paper,
+        "no-epsilon": m / first / np.where(v, np.sqrt(v / second), 1),
         "squares-underflow": m / first / epsilon,
     }
 
@@ -59,6 +60,7 @@ ADVICE = {
     "no-bias-correction": "Both averages start at 0, so early on they must be scaled up.",
     "epsilon-under-root": "Epsilon is under the square root, where it swamps a small square.",
     "wrong-sign": "The sign is reversed. The direction is what the optimizer subtracts.",
+    "no-epsilon": "Epsilon is left out, or is not the one given. Add it to the square root.",
     "squares-underflow": "The second moment is 0. In which dtype is the square taken, and kept?",
 }
 
