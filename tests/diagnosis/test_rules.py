@@ -209,6 +209,25 @@ def test_a_long_run_takes_few_looks_and_fixed_memory():
     assert len(evidence.log.losses.points) <= 1024
 
 
+class Model:
+    pass
+
+
+def test_each_model_has_its_own_count_of_evaluation_batches():
+    schedule = Schedule(run(steps=0))
+    for _ in range(3):
+        model = Model()
+        looks = [batch for batch in range(1, 70) if schedule.wants_evaluation(model)]
+        assert looks == [1, 2, 16, 64]
+        del model  # The next is likely to get its address.
+
+
+def test_a_model_that_is_made_anew_for_each_batch_is_looked_at_ever_more_rarely():
+    schedule = Schedule(run(steps=0))
+    looks = [batch for batch in range(1, 200) if schedule.wants_evaluation(Model())]
+    assert looks == [1, 2, 3, 4, 5, 6, 7, 8, 16, 64, 128]
+
+
 def test_a_series_keeps_the_lowest_scale_of_a_long_run():
     series = Series()
     for step in range(5000):

@@ -1,12 +1,12 @@
 """When to look closely at someone else's loop: at its start, now and then, and when trouble starts.
 
-The choice follows from step counts and losses, never from a clock, so that the same run gets the
-same report on any machine.
+The choice follows from step counts and losses, never from a clock or a memory address, so that the
+same run gets the same report on any machine.
 """
 
 import math
 from collections import Counter
-from collections.abc import Hashable
+from weakref import WeakKeyDictionary
 
 from halfmeasures.diagnosis import rules
 from halfmeasures.diagnosis.advice import Cause
@@ -17,6 +17,9 @@ from halfmeasures.diagnosis.rules import thresholds, values
 _OPENING_LOOKS = 3
 _MOST_OPENING_LOOKS = 8
 _CONTROL_LOOKS = 2
+_OPENING_BATCHES = 2
+_OPENING_MODELS = 8
+"""A loop may make a new model for each batch, so later ones of a class seldom get opening looks."""
 _SPARSE_LOOKS = (16, 64, 128, 256, 512)
 _PERIOD = 1024
 _KEPT = 6
@@ -42,7 +45,9 @@ class Schedule:
         self._owed = 0
         self._controls = 0
         self._tried: set[Suspects] = set()
-        self._evaluations: Counter[Hashable] = Counter()
+        self._models: Counter[type] = Counter()
+        self._batches: WeakKeyDictionary[object, tuple[int, Counter[bool]]] = WeakKeyDictionary()
+        """For each model, how many opening looks it gets, and its batches so far in each mode."""
         self._troubles: Counter[str] = Counter()
         self._usual_loss: float | None = None
 
@@ -69,11 +74,17 @@ class Schedule:
         """Whom the next look's control computes in float32, if it needs a control."""
         return self._suspects if self._controls else Suspects()
 
-    def wants_evaluation(self, what: Hashable) -> bool:
-        """Count one batch of evaluation, and say whether to look at it."""
-        self._evaluations[what] += 1
-        count = self._evaluations[what]
-        return not self.settled and (count <= 2 or _is_routine(count))
+    def wants_evaluation(self, model: object, *, in_train_mode: bool = False) -> bool:
+        """Count one batch of evaluation by a model or a function, and say whether to look at it."""
+        if model not in self._batches:
+            self._models[type(model)] += 1
+            number = self._models[type(model)]
+            has_opening = number <= _OPENING_MODELS or _is_routine(number)
+            self._batches[model] = (_OPENING_BATCHES if has_opening else 0, Counter())
+        opening, batches = self._batches[model]
+        batches[in_train_mode] += 1
+        count = batches[in_train_mode]
+        return not self.settled and (count <= opening or _is_routine(count))
 
     def allows(self, trouble: str) -> bool:
         """Count a sign of trouble. One that keeps coming back gets a look ever more rarely."""

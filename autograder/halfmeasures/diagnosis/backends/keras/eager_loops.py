@@ -73,7 +73,7 @@ class EagerLoop:
         if self._updates or not self._is_training:
             self.end_step()
             self._is_training = is_taped
-            if self.schedule.wants_step if is_taped else self.schedule.wants_evaluation(id(layer)):
+            if self.schedule.wants_step if is_taped else self.schedule.wants_evaluation(layer):
                 self._begin_look()
         if self._is_training and not self.recorder.probe and not self.schedule.settled:
             self._keep_ops(True)

@@ -223,7 +223,7 @@ class KerasWatcher:
 
     def _evaluate(self, function: Any, run: Call, *, repeatable: bool) -> Any:
         self._snapshot = None
-        if self.schedule.wants_evaluation(id(function)):
+        if self.schedule.wants_evaluation(function):
             return self._look(function, run, repeatable=repeatable)
         totals: state.Saved = {}
         if not self.schedule.settled:

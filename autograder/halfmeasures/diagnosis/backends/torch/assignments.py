@@ -126,7 +126,8 @@ class Assignments:
         """An update that begins by multiplying its weight is decaying it, which counts apart."""
         found = self._unchanged.pop(tensor.untyped_storage(), None)
         if found and role is Role.MULTIPLY and found.tensor.shape == tensor.shape:
-            write = self._compare(id(found.tensor), replace(found, slope=None), tensor)[0]
+            key = self.modules.key(found.tensor)
+            write = self._compare(key, replace(found, slope=None), tensor)[0]
             probe.writes += [write] if write.is_decay else []
 
     def has_written(self, keys: Any) -> bool:
@@ -135,8 +136,8 @@ class Assignments:
     def before_update(self, optimizer: Any, parameters: list[Any], source: str) -> None:
         self._stepping = []
         for weight in parameters:
-            name, dtype = "a parameter", tensors.dtype_name(weight)
-            self.table.weights.setdefault(id(weight), Weight(name, OPTIMIZER, dtype, True))
+            key, dtype = self.modules.key(weight), tensors.dtype_name(weight)
+            self.table.weights.setdefault(key, Weight("a parameter", OPTIMIZER, dtype, True))
             state = _float_state(optimizer, weight)
             slots = {name: _Before.of(each, "optimizer", source) for name, each in state.items()}
             before = _Before.of(weight, "optimizer", source)
@@ -145,15 +146,16 @@ class Assignments:
 
     def after_update(self, optimizer: Any, probe: Probe) -> None:
         for weight, before, slots in self._stepping:
+            key = self.modules.key(weight)
             for name, tensor in _float_state(optimizer, weight).items():
                 earlier = slots.get(name)
                 if earlier is None or earlier.tensor.shape != tensor.shape:
                     earlier = _Before.of(torch.zeros_like(tensor), "optimizer", before.source)
-                probe.writes.append(self._compare(hash((id(weight), name)), earlier, tensor)[0])
+                probe.writes.append(self._compare(hash((key, name)), earlier, tensor)[0])
                 if tensor.ndim and probe.finite_gradients:
                     wide = tensors.sample(self.lanes.value(tensor))
-                    self.table.add(id(weight), "optimizer state", tensors.dtype_name(tensor), wide)
-            self._file(probe, id(weight), before, weight)
+                    self.table.add(key, "optimizer state", tensors.dtype_name(tensor), wide)
+            self._file(probe, key, before, weight)
             if self.evidence.compensates and weight.dtype in FORMATS:
                 probe.writes[-1] = self._allow_for_carrying(probe.writes[-1], before, probe.step)
         self._unchanged.clear()

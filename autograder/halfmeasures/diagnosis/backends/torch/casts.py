@@ -1,6 +1,7 @@
 """Notice a 16-bit copy of a weight that is used after it has gone out of date."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -52,11 +53,9 @@ class Casts:
             self.lanes.store(copy, {Lane.WIDE: current}, History())
         self._checked.add(storage)
 
-    def end_look(self, with_gradients: set[int] | None) -> list[Origin]:
-        """What was found. `with_gradients` holds the ids of the weights that a backward reached."""
-        found = self._stale
-        if with_gradients is not None:
-            found += [each for w, each in self._cut_off.items() if id(w) not in with_gradients]
+    def end_look(self, lacks_gradient: Callable[[Any], bool]) -> list[Origin]:
+        """What was found. `lacks_gradient` says whether a backward pass left a weight out."""
+        found = self._stale + [each for w, each in self._cut_off.items() if lacks_gradient(w)]
         self._stale, self._cut_off = [], {}
         self._checked.clear()
         return found

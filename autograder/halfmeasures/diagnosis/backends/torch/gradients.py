@@ -8,6 +8,7 @@ import torch
 
 from halfmeasures.diagnosis.backends.torch import tensors
 from halfmeasures.diagnosis.backends.torch.lanes import Lane
+from halfmeasures.diagnosis.backends.torch.modules import Modules
 from halfmeasures.diagnosis.backends.torch.shadow import Shadows
 from halfmeasures.diagnosis.measure.evidence import (
     OPTIMIZER,
@@ -20,16 +21,16 @@ from halfmeasures.diagnosis.measure.evidence import (
     Site,
 )
 from halfmeasures.diagnosis.measure.origins import History
-from halfmeasures.diagnosis.measure.table import RowTotals
 
 
 class Gradients:
     """Those of one look."""
 
     def __init__(
-        self, probe: Probe, shadows: Shadows, table: RowTotals, *, try_unscaled: bool
+        self, probe: Probe, shadows: Shadows, modules: Modules, *, try_unscaled: bool
     ) -> None:
-        self.probe, self.shadows, self.lanes, self.table = probe, shadows, shadows.lanes, table
+        self.probe, self.shadows, self.lanes = probe, shadows, shadows.lanes
+        self.table, self._key = modules.table, modules.key
         self._tries_unscaled = try_unscaled
         self._has_unscaled = False
         self._begun_unseen: set[int] = set()
@@ -47,9 +48,10 @@ class Gradients:
 
     def before_backward(self, roots: list[Any], weights: list[Any]) -> None:
         for weight in weights:
-            is_new = id(weight) not in self.probe.gradients and tensors.floats_in(weight.grad)
+            key = self._key(weight)
+            is_new = key not in self.probe.gradients and tensors.floats_in(weight.grad)
             if is_new and weight.grad.any():
-                self._begun_unseen.add(id(weight))
+                self._begun_unseen.add(key)
         for node in _custom_nodes(roots) if self._has_unscaled else ():
             node.register_hook(self._checker(self.shadows.sites.of_node(node)))
 
@@ -80,7 +82,8 @@ class Gradients:
             self._factor = max(self._factor, abs(wide.item()))
 
     def measure(self, weight: Any, gradient: Any) -> None:
-        if id(weight) in self._begun_unseen and not tensors.is_finite(self.lanes.value(gradient)):
+        key = self._key(weight)
+        if key in self._begun_unseen and not tensors.is_finite(self.lanes.value(gradient)):
             return  # It is left over from a step that a scaler skipped.
         probe, wide = self.probe, self.lanes.value(gradient)
         history, size = self.lanes.history(gradient), tensors.norm(wide)
@@ -91,7 +94,6 @@ class Gradients:
         if self.lanes.has(gradient, Lane.CONTROL):
             control_gap = tensors.norm(self.lanes.value(gradient, Lane.CONTROL) - wide)
         gap = tensors.norm(gradient - wide)
-        key = id(weight)
         probe.gradients[key] = Gradient(
             wide.numel(), size, gap, flushed, history.origin, control_gap, tensors.norm(gradient)
         )
@@ -105,7 +107,8 @@ class Gradients:
         probe, lanes = self.probe, self.lanes
         for weight in weights:
             origin = lanes.history(weight.grad).origin
-            if id(weight) not in probe.gradients or (origin and origin.site.phase == "between"):
+            is_new = self._key(weight) not in probe.gradients
+            if is_new or (origin and origin.site.phase == "between"):
                 self.measure(weight, weight.grad)
         # A fused optimizer is handed the scale, and unscales by itself.
         divisor = getattr(optimizer, "grad_scale", None)
@@ -113,9 +116,9 @@ class Gradients:
         def norms(lane: Lane) -> dict[int, float]:
             scale = 1.0 if divisor is None else float(lanes.value(divisor, lane))
             return {
-                id(each): tensors.norm(lanes.value(each.grad, lane)) / (scale or math.nan)
+                self._key(each): tensors.norm(lanes.value(each.grad, lane)) / (scale or math.nan)
                 for each in weights
-                if id(each) not in self._begun_unseen
+                if self._key(each) not in self._begun_unseen
             }
 
         if self._has_unscaled and Lane.UNSCALED not in self.shadows.broken_lanes:
@@ -137,7 +140,7 @@ class Gradients:
         told = [divisor, getattr(optimizer, "found_inf", None)]
         for tensor in tensors.tensors_in([told, [each.grad for each in weights]]):
             lanes.forget(tensor)
-        self._begun_unseen |= set(map(id, weights))  # A second optimizer may share them.
+        self._begun_unseen |= set(map(self._key, weights))  # A second optimizer may share them.
 
 
 def _custom_nodes(roots: list[Any]) -> Iterator[Any]:

@@ -4,7 +4,6 @@ A step runs from a call of a module to the first such call after an update.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,7 +33,7 @@ class Step:
     is_updated: bool = False
     is_skipped: bool = False
     is_too_long: bool = False
-    calls: Counter[int] = field(default_factory=Counter)
+    calls: WeakKeyDictionary[Any, int] = field(default_factory=WeakKeyDictionary)
     """How often each module has been called since the last backward pass."""
 
 
@@ -77,7 +76,7 @@ class Loop:
         step = self.step
         opens_the_step = not step.has_forward and not step.backwards
         self._end_earlier_pass(module, is_training, opens_the_step)
-        step.calls[id(module)] += 1
+        step.calls[module] = step.calls.get(module, 0) + 1
         step.has_forward |= is_training
         if opens_the_step and not self.recorder.probe and self._wants_look(module, is_training):
             self._begin_look(module, is_training)
@@ -85,30 +84,34 @@ class Loop:
 
     def _end_earlier_pass(self, module: Any, is_training: bool, opens_the_step: bool) -> None:
         """A module that is called again, with no backward pass in between, may begin a batch."""
-        step, is_again = self.step, self.step.calls[id(module)] > 0
+        step, is_again = self.step, module in self.step.calls
         is_evaluation = opens_the_step and not is_training
         is_too_long = is_again and self._is_too_long(module)
         if is_again and (is_evaluation or is_too_long or self.tape.is_troubled):
             self._end_pass()
             step.is_too_long |= is_too_long and not is_evaluation
-        elif opens_the_step and is_training and (is_again or not self.schedule.wants_step):
-            self._end_look()  # What came before was evaluation, or a teacher's pass.
-            if is_again:
+        elif opens_the_step and is_training:
+            # What came before was evaluation, maybe by a copy of the model, or a teacher's pass.
+            if is_again or self._owes_replay or self.tape.is_troubled:
                 self._end_pass()
+            elif not self.schedule.wants_step:
+                self._end_look()
 
     def _is_too_long(self, module: Any) -> bool:
         recorder, step = self.recorder, self.step
         most = _MOST_CALLS if module.training else _MOST_EVAL_MODE_CALLS
-        if step.calls[id(module)] >= most or step.backwards >= _MOST_BACKWARDS:
+        if step.calls[module] >= most or step.backwards >= _MOST_BACKWARDS:
             return True
         # With `torch.autograd.grad`, weights change and no backward pass is ever seen.
         weights = recorder.modules.parameters() if recorder.probe and not step.backwards else []
-        return bool(weights) and recorder.assignments.has_written(map(id, weights))
+        return bool(weights) and recorder.assignments.has_written(
+            map(recorder.modules.key, weights)
+        )
 
     def _wants_look(self, module: Any, is_training: bool) -> bool:
         if is_training:
             return self.schedule.wants_step and not self.step.is_too_long
-        return self.schedule.wants_evaluation((id(module), module.training))
+        return self.schedule.wants_evaluation(module, in_train_mode=module.training)
 
     def _begin_look(self, module: Any, is_training: bool) -> None:
         recorder = self.recorder

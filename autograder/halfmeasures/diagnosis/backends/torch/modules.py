@@ -2,7 +2,6 @@
 
 import gc
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +34,8 @@ class Modules:
         self.table = table
         self._places: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
         self._roots: list[weakref.ref[Any]] = []
+        self._keys: dict[int, int] = {}
+        """The key of each parameter, by its address. That holds for one look only."""
         if model is not None:
             self._add_root(model)
 
@@ -59,25 +60,36 @@ class Modules:
 
     def place(self, module: Any, caller: Place | None = None) -> Place:
         """A module that no model lists is a part of its caller, another model, or a loss."""
-        if module not in self._places:
-            for root in self.roots:  # It may have been added since, as an adapter is.
-                self._name(root, self._places[root].name)
+        if module in self._places:
+            return self._places[module]
+        for root in self.roots:  # It may have been added since, as an adapter is.
+            self._name(root, self._places[root].name)
         if module not in self._places:
             if caller or next(module.parameters(), None) is None:
                 return self._places.setdefault(module, caller or LOSS)
             self._add_root(module if self._roots else _outermost_owner(module))
+        with tensors.unseen():
+            self.variables()  # A look may be under way, and their gradients are yet to come.
         return self._places[module]
 
-    def variables(self) -> Iterator[Variable]:
+    def key(self, weight: Any) -> int:
+        """What identifies a weight from look to look. A freed one's address may be used again."""
+        return self._keys.get(id(weight), id(weight))
+
+    def variables(self) -> list[Variable]:
         """The float tensors that the modules keep, each entered in the table under its owner."""
+        found, self._keys = [], {}
         for module, place in list(self._places.items()):
             registered = dict([*module._parameters.items(), *module._buffers.items()])
             for name, tensor in (registered | vars(module)).items():
                 if isinstance(tensor, torch.Tensor) and tensors.floats_in(tensor):
-                    key = id(tensor) if name in module._parameters else hash((id(module), name))
+                    key = hash((place, id(module), name))
+                    if name in module._parameters:  # Tied weights are their first owner's.
+                        key = self._keys.setdefault(id(tensor), key)
                     weight = Weight(name, place, tensors.dtype_name(tensor), tensor.requires_grad)
                     self.table.weights.setdefault(key, weight)
-                    yield Variable(key, module, name, name in registered)
+                    found.append(Variable(key, module, name, name in registered))
+        return found
 
     def parameters(self) -> list[Any]:
         """Those that training can change."""

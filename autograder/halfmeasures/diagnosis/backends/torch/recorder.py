@@ -54,7 +54,7 @@ class Recorder:
 
     def _gradients(self, probe: Probe) -> Gradients:
         tried = sum(bool(each.scale_controls) for each in self.evidence.probes)
-        return Gradients(probe, self.shadows, self.table, try_unscaled=tried < _SCALE_CONTROLS)
+        return Gradients(probe, self.shadows, self.modules, try_unscaled=tried < _SCALE_CONTROLS)
 
     @property
     def can_look(self) -> bool:
@@ -113,7 +113,9 @@ class Recorder:
             self.assignments.end_look(
                 probe, self.successions.end_look(), has_optimizer=has_optimizer
             )
-        probe.stale = self.casts.end_look(set(probe.gradients) if probe.training else None)
+        probe.stale = self.casts.end_look(
+            lambda weight: probe.training and self.modules.key(weight) not in probe.gradients
+        )
         probe.float8_casts = self.float8.end_look()
         if shadows.format and not self.evidence.saw_narrow:
             self.evidence.format, self.evidence.saw_narrow = shadows.format, True

@@ -47,7 +47,8 @@ def replay(recorder: Recorder, tape: Tape, step: int, loss: Any = None, root: An
             probe = recorder.end(has_optimizer=True)
             recorder.attend()
             recorder.sites.source = ""
-    probe.training = root is not None or any(entry.with_gradients for entry in entries)
+    calls = [entry for entry in entries if isinstance(entry.function, torch.nn.Module)]
+    probe.training = root is not None or any(entry.with_gradients for entry in calls)
     # The pass had written its buffers once already, so only their breaking means anything.
     probe.writes = [write for write in probe.writes if not write.finite]
     return probe
