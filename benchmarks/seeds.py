@@ -17,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from halfmeasures.authoring.verify import Proof, record_solution, run_copy
-from halfmeasures.grading.execute import Settings
+from halfmeasures.grading.runs import Settings
 from halfmeasures.lessons import CONVERGES, all_lessons, find_lesson
 
 

@@ -23,7 +23,8 @@ import nbformat
 
 from halfmeasures import resources
 from halfmeasures.authoring.verify import Proof, record_solution
-from halfmeasures.grading.execute import Settings, execute
+from halfmeasures.grading.execute import execute
+from halfmeasures.grading.runs import Settings
 from halfmeasures.lessons import Lesson, all_lessons, find_lesson
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -7,9 +7,10 @@ from nbformat.v4 import new_code_cell, new_output
 from nbgrader.utils import determine_grade
 
 from halfmeasures.grading import cells
-from halfmeasures.grading.execute import OUTPUT_LIMIT, Settings
+from halfmeasures.grading.client import OUTPUT_LIMIT
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.reading import Refused
+from halfmeasures.grading.runs import Settings
 from halfmeasures.lab.checks import RECEIPT
 from known_answers import cell_of
 from submissions import add_cell, as_bytes, submission

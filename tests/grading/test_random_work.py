@@ -2,8 +2,8 @@
 
 import pytest
 
-from halfmeasures.grading.execute import Settings
 from halfmeasures.grading.grade import grade_notebook
+from halfmeasures.grading.runs import Settings
 from random_learner import Learner, judge
 
 

@@ -6,8 +6,8 @@ import pytest
 from nbformat.v4 import new_output
 
 from halfmeasures.grading.checker import Checker
-from halfmeasures.grading.execute import Settings
 from halfmeasures.grading.grade import grade_notebook
+from halfmeasures.grading.runs import Settings
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons.l07_mystery import cases, reference
 from submissions import Work

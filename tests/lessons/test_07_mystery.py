@@ -14,8 +14,8 @@ import halfmeasures
 from halfmeasures import lab
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks import devices
-from halfmeasures.grading.execute import Settings
 from halfmeasures.grading.grade import grade_notebook
+from halfmeasures.grading.runs import Settings
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 from halfmeasures.lessons.judge import judge

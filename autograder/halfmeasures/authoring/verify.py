@@ -13,7 +13,8 @@ from halfmeasures import resources
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells, scoring
-from halfmeasures.grading.execute import Execution, Settings, execute, first_error
+from halfmeasures.grading.execute import execute
+from halfmeasures.grading.runs import Execution, Settings, first_error
 from halfmeasures.lessons import Lesson, find_lesson
 from halfmeasures.training import speed
 

@@ -53,9 +53,6 @@ class LessonSettings:
     days_late: Mapping[str, int] = field(default_factory=dict)
 
 
-Terms = LessonSettings  # The name that it was released under.
-
-
 @dataclass(frozen=True)
 class Course:
     path: Path | None = None

@@ -12,7 +12,7 @@ from rich.table import Table
 from halfmeasures.errors import HalfMeasuresError
 
 if TYPE_CHECKING:
-    from halfmeasures.grading.execute import Settings
+    from halfmeasures.grading.runs import Settings
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -64,8 +64,8 @@ def add_run_options(parser: argparse.ArgumentParser, out: str) -> None:
 
 
 def run_settings(arguments: argparse.Namespace) -> "Settings":
-    from halfmeasures.grading.execute import DEFAULT_TIMEOUT, Settings
     from halfmeasures.grading.kernels import kernel_spec
+    from halfmeasures.grading.runs import DEFAULT_TIMEOUT, Settings
     from halfmeasures.lab.session import valid_seed
     from halfmeasures.lessons import find_lesson
 

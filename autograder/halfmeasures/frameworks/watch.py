@@ -19,9 +19,6 @@ class SeenTensor:
     device: str = ""
 
 
-Made = SeenTensor  # The name that it was released under.
-
-
 def traced_tensors(function: Callable[..., Any], *args: Any) -> list[SeenTensor]:
     """Every tensor that `function(*args)` makes when traced, named by op type, at any depth."""
     tf = tensorflow.load()

@@ -12,14 +12,12 @@ from nbformat import NotebookNode
 from papermill.execute import ERROR_MARKER_TAG
 
 from halfmeasures.grading import cells
-from halfmeasures.grading.client import OUTPUT_LIMIT, PROCTOR
+from halfmeasures.grading.client import PROCTOR
 from halfmeasures.grading.kernels import Host
 from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
-from halfmeasures.grading.runs import DEFAULT_TIMEOUT, CellRun, Execution, Settings, first_error
+from halfmeasures.grading.runs import CellRun, Execution, Settings
 from halfmeasures.lessons import CONVERGES
 from halfmeasures.lessons.judge import waiting_for
-
-__all__ = ["DEFAULT_TIMEOUT", "OUTPUT_LIMIT", "Execution", "Settings", "execute", "first_error"]
 
 
 def execute(

@@ -15,11 +15,12 @@ from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells
-from halfmeasures.grading.execute import execute, first_error
+from halfmeasures.grading.execute import execute
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.recognise import released
 from halfmeasures.grading.results import ExerciseResult
 from halfmeasures.grading.review import Likeness
+from halfmeasures.grading.runs import first_error
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 
