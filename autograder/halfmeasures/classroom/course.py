@@ -50,6 +50,7 @@ class LessonSettings:
     points: float | None = None
     due: datetime | None = None
     canvas_column: str | None = None
+    column: str | None = None
     days_late: Mapping[str, int] = field(default_factory=dict)
 
 

@@ -45,6 +45,7 @@ class _Lesson(_Table):
     points: Number = None
     due: AwareDatetime | None = Field(None, description=_TIME)
     canvas_column: Text = None
+    column: Text = None
     days_late: dict[str, Annotated[int, Field(ge=0, lt=10**9)]] = Field(
         {}, description="a whole number, 0 or more, for each id, such as { s1002 = 2 }"
     )

@@ -29,6 +29,7 @@ class Order:
     """What `grade` was asked to do. docs/commands.md describes each option.
 
     `students` says whose the files are. `teams` is None where the instructor has not said.
+    `amend` is given each file that is found, and may add what its source knows of it.
     """
 
     paths: Sequence[Path]
@@ -46,6 +47,7 @@ class Order:
     teams: bool | None = None
     worksheet: Path | None = None
     dry_run: bool = False
+    amend: Callable[[downloads.Found], downloads.Found] = lambda found: found
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,7 @@ def _take_in(
         if order.teams is None:
             admission.require_word_on_teams(held.term, intake.found)
     admission.require_something(order.paths, intake.found)
+    intake.found = list(map(order.amend, intake.found))
     corrects = bool(order.students or order.layout or order.lessons or order.teams is not None)
     handins = sightings.enter_handins(
         held.record, intake.found, order.paths, bool(order.teams), corrects

@@ -14,13 +14,18 @@ from halfmeasures.classroom.intake.layouts import Group, Notebook, Placed
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.notebooks import Listing, examine
 from halfmeasures.classroom.intake.sources import Source
+from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.reading import Refused
 
 
 @dataclass
 class Found:
-    """One file to grade. `assignment` is the lesson that it was handed in for."""
+    """One file to grade. `assignment` is the lesson that it was handed in for.
+
+    `stamp` is when its source says that it came: a file's own date proves nothing. `late_by` is the
+    least and the most seconds by which its LMS says that it was late.
+    """
 
     source: Source
     sender: Sender
@@ -29,7 +34,8 @@ class Found:
     assignment: str | None
     problem: str | None = None
     files: dict[str, Source] = field(default_factory=dict)
-    time: datetime | None = None  # Only from nbgrader's timestamp: a file's date proves nothing.
+    stamp: Stamp | None = None
+    late_by: tuple[float, float] | None = None
     exchange: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -37,7 +43,7 @@ class Found:
     def age(self) -> tuple[float, int, float]:
         """Larger for the newer of one student's files in one download."""
         copy = re.search(r"[(-](\d{1,3})\)?$", naming.stem(self.source.parts[-1]))
-        official = self.time.timestamp() if self.time else 0
+        official = self.stamp.bounds("UTC")[0].timestamp() if self.stamp else 0
         modified = self.source.modified + (int(copy[1]) / 1e6 if copy else 0)
         return official, self.sender.attachment, modified
 
@@ -189,7 +195,7 @@ def _read_exchange_files(found: Found, offered: dict[str, Source]) -> None:
         for name in (name for name in paths.EXCHANGE_FILES if name in offered):
             found.exchange[name] = offered[name].read(200).decode("utf-8-sig")
         if paths.TIMESTAMP in found.exchange:
-            found.time = _time(found.exchange[paths.TIMESTAMP].strip())
+            found.stamp = Stamp(_time(found.exchange[paths.TIMESTAMP].strip()).isoformat())
     except (Refused, ValueError, OverflowError):
         found.notes.append(f"Its {paths.TIMESTAMP} cannot be read, so it is taken as on time.")
 

@@ -8,6 +8,7 @@ from halfmeasures.lessons import all_lessons
 
 # Where a hand-in's student comes from. GIVEN is the instructor's own word.
 CANVAS, MOODLE, NBGRADER, FOLDER, FILE = "canvas", "moodle", "nbgrader", "folder", "file"
+BLACKBOARD, BRIGHTSPACE, GRADESCOPE = "blackboard", "brightspace", "gradescope"
 GIVEN = "given"
 ANONYMOUS = "anon"
 MAX_ID_BYTES = 100
@@ -35,7 +36,8 @@ class Sender:
     """Who a hand-in says that it is from. `id` is the student's id where no roster gives one.
 
     `known_as` refers to the student of the record whom the instructor named. `former_id` is the id
-    under which the first release kept the hand-in.
+    under which the first release kept the hand-in. `lms_id` is the LMS's own number for the sender,
+    and `ids` are whole fields that a roster may have too: a username, a student id or an address.
     """
 
     kind: str
@@ -46,10 +48,11 @@ class Sender:
     attachment: int = 0
     known_as: str | None = None
     former_id: str | None = None
+    ids: tuple[str, ...] = ()
 
     @property
     def is_from_lms(self) -> bool:
-        return self.kind in (CANVAS, MOODLE)
+        return self.kind in (CANVAS, MOODLE, BLACKBOARD, BRIGHTSPACE, GRADESCOPE)
 
     @property
     def label(self) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from halfmeasures.classroom.intake.tables import Table, fold, read_table
+from halfmeasures.classroom.intake.times import Stamp
 
 _PARTICIPANT = re.compile(r"([^\W\d_][^\d,;\t|]*?)([0-9]+)")
 _NOT_ONE = (
@@ -16,12 +17,19 @@ _NOT_ONE = (
 
 @dataclass(frozen=True)
 class Participant:
-    """One row. Under blind marking the `name` is only Moodle's word for a participant."""
+    """One row. Under blind marking the `name` is only Moodle's word for a participant.
+
+    `stamp` is when their submission last changed. `late_by` is the least and the most seconds by
+    which Moodle says that it was late, after Moodle's own extensions.
+    """
 
     number: str
     name: str
     ids: tuple[str, ...] = ()
     group: str = ""
+    stamp: Stamp | None = None
+    late_by: tuple[float, float] | None = None
+    is_draft: bool = False
 
 
 def read_worksheet(path: Path) -> Table:

@@ -9,6 +9,7 @@ from typing import Any
 
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.rosters import Student
+from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.classroom.intake.worksheets import Participant
 
 
@@ -52,6 +53,8 @@ class HandIn(Entry):
     notes: tuple[str, ...] = ()
     corrects: int | None = None
     migrated: bool = False
+    stamp: Stamp | None = None
+    late_by: tuple[float, float] | None = None
 
     @property
     def is_stray(self) -> bool:
@@ -120,6 +123,18 @@ class Mark(Entry):
     value: float | bool | str | None = None
     member: str | None = None
     for_an_earlier_file: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upload(Entry):
+    """What was sent, or written to be sent, to the LMS or format `to`, for one lesson.
+
+    `sent` is by student's reference, and holds only what differs from the uploads before it.
+    """
+
+    to: str
+    lesson: str
+    sent: dict[str, str]
 
 
 class Action(StrEnum):

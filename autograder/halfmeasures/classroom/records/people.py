@@ -142,6 +142,11 @@ class People:
                 return people
         return []
 
+    def with_id(self, text: str) -> Person | None:
+        """The student who has exactly this id or address. It is never a name or an LMS's number."""
+        person = self._by_key.get(id_key(text)) if text.strip() else None
+        return person.final if person else None
+
     def knows(self, sender: Sender) -> bool:
         if sender.kind == naming.CANVAS:
             return f"canvas:{sender.lms_id}" in self._by_key

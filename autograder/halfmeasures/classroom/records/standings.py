@@ -23,6 +23,7 @@ from halfmeasures.classroom.records.record import Record
 from halfmeasures.lessons import find_lesson
 
 GRADED, REFUSED, MISSING, EXCUSED = "graded", "refused", "missing", "excused"
+WAITING = "waiting"
 UNFINISHED = "Not graded yet: the run has not reached it, or was stopped. Run the command again."
 
 
@@ -75,11 +76,15 @@ class Standing:
     days_late: int = 0
     penalty: float = 0
     grade: float | None = None
+    share: float | None = None  # The grade as a part of full marks, even where `out_of` is 0.
+    waits_for: str | None = None  # What the instructor must settle before there is a grade.
 
     @property
     def status(self) -> str:
         if self.grade is not None:
             return GRADED
+        if self.waits_for:
+            return WAITING
         return EXCUSED if self.ruling else REFUSED if self.handin or self.strays else MISSING
 
     @property
@@ -105,7 +110,9 @@ class Standing:
     def summary(self) -> str:
         if self.grade is not None:
             return f"{self.grade:g}/{self.out_of:g}"
-        return {EXCUSED: "excused", REFUSED: "no score", MISSING: "nothing"}[self.status]
+        return {EXCUSED: "excused", REFUSED: "no score", MISSING: "nothing"}.get(
+            self.status, WAITING
+        )
 
 
 def wrong_lesson(handin: HandIn) -> str:
@@ -277,6 +284,7 @@ class Term:
         if ruling := standing.ruling:
             scale = standing.out_of / ruling.out_of if ruling.out_of else 1
             standing.grade = None if ruling.grade is None else round(ruling.grade * scale, 2)
+            standing.share = None if ruling.grade is None else ruling.grade / (ruling.out_of or 1)
             standing.penalty = 0
 
     def _apply_marks(self, standing: Standing, handin: HandIn) -> None:
@@ -316,4 +324,5 @@ class Term:
             total, scale = sum(standing.scores.values()), standing.out_of / sum(points.values())
             penalty = max(0, min(total, penalty))
             standing.grade = round((total - penalty) * scale, 2)
+            standing.share = (total - penalty) / sum(points.values())
             standing.penalty = round(penalty * scale, 2)
