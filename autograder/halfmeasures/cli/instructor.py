@@ -1,4 +1,4 @@
-"""`handout`, `grade` and `export`."""
+"""`handout` and `grade`."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from halfmeasures.classroom.run import Order, Summary
 
 GRADES = "grades"
-_FORMATS = ("csv", "canvas", "moodle", "canvas-feedback", "moodle-feedback", "gradescope")
 _LAYOUTS = ("canvas", "moodle", "nbgrader", "folders", "files")
 
 
@@ -52,31 +51,24 @@ def register(commands: common.Commands) -> None:
     add("--no-fork", action="store_true", help="start each kernel from nothing, which is slower")
     grade.set_defaults(run=_grade)
 
-    export = commands.add_parser(
-        "export", help="write the grades or the feedback as an LMS takes them"
-    )
-    add = export.add_argument
-    add("grades", nargs="?", type=Path, metavar="DIR", help=f"grade's --out (default {GRADES})")
-    add("--format", choices=_FORMATS, default="csv")
-    add("--worksheet", type=Path, metavar="CSV", help="Moodle's worksheet, or Canvas's export")
-    add("--out", type=Path, metavar="FILE", help="default a file in DIR, named after the format")
-    export.set_defaults(run=_export)
-
-    for parser in (grade, export):
-        add = parser.add_argument
-        add("--lesson", action="append", default=[], help="take only this lesson; may be repeated")
-        add("--roster", type=Path, metavar="FILE", help="CSV or .xlsx; it is remembered")
-    for parser in (handout, grade, export):
-        parser.add_argument("--course", type=Path, metavar="TOML", help="default ./course.toml")
+    add_term_options(grade)
+    handout.add_argument("--course", type=Path, metavar="TOML", help="default ./course.toml")
 
 
-def _ids(names: list[str]) -> list[str]:
+def add_term_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--lesson", action="append", default=[], help="take only this lesson; may be repeated")
+    add("--roster", type=Path, metavar="FILE", help="CSV or .xlsx; it is remembered")
+    add("--course", type=Path, metavar="TOML", help="default ./course.toml")
+
+
+def lesson_ids(names: list[str]) -> list[str]:
     from halfmeasures.lessons import find_lesson
 
     return list(dict.fromkeys(find_lesson(name).id for name in names))
 
 
-def _course(arguments: argparse.Namespace, out: Path) -> "Course":
+def course_of(arguments: argparse.Namespace, out: Path) -> "Course":
     from halfmeasures.classroom.course import find_course
 
     course = find_course(arguments.course, out)
@@ -88,7 +80,7 @@ def _handout(arguments: argparse.Namespace) -> int:
     from halfmeasures.lessons import find_lesson
     from halfmeasures.lessons.tracks import extras_for
 
-    lessons, folder = _ids(arguments.lessons), arguments.exchange
+    lessons, folder = lesson_ids(arguments.lessons), arguments.exchange
     course = find_course(arguments.course, folder)
     if arguments.out.suffix.lower() != ".zip":
         raise HalfMeasuresError(f"--out names the zip to write, and {arguments.out} is not a .zip.")
@@ -109,14 +101,14 @@ def _handout(arguments: argparse.Namespace) -> int:
 
 
 @contextmanager
-def _bar(total: int) -> Iterator[Callable[[], None]]:
+def progress(total: int) -> Iterator[Callable[[], None]]:
     with common.progress_bar() as bar:
         task = bar.add_task(f"Running {terminal.count(total, 'notebook')}", total=total)
         yield lambda: bar.advance(task)
 
 
 def _grade(arguments: argparse.Namespace) -> int:
-    lessons, course = _ids(arguments.lesson), _course(arguments, arguments.out)
+    lessons, course = lesson_ids(arguments.lesson), course_of(arguments, arguments.out)
     settings = common.run_settings(arguments)
     from halfmeasures.classroom import own_check
     from halfmeasures.classroom.run import Order, grade_class
@@ -138,12 +130,12 @@ def _grade(arguments: argparse.Namespace) -> int:
         worksheet=arguments.worksheet,
         dry_run=arguments.dry_run,
     )
-    summary = grade_class(order, warn, _bar)
-    _print_summary(order, summary)
+    summary = grade_class(order, warn, progress)
+    print_summary(order, summary)
     return int(any(result.score is None for result in summary.results))
 
 
-def _print_summary(order: "Order", summary: "Summary") -> None:
+def print_summary(order: "Order", summary: "Summary") -> None:
     results, term = summary.results, summary.term
     for line in summary.decided:
         say(line)
@@ -183,27 +175,3 @@ def _print_notebook(result: "Result") -> None:
             say(f"    {line}")
     if result.message:
         say(f"  {result.message}")
-
-
-def _export(arguments: argparse.Namespace) -> int:
-    folder, target, kind = arguments.grades, arguments.out, arguments.format
-    into = target if target and target.is_dir() else None
-    folder = folder or into or Path(GRADES)  # So that grade's --out can be repeated here.
-    lessons, course = _ids(arguments.lesson), _course(arguments, folder)
-    from halfmeasures.classroom.exports import formats
-
-    name, export, changes = formats.export(kind, folder, course, lessons, arguments.worksheet, warn)
-    target = target if target and not into else (into or folder) / name
-    files = {target: export.content}
-    files |= {target.with_stem(f"{target.stem}-{end}"): more for end, more in export.more.items()}
-    inputs = {each.resolve() for each in (arguments.worksheet, course.roster, course.path) if each}
-    for path in (path for path in files if path.resolve() in inputs):
-        raise HalfMeasuresError(f"{path} is an input, and is not written over. Give --out.")
-    for path, content in files.items():
-        write_atomically(path, content)
-    if changes:
-        terminal.print_changes(changes, dry_run=False)
-    for line in (*export.notices, *(f"Left out: {each}" for each in export.left_out)):
-        warn(line)
-    say(f"Wrote {', '.join(map(str, files))}.")
-    return int(bool(export.left_out))

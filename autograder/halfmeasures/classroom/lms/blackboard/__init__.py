@@ -1,0 +1,1 @@
+"""Blackboard: the hand-ins that come from it, and the grades that go back."""
