@@ -16,8 +16,8 @@ from packaging.requirements import Requirement
 
 from classroom.support import RIGHT_LENGTH, call, grade, partly, printed, right, run, scores, write
 from halfmeasures import resources
-from halfmeasures.classroom.exports import gradescope
 from halfmeasures.classroom.handout import wheel
+from halfmeasures.classroom.lms.gradescope import autograder as gradescope
 from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
 from known_answers import cell_of

@@ -66,11 +66,11 @@ def _make(
 
 
 def _gradescope(course: Course, lessons: Sequence[str]) -> tuple[str, Export]:
-    from halfmeasures.classroom.exports import gradescope  # It brings the whole grader.
+    from halfmeasures.classroom.lms.gradescope import autograder  # It brings the whole grader.
 
     if len(lessons) != 1:
         raise HalfMeasuresError("A Gradescope autograder grades one lesson. Give --lesson.")
-    return f"gradescope-{lessons[0]}.zip", gradescope.autograder(lessons[0], course)
+    return f"gradescope-{lessons[0]}.zip", autograder.autograder(lessons[0], course)
 
 
 def _reminders(term: Term, lessons: Sequence[str]) -> list[str]:
