@@ -6,7 +6,7 @@ import pytest
 from classroom.support import write
 from halfmeasures.classroom.course import read_course
 from halfmeasures.classroom.intake.rosters import read_roster
-from halfmeasures.classroom.intake.tables import as_csv
+from halfmeasures.classroom.intake.tables import as_csv, read_table
 from halfmeasures.classroom.records.report import Result
 from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT
@@ -32,6 +32,9 @@ def saved(tmp_path):
         CLEAN.replace("\n", "\r"),
         f"```csv\n{CLEAN}```\n".replace("007", "007.0").replace("Byron", "Byron\0"),
         CLEAN.replace("id,name,email", " Student_ID ,FULL NAME,E-mail").replace("\n", ",\n,,,\n\n"),
+        CLEAN.replace(',"', ', "').replace('",', '" ,'),
+        CLEAN + "Total: 2,,\n",
+        CLEAN + "Total,2,\n,2 students,\nExported on: 2027-03-01\n",
         "sep=;\nClass list;;\n" + SEMICOLONS.replace("007", '="007"'),
     ],
 )
@@ -76,11 +79,44 @@ def test_canvas_gradebook_export_is_a_roster(saved):
         ("id,canvas id\n1,7\n2,7\n", "line 3: the Canvas id 7 is used twice"),
         ("id,ID\n1,2\n", "two columns"),
         (b"PK\x03\x04", "Save it as CSV"),
+        ("id,name\n1,Łucja\n".encode("cp1250"), "line 2 has £ if it is Windows-1252, and Ł if"),
+        ("id,name\n1,Ada Kamińska\n".encode("cp1250"), "Windows-1250"),
+        ("id,name\n1,Ada Vlčková\n".encode("cp1250"), "Windows-1250"),
+        ("id,name\n1,Ada Šťastná\n".encode("cp1250"), "its encoding is not UTF-8"),
+        ("id,name\n1,Ada Yılmaz\n".encode("cp1254"), "encoding cannot be told"),
+        ("id,name\n1,Ада\n".encode("cp1251"), "encoding cannot be told"),
     ],
 )
 def test_a_roster_that_cannot_be_trusted_names_the_cause(saved, content, cause):
     with pytest.raises(HalfMeasuresError, match=cause):
         read_roster(saved(content))
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        (
+            "OrgDefinedId,Username,Last Name,First Name,End-of-Line Indicator\n#07,#al,Lee,Ana,#\n",
+            ("al", "07", "#al", "#07"),
+        ),
+        ("OrgDefinedId,Last Name,First Name\n#07,Lee,Ana\n", ("07", "#07")),
+        ("First Name,Last Name,SID,Email\nAna,Lee,07,a@example.org\n", ("a@example.org", "07")),
+        ('"Last Name"\t"First Name"\t"Username"\t"Student ID"\nLee\tAna\tal\t07\n', ("07", "al")),
+        ("username,name\ntotal,Ana Lee\n", ("total",)),
+    ],
+)
+def test_each_lms_roster_gives_its_ids(saved, text, ids):
+    (ana,) = read_roster(saved(text))
+    assert (ana.id, ana.ids, ana.name) == (ids[0], ids, "Ana Lee")
+
+
+def test_a_table_gives_back_the_cells_that_are_not_ours_as_they_came(saved):
+    text = 'id; Grade ;Note\r\n  a;;- good\r\n=1+1;2;"one\r\n```\r\ne\u0301\u200b "\r\n'
+    table = read_table(saved(text), lambda row, _: "id" in row, "")
+    assert table.rows == [["a", "", "- good"], ["=1+1", "2", "one\n```\né"]]
+    assert table.filled({}).decode("utf-8-sig") == text
+    ours = {(0, 1): "=2", (0, 2): "- good, too"}
+    assert table.only([0]).filled(ours, [1, 2]) == b" Grade ;Note\r\n'=2;- good, too\r\n"
 
 
 def test_text_stays_text_in_a_spreadsheet():

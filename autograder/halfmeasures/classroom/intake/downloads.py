@@ -24,7 +24,8 @@ class Found:
     """One file to grade. `assignment` is the lesson that it was handed in for.
 
     `stamp` is when its source says that it came: a file's own date proves nothing. `late_by` is the
-    least and the most seconds by which its LMS says that it was late.
+    least and the most seconds by which its LMS says that it was late. `is_unrelated` marks a file
+    that can be read but is no lesson, from a sender who sent nothing better.
     """
 
     source: Source
@@ -38,6 +39,7 @@ class Found:
     late_by: tuple[float, float] | None = None
     exchange: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    is_unrelated: bool = False
 
     @property
     def age(self) -> tuple[float, int, float]:

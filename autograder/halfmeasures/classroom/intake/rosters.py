@@ -1,4 +1,4 @@
-"""The class list: a plain table, Canvas's gradebook export, or Moodle's list of participants."""
+"""The class list: a plain table, or an LMS's own export of its gradebook or participants."""
 
 import re
 from dataclasses import dataclass
@@ -21,8 +21,16 @@ _IDS = (
     "user id",
     "email",
     "email address",
+    "sid",  # Gradescope's.
+    "org defined id",  # Brightspace's.
 )
 _CANVAS_IDS = ("canvas id", "canvas user id", "lms user id")
+_SUMMARY = re.compile(
+    r"(\d+ )?(grand |sub-?|class |(number|no\.) of )?"
+    r"(totals?|count|average|students?|participants|rows|records|gesamt|summe|anzahl|totale)"
+    r"( (of |number of )?(students|participants|enrolled|rows))?[\W\d]*(students)?\W*",
+    re.I,
+)
 _NO_HEADER = "has no column of ids. Head one of them id, student id, username or email."
 
 
@@ -60,15 +68,28 @@ def read_roster(path: Path) -> tuple[Student, ...]:
     return tuple(students.values())
 
 
+def _is_summary(row: list[str]) -> bool:
+    """A label with nothing but numbers after it, such as "Total: 4", or a note under the table."""
+    label, *others = filter(None, row)
+    is_label = _SUMMARY.fullmatch(label) or (len(row) > 1 and re.search(r"[:：]( |$)", label))
+    return bool(is_label) and not any(re.search(r"[^\W\d]", _SUMMARY.sub("", c)) for c in others)
+
+
 def _student(table: Table, row: list[str], line: int) -> Student | None:
     def cell(*names: str) -> str:
         column = table.column(*names)
         text = "" if column is None else " ".join(row[column].split())
         return as_id(text)
 
+    if _is_summary(row):
+        return None
     parts = cell("first name", "given name"), cell("last name", "surname", "family name")
     name = cell("name", "full name", "student name", "student") or " ".join(parts).strip()
     ids = tuple(dict.fromkeys(filter(None, map(cell, _IDS))))
+    if table.column("org defined id", "end-of-line indicator") is not None:
+        # Brightspace puts # before each id. A stored term may know the student with it.
+        bare = [each.removeprefix("#") for each in ids if each != "#"]
+        ids = tuple(dict.fromkeys([*bare, *(each for each in ids if each != "#")]))
     from_canvas = table.column("sis login id", "sis user id") is not None
     if not ids:
         if not name or fold(name) == "pointspossible":  # Canvas's rows about its assignments.

@@ -5,18 +5,22 @@ import io
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import charset_normalizer
 
 from halfmeasures.errors import HalfMeasuresError
 
 MAX_BYTES = 50 * 2**20
-# Without this list, Windows-1252 is taken for a neighbouring code page, and ñ becomes ń.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["utf_8", "cp1252"]
+_WITH_NULS = [*_ENCODINGS, "utf_16", "utf_16_le", "utf_16_be"]
+# Nothing in a file tells Windows-1252 from its neighbours: its ø is ř in Windows-1250. So it is
+# read only where they agree, and for ñ before a vowel, where the Polish ń never stands.
+_IN_DOUBT = re.compile(r"(?i)(?![áâäçéëíîóôöšúüß€‘’“”„–—…«»°§\xa0]|ñ[aeiouáéíóú])[^\0-\x7f]")
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
@@ -25,12 +29,18 @@ _UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\0\u200b\ufeff]")
 
 @dataclass(frozen=True)
 class Table:
-    """Every row is as wide as the header. `lines` has each row's line in the file."""
+    """Every row is as wide as the header. `lines` has each row's line in the file.
+
+    `header` and `rows` are cleaned, to be read. The raw ones are as they came, to be given back.
+    """
 
     path: Path
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
+    raw_header: list[str]
+    raw_rows: list[list[str]]
+    delimiter: str = ","
 
     def column(self, *names: str) -> int | None:
         """The column with the first of these headings that the table has."""
@@ -43,13 +53,44 @@ class Table:
                 return headings.index(name)
         return None
 
+    def only(self, rows: Sequence[int]) -> "Table":
+        """The table with just these rows."""
+        return replace(
+            self,
+            rows=[self.rows[n] for n in rows],
+            lines=[self.lines[n] for n in rows],
+            raw_rows=[self.raw_rows[n] for n in rows],
+        )
+
+    def filled(
+        self,
+        cells: Mapping[tuple[int, int], str | float | None],
+        columns: Sequence[int] | None = None,
+    ) -> bytes:
+        """The file again, with `cells` put in by row and column, and every other cell as it came.
+
+        `columns` are those to keep, if not all.
+        """
+        rows = [list(row) for row in self.raw_rows]
+        for (row, column), value in cells.items():
+            had = rows[row][column]
+            is_added_to = isinstance(value, str) and len(had) > 1 and value.startswith(had[:2])
+            rows[row][column] = str(value) if is_added_to else _cell(value)
+        kept = range(len(self.header)) if columns is None else columns
+        return _written(
+            ([row[n] for n in kept] for row in [self.raw_header, *rows]), self.delimiter
+        )
+
 
 def fold(text: str) -> str:
     """Text without its case, spacing and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
 
 
-Rows = list[tuple[int, list[str]]]  # Each row that is not empty, after its line's number.
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    raw: list[str]
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -65,16 +106,28 @@ def _read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """A text file in UTF-8, UTF-16 or Windows' Western encoding, with any line ends."""
-    return _as_text(path, _read_bytes(path))
+    text = re.sub(r"\r\n?", "\n", _as_text(path, _read_bytes(path)))
+    return re.sub(r"(?m)^```\w*$", "", text)  # Pasted from a page, with its code fence.
 
 
 def _as_text(path: Path, content: bytes) -> str:
+    possible = _WITH_NULS if b"\0" in content else _ENCODINGS
     # A threshold of 1 accepts any text: a roster's ids and addresses do not read like prose.
-    found = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
+    found = charset_normalizer.from_bytes(content, cp_isolation=possible, threshold=1).best()
     if found is None:
-        raise HalfMeasuresError(f"{path} is truncated, or is not text.")
-    text = re.sub(r"\r\r?\n|\r", "\n", str(found)).lstrip("\ufeff").rstrip("\0\x1a")
-    return re.sub(r"(?m)^```\w*$", "", text)  # Pasted from a page, with its code fence.
+        raise HalfMeasuresError(
+            f"{path} is truncated, or its encoding is not UTF-8, UTF-16 or Windows-1252. "
+            "Save it as UTF-8."
+        )
+    text = str(found)
+    if found.encoding == "cp1252" and (doubt := _IN_DOUBT.search(text)):
+        other = content[doubt.start() : doubt.end()].decode("cp1250", errors="replace")
+        raise HalfMeasuresError(
+            f"{path} is not UTF-8, and its encoding cannot be told: line "
+            f"{len(text[: doubt.end()].splitlines())} has {doubt[0]} if it is Windows-1252, and "
+            f"{other} if it is Windows-1250. Save it as UTF-8 (in a spreadsheet, CSV UTF-8)."
+        )
+    return text.replace("\r\r\n", "\r\n").lstrip("\ufeff").rstrip("\0\x1a")
 
 
 def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], wanted: str) -> Table:
@@ -86,20 +139,20 @@ def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], wa
     if content.startswith(_OLD_WORKBOOK):
         raise HalfMeasuresError(f"{path} is an old or locked workbook. Save it as CSV or .xlsx.")
     if is_workbook := content.startswith(_ZIP):
-        candidates = _sheets(path, content)
+        candidates = [(",", rows) for rows in _sheets(path, content)]
     else:
         text, candidates = _as_text(path, content), []
         for delimiter in _DELIMITERS:
             try:
-                candidates.append(_rows(text, delimiter))
+                candidates.append((delimiter, _rows(text, delimiter)))
             except csv.Error as error:
                 if delimiter in text.partition("\n")[0]:
                     fault = f"{path} is not valid CSV: {error}. Look for a stray quotation mark."
     readings = []
-    for rows in candidates:
-        for index, (_, row) in enumerate(rows[:_LINES_ABOVE_HEADER]):
-            if is_header(row, rows[index + 1][1] if index + 1 < len(rows) else []):
-                readings.append(rows[index:])
+    for delimiter, rows in candidates:
+        for index, row in enumerate(rows[:_LINES_ABOVE_HEADER]):
+            if is_header(row.cells, rows[index + 1].cells if index + 1 < len(rows) else []):
+                readings.append((delimiter, rows[index:]))
                 break
     if is_workbook and len(readings) > 1:
         raise HalfMeasuresError(
@@ -107,19 +160,20 @@ def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], wa
         )
     if not readings:
         raise HalfMeasuresError(fault)
-    (_, header), *body = max(readings, key=lambda rows: len(rows[0][1]))
-    body = [(line, row) for line, row in body if row != header]
-    for line, row in body:
-        if any(row[len(header) :]):
+    delimiter, (header, *body) = max(readings, key=lambda reading: len(reading[1][0].cells))
+    body, width = [row for row in body if row.cells != header.cells], len(header.cells)
+    for row in body:
+        if any(row.cells[width:]):
             raise HalfMeasuresError(
-                f"{path}, line {line}, has more cells than the header. "
+                f"{path}, line {row.line}, has more cells than the header. "
                 "A name with a comma in it needs quotation marks."
             )
-    padded = [(row + [""] * len(header))[: len(header)] for _, row in body]
-    return Table(path, header, padded, [line for line, _ in body])
+    cells = [(row.cells + [""] * width)[:width] for row in body]
+    raw = [(row.raw + [""] * width)[:width] for row in body]
+    return Table(path, header.cells, cells, [row.line for row in body], header.raw, raw, delimiter)
 
 
-def _sheets(path: Path, content: bytes) -> list[Rows]:
+def _sheets(path: Path, content: bytes) -> list[list[_Row]]:
     import openpyxl
 
     try:
@@ -131,25 +185,38 @@ def _sheets(path: Path, content: bytes) -> list[Rows]:
         ) from None
     visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
     every = [[[_shown(cell) for cell in row] for row in sheet.iter_rows()] for sheet in visible]
-    return [[(line, row) for line, row in enumerate(rows, 1) if any(row)] for rows in every]
+    return [_not_empty(enumerate(rows, 1)) for rows in every]
 
 
 def _shown(cell: Any) -> str:
     """An id such as 007 may be stored as 7, with a format that shows the zeros."""
     if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
-    return "" if cell.value is None else _clean(str(cell.value))
+    return "" if cell.value is None else str(cell.value)
 
 
-def _rows(text: str, delimiter: str) -> Rows:
-    text = re.sub(r'" +(?=[,;\t|\n]|$)', '"', text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = [(reader.line_num, [_clean(cell) for cell in row]) for row in reader]
-    return [(line, row) for line, row in rows if any(row)]
+def _rows(text: str, delimiter: str) -> list[_Row]:
+    def parsed(text: str, **options: Any) -> list[tuple[int, list[str]]]:
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, strict=True, **options)
+        return [(reader.line_num, row) for row in reader]
+
+    with suppress(csv.Error):
+        rows = parsed(text)
+        if not any(re.match(' +"', cell) for _, row in rows for cell in row):
+            return _not_empty(rows)
+    # Typed by hand, with spaces outside the quotation marks.
+    return _not_empty(parsed(re.sub(r'" +(?=[,;\t|\r\n]|$)', '"', text), skipinitialspace=True))
+
+
+def _not_empty(rows: Iterable[tuple[int, list[str]]]) -> list[_Row]:
+    """A code fence is left out too: the table may have been pasted from a page."""
+    every = (_Row(line, list(map(_clean, raw)), raw) for line, raw in rows)
+    return [row for row in every if not re.fullmatch(r"(```\w*)?", "".join(row.cells))]
 
 
 def _clean(cell: str) -> str:
-    cell = _UNSEEN.sub("", unicodedata.normalize("NFC", cell)).strip()
+    cell = _UNSEEN.sub("", unicodedata.normalize("NFC", cell)).replace("\r\n", "\n").strip()
     kept_as_text = re.fullmatch(r'="([^"]*)"', cell)  # How some exports protect leading zeros.
     return kept_as_text[1] if kept_as_text else cell
 
@@ -161,8 +228,12 @@ def as_id(cell: str) -> str:
 
 def as_csv(rows: Iterable[Sequence[str | float | None]]) -> bytes:
     """UTF-8, with a BOM where Excel needs one. Text that would be a formula gets an apostrophe."""
+    return _written(([_cell(value) for value in row] for row in rows), ",")
+
+
+def _written(rows: Iterable[Sequence[str]], delimiter: str) -> bytes:
     stream = io.StringIO()
-    csv.writer(stream).writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(stream, delimiter=delimiter).writerows(rows)
     text = stream.getvalue()
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from halfmeasures.classroom.intake.tables import Table, fold, read_table
@@ -37,7 +37,7 @@ def read_worksheet(path: Path) -> Table:
     table = read_table(path, _is_header, _NOT_ONE)
     identifier = table.column("identifier") or 0
     kept = [n for n, row in enumerate(table.rows) if _PARTICIPANT.fullmatch(row[identifier])]
-    return replace(table, rows=[table.rows[n] for n in kept], lines=[table.lines[n] for n in kept])
+    return table.only(kept)
 
 
 def _is_header(row: list[str], following: list[str]) -> bool:
