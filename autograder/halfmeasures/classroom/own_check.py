@@ -4,14 +4,18 @@ import shutil
 from pathlib import Path
 
 from halfmeasures.classroom import paths
+from halfmeasures.classroom.course import FILE_NAME as COURSE_FILE
+from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.layouts import owner_of
 from halfmeasures.classroom.intake.notebooks import Listing
+from halfmeasures.classroom.workers.isolation import sandbox
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lab import progress, workspace
 from halfmeasures.lessons import find_lesson
 
 _NOBODYS_FOLDERS = {"downloads", "desktop", "documents", "tmp", "temp", "content", "notebooks"}
+_SHARED_FOLDERS = {"desktop", "tmp", "temp"}  # Where other people's files get saved.
 
 
 def path_or_own_copy(given: Path) -> Path:
@@ -54,6 +58,33 @@ def _one_folder(listing: Listing) -> Path | None:
 def _is_learners(folder: Path) -> bool:
     """A course folder, or a handout."""
     return (folder / progress.FILE_NAME).is_file() or any(folder.glob("halfmeasures-*.whl"))
+
+
+def sandboxed(listing: Listing, out: Path, course: Course, by_number: bool = False) -> bool:
+    """Whether to isolate the run: if bubblewrap is at hand, or the notebook may be a student's.
+
+    `by_number` means that the user asked for their own copy, by its lesson's number.
+    """
+    return not (sandbox.why_unusable() and (by_number or _is_surely_own(listing, out, course)))
+
+
+def _is_surely_own(listing: Listing, out: Path, course: Course) -> bool:
+    """What a folder holds proves nothing alone: a student can send a progress file or a wheel."""
+    if not (folder := _one_folder(listing)):
+        return False
+    folder, here = folder.resolve(), Path.cwd().resolve()
+    if folder in workspace._last_started():
+        return True
+    around = (here, *here.parents)
+    terms = (out, *around, *(each / out for each in around))
+    has_course_file = course.path or any((each / COURSE_FILE).exists() for each in around)
+    if has_course_file or any(map(paths.holds_a_term, terms)):
+        return False
+    if folder.name.lower() in _SHARED_FOLDERS or "downloads" in map(str.lower, folder.parts):
+        return False
+    return folder in (here, progress.folder_above(here)) or (
+        folder == here.parent and bool(naming.lesson_named(here.name))
+    )
 
 
 def require_no_doubt(listing: Listing, out: Path) -> None:

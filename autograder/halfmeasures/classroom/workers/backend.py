@@ -31,7 +31,12 @@ class Backend:
     """
 
     def __init__(
-        self, plan: Plan, scheduler: str | None, stack: ExitStack, say: Callable[[str], None]
+        self,
+        plan: Plan,
+        scheduler: str | None,
+        stack: ExitStack,
+        say: Callable[[str], None],
+        is_own: bool = False,
     ) -> None:
         self.stack, self.say, device = stack, say, plan.settings.device
         self.cluster = stack.enter_context(closing(Cluster(scheduler))) if scheduler else None
@@ -48,7 +53,7 @@ class Backend:
                 raise HalfMeasuresError(_NO_GPU.format(where=where))
             if found["no_sandbox"]:
                 causes.append(f"{where}, {found['no_sandbox']}")
-        if causes:
+        if causes and not is_own:
             say(_NO_SANDBOX.format(cause=causes[0]))
         self.plan = replace(plan, sandbox=not causes)
         traits = {(each["gpu"] and device != "cpu", each["versions"]) for each in places.values()}
