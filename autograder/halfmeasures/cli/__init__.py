@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from halfmeasures import __version__
-from halfmeasures.cli import corrections, diagnose, export, instructor, learner, maintainer
+from halfmeasures.cli import canvas, corrections, diagnose, export, instructor, learner, maintainer
 from halfmeasures.errors import HalfMeasuresError
 
 INTERRUPTED = 130
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (learner, diagnose, instructor, export, corrections, maintainer):
+    for module in (learner, diagnose, instructor, canvas, export, corrections, maintainer):
         module.register(commands)
     arguments = parser.parse_args(argv)
     try:

@@ -1,0 +1,1 @@
+"""Canvas by its API: fetch an assignment, work out what would change there, and post it."""
