@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 from hypothesis import given, seed, settings
@@ -27,11 +26,49 @@ def test_any_encoding_and_line_end_reads_the_same(encoding):
     assert read_cells(text.encode(encoding)) == read_cells(CLEAN)
 
 
-def test_a_windows_code_page_costs_only_the_characters_outside_ascii():
-    cells, clean = read_cells(CLEAN.decode().encode("cp1252")), read_cells(CLEAN)
-    expected = [re.sub(r"[^\0-\x7f]", "\ufffd", cell.source) for cell in clean]
-    assert [cell.source for cell in cells] == expected
-    assert recognise(cells).id == LIGHT
+def test_a_windows_code_page_reads_the_same():
+    text = as_bytes(submission(length="größe = 'ß“ €'")).decode()
+    assert read_cells(text.encode("cp1252")) == read_cells(text.encode())
+
+
+def test_a_damaged_byte_does_not_garble_the_rest():
+    content = as_bytes(submission(length="größe = 1  # ?!")).replace(b"?!", b"\xff")
+    assert any("größe = 1  # \ufffd" in cell.source for cell in read_cells(content))
+
+
+def with_output(piece, megabytes):
+    pieces = piece.encode() * (megabytes * 2**20 // len(piece.encode()))
+    output = b'"outputs": [{"text": [%b"\xf0\x9f\x8e\x89"]}]' % pieces
+    return CLEAN.replace(b'"outputs": []', output, 1)
+
+
+def sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["[],", *map(sweep, ['{"a":1},', "1.5,", "NaN,", '"ab",', '"\\"",[],', f'"😀{"a" * 9999}",'])],
+    ids=lambda piece: piece[:10],
+)
+def test_what_would_fill_the_memory_is_refused_before_it_is_built(piece, monkeypatch):
+    content = with_output(piece, 45)
+    monkeypatch.delattr(json, "loads")
+    with pytest.raises(Refused, match="350 MB of memory"):
+        read_cells(content)
+
+
+@pytest.mark.parametrize(
+    ("piece", "megabytes"),
+    [
+        ('      "[[0.1, 0.2], {\\"a\\": [], \\"b\\": []}] \\\\\\n",\n', 20),
+        sweep('      "\\u001b[1m12/99\\u001b[0m ━━━━━━━━━━━━ 0s - loss: 0.5123\\n",\n', 45),
+        sweep(f'"{"A" * 500_000}",', 49),
+    ],
+    ids=["printed-lists", "a-training-log", "pictures"],
+)
+def test_large_outputs_are_no_obstacle(piece, megabytes):
+    assert read_cells(with_output(piece, megabytes)) == read_cells(CLEAN)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +79,7 @@ def test_a_windows_code_page_costs_only_the_characters_outside_ascii():
         (b"%PDF-1.7 \xff\xfe", "a PDF"),
         (b"<!DOCTYPE html>", "a web page"),
         (b"import numpy", "not JSON"),
+        ('{"cells": ["表"]}'.encode("shift_jis"), "not in UTF-8"),
         (b"[1, 2]", "no list of cells"),
         (b"7", "no list of cells"),
         (b'{"cells": [3]}', "cell 1"),

@@ -1,6 +1,7 @@
 """Grade one notebook, from its bytes to its scores."""
 
 import copy
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +11,15 @@ from nbformat import NotebookNode
 from halfmeasures.grading import autograded, cells, results, review, scoring
 from halfmeasures.grading.checker import Checker
 from halfmeasures.grading.kernels import Host
-from halfmeasures.grading.reading import Refused, read_cells
+from halfmeasures.grading.reading import NOT_UTF8, Refused, is_in_a_code_page, read_cells
 from halfmeasures.grading.recognise import recognise, released
 from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
 from halfmeasures.grading.runs import Settings
 from halfmeasures.grading.search import Search
 from halfmeasures.grading.submission import Submission, identify
 from halfmeasures.lessons import CONVERGES, Lesson
+
+_GARBLED = re.compile(r"SyntaxError: invalid (non-printable )?character")
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,15 @@ def grade_notebook(
         with_runner(set_up, settings, folder, host, grade)
     except SetupFailed as error:
         raise Refused(f"{lesson.id} could not be set up here: {error}") from None
+    if _is_garbled(content, graded[0].exercises):
+        raise Refused(f"{NOT_UTF8} Read as cp1252, its code is not Python. Save it as UTF-8.")
     return graded[0]
+
+
+def _is_garbled(content: bytes, exercises: list[results.ExerciseResult]) -> bool:
+    """Whether a character that was misread may have cost points."""
+    failures = (each.message for each in exercises if each.turn)
+    return any(map(_GARBLED.search, failures)) and is_in_a_code_page(content)
 
 
 def _conclude(search: Search, seed: int) -> Graded:
