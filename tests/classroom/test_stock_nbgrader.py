@@ -3,6 +3,7 @@
 import shutil
 
 import nbformat
+import pytest
 from nbgrader.api import Gradebook
 
 from classroom.support import (
@@ -35,6 +36,7 @@ def in_gradebook(folder):
         return {s.student_id: {g.name: g.score for g in s.notebooks[0].grades} for s in found}
 
 
+@pytest.mark.sweep
 def test_stock_nbgrader_releases_the_course_and_gives_the_same_scores(tmp_path):
     course = copy_of_course(tmp_path / "course")
     shutil.rmtree(course / "notebooks")
@@ -68,6 +70,7 @@ def test_stock_nbgrader_releases_the_course_and_gives_the_same_scores(tmp_path):
     assert not (course / "source").exists()
 
 
+@pytest.mark.sweep
 def test_the_exchange_releases_collects_and_returns_feedback(tmp_path):
     out, home = tmp_path / "grades", tmp_path / "student"
     for folder in (home, tmp_path / "exchange"):
