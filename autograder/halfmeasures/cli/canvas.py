@@ -124,7 +124,7 @@ def _grade_and_post(arguments: argparse.Namespace, client: "Client") -> int:
         plan = make_plan(held.term, lesson, snapshot, fetched.failures)
         _print_plan(snapshot, plan)
         if not plan.changes:
-            ledger.enter(held.term, ledger.POSTED, lesson, plan.agreed)
+            ledger.enter(held.record, ledger.POSTED, client.address, lesson, plan.agreed)
             return int(bool(plan.left_out))
         if not (arguments.yes or _is_confirmed(plan)):
             return 1

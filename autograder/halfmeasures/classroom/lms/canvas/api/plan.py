@@ -63,7 +63,7 @@ class Plan:
     changes: list[Change] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    agreed: dict[Person, str] = field(default_factory=dict)
+    agreed: dict[int, str] = field(default_factory=dict)
 
 
 def grade_in(submission: Submission) -> str:
@@ -120,7 +120,7 @@ class _Planner:
         self, term: Term, lesson: str, snapshot: Snapshot, failures: Mapping[int, str]
     ) -> None:
         self.term, self.lesson, self.snapshot, self.failures = term, lesson, snapshot, failures
-        self.made, self.posted = Plan(lesson), ledger.posted_before(term, lesson)
+        self.made, self.posted = Plan(lesson), ledger.posted_before(term.record, snapshot.address)
         is_numeric = snapshot.assignment.grading_type in _NUMERIC
         self.points = (snapshot.assignment.points_possible or 0) if is_numeric else 0
 
@@ -135,11 +135,9 @@ class _Planner:
             made.notes.append(f"Not a current student, so not graded: {', '.join(others)}.")
         accounts = Counter(people.values())
         for number, submission in self.snapshot.submissions.items():
-            if not (person := people.get(number)):
-                if submission.submitted_at:
-                    why = self.failures.get(number, "No one student in the record has this work.")
-                    made.left_out.append(f"{self.snapshot.students[number].name}: {why}")
-            elif accounts[person] > 1:
+            # Someone whom the record does not know has no grade in it.
+            person = people.get(number) or Person("", self.snapshot.students[number].name)
+            if accounts[person] > 1:
                 self._leave_out(person, f"They have more than one account, and {number} is one.")
             elif change := self._change(self.term.standing(person, self.lesson), submission):
                 wanted[number] = change
@@ -168,7 +166,7 @@ class _Planner:
 
     def _change(self, standing: Standing, seen: Submission) -> Change | None:
         person, there = standing.person, grade_in(seen)
-        is_ours = there in self.posted[person]
+        is_ours = there in self.posted[seen.user_id]
         if there == EXCUSED and not is_ours:
             if standing.status not in (EXCUSED, MISSING):
                 self.made.notes.append(f"{person.label} is excused in Canvas, and stays so.")
@@ -186,7 +184,7 @@ class _Planner:
             grade = NO_GRADE if is_ours or there == NO_GRADE else None
             stays = f" Canvas's {there} was not posted from here, and stays." * (grade is None)
             if standing.status != MISSING or seen.submitted_at:
-                why = standing.waits_for or standing.refusal or "No hand-in of theirs counts."
+                why = standing.waits_for or standing.refusal or "No hand-in counts as theirs."
                 self._leave_out(person, why + stays)
         return Change(standing, seen, grade, page, not is_ours and there not in (NO_GRADE, grade))
 
@@ -220,13 +218,13 @@ class _Planner:
                     )
 
     def _add(self, change: Change) -> None:
-        made, person, grade = self.made, change.standing.person, change.grade
+        made, number, grade = self.made, change.seen.user_id, change.grade
         if change.needs_grade(change.seen) or change.needs_page(change.seen):
             made.changes.append(change)
             made.notes += self._notes_on(change)
-        is_new = grade is not None and {grade} != (self.posted[person] or {NO_GRADE})
-        if grade is not None and is_new and not change.needs_grade(change.seen):
-            made.agreed[person] = grade
+        is_unrecorded = {grade} != (self.posted[number] or {NO_GRADE})
+        if grade is not None and is_unrecorded and not change.needs_grade(change.seen):
+            made.agreed[number] = grade
 
     def _notes_on(self, change: Change) -> list[str]:
         standing, notes = change.standing, []

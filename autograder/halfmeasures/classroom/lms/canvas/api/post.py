@@ -32,8 +32,8 @@ def post(
     advance: Callable[[], None],
 ) -> None:
     """It stops early in an outage. `progress` is right even if it is interrupted."""
-    grades = {each.standing.person: each.grade for each in plan.changes if each.grade is not None}
-    ledger.enter(term, ledger.ABOUT_TO_POST, plan.lesson, grades)
+    record, address, lesson = term.record, client.address, plan.lesson
+    ledger.enter(record, ledger.ABOUT_TO_POST, address, lesson, _grades(plan.changes))
     patience = Patience()
     try:
         for change in plan.changes:
@@ -48,8 +48,11 @@ def post(
                 break
             advance()
     finally:
-        taken = {c.standing.person: c.grade for c in progress.posted if c.grade is not None}
-        ledger.enter(term, ledger.POSTED, plan.lesson, plan.agreed | taken)
+        ledger.enter(record, ledger.POSTED, address, lesson, plan.agreed | _grades(progress.posted))
+
+
+def _grades(changes: list[Change]) -> dict[int, str]:
+    return {each.seen.user_id: each.grade for each in changes if each.grade is not None}
 
 
 def _post_one(client: Client, term: Term, assignment: Assignment, change: Change) -> None:

@@ -1,6 +1,6 @@
 """The parts of Canvas's replies that are used, under Canvas's own names."""
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AliasChoices, AwareDatetime, BaseModel, Field
 
 
 class Assignment(BaseModel):
@@ -10,9 +10,16 @@ class Assignment(BaseModel):
     grading_type: str = "points"
     group_category_id: int | None = None
     grade_group_students_individually: bool | None = None
+    anonymous_grading: bool | None = None
     anonymize_students: bool | None = None
     moderated_grading: bool | None = None
     grades_published: bool | None = None
+
+    @property
+    def hides_names(self) -> bool:
+        """An anonymous assignment shows them once its grades are released."""
+        now = self.anonymize_students
+        return bool(self.anonymous_grading if now is None else now)
 
 
 class User(BaseModel):
@@ -57,7 +64,7 @@ class Submission(BaseModel):
     seconds_late: float = 0
     late_policy_status: str | None = None
     excused: bool | None = None
-    entered_score: float | None = None
+    entered_score: float | None = Field(None, validation_alias=AliasChoices("entered_score", "score"))
     grade_matches_current_submission: bool | None = None
     attachments: list[Attachment] = []
     submission_comments: list[Comment] = []
@@ -65,7 +72,7 @@ class Submission(BaseModel):
     @property
     def late_by(self) -> tuple[float, float] | None:
         """None where Canvas has no due date for the student, and no teacher's word."""
-        if not (self.cached_due_date or self.late_policy_status):
+        if not (self.late or self.cached_due_date or self.late_policy_status):
             return None
         # Work that a teacher has marked as not late keeps its `seconds_late`.
         return (self.seconds_late, self.seconds_late) if self.late else (0, 0)

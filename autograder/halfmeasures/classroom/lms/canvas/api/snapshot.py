@@ -27,7 +27,7 @@ class Snapshot:
 def take_snapshot(client: Client) -> Snapshot:
     assignment = client.assignment()
     is_moderated = assignment.moderated_grading and not assignment.grades_published
-    if assignment.anonymize_students or is_moderated:
+    if assignment.hides_names or is_moderated:
         why = "is moderated" if is_moderated else "is graded anonymously"
         raise HalfMeasuresError(
             f"{assignment.name} {why}, so grades cannot be posted to it by name. "
