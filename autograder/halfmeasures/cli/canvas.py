@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -135,7 +135,7 @@ def _print_plan(snapshot: "Snapshot", plan: "Plan") -> None:
     """In full, since the yes is for what was shown."""
     assignment = snapshot.assignment
     say(f"\n{plan.lesson} goes to {assignment.name}, out of {assignment.points_possible or 0:g}.")
-    sections = {
+    sections: dict[str, Sequence[object]] = {
         "Would change in Canvas": plan.changes,
         "Left out of Canvas": plan.left_out,
         "To note": plan.notes,

@@ -151,8 +151,8 @@ class _Planner:
         people, senders = self.term.people, defaultdict(set)
         for person in people.everyone:
             numbers = {each.lms_id for each in person.senders if each.kind == naming.CANVAS}
-            for number in filter(None, {*numbers, person.canvas_id}):
-                senders[number].add(person)
+            for written in filter(None, {*numbers, person.canvas_id}):
+                senders[written].add(person)
         found = {}
         for number in self.snapshot.submissions:
             named = map(people.with_id, self.snapshot.students[number].ids)

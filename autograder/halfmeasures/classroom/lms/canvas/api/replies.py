@@ -64,7 +64,9 @@ class Submission(BaseModel):
     seconds_late: float = 0
     late_policy_status: str | None = None
     excused: bool | None = None
-    entered_score: float | None = Field(None, validation_alias=AliasChoices("entered_score", "score"))
+    entered_score: float | None = Field(
+        None, validation_alias=AliasChoices("entered_score", "score")
+    )
     grade_matches_current_submission: bool | None = None
     attachments: list[Attachment] = []
     submission_comments: list[Comment] = []
