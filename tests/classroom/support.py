@@ -28,7 +28,8 @@ WRONG_LENGTH = "def length(x):\n    return np.float16(np.sqrt(np.sum(x * x)))"
 # nbgrader's own commands look for alembic and jupyter on the PATH.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
-needs_sandbox = pytest.mark.skipif(bool(why_unusable()), reason=str(why_unusable()))
+NO_SANDBOX = why_unusable()
+needs_sandbox = pytest.mark.skipif(bool(NO_SANDBOX), reason=str(NO_SANDBOX))
 
 
 def right(*more_code):
@@ -62,7 +63,14 @@ def write_zip(path, files):
 
 
 def run(*arguments):
-    return main([str(each) for each in arguments])
+    return main(_trusting(arguments))
+
+
+def _trusting(arguments):
+    """The tests' notebooks are our own, so they are still graded where there is no bubblewrap."""
+    words = list(map(str, arguments))
+    runs_notebooks = {"grade", "canvas"} & {words[words[0] == "halfmeasures"]}
+    return words + ["--no-sandbox"] * bool(runs_notebooks and NO_SANDBOX)
 
 
 def grade(path, out, *options):
@@ -123,7 +131,7 @@ def read_csv(path):
 
 
 def command(*arguments):
-    return [sys.executable, "-m", *map(str, arguments)]
+    return [sys.executable, "-m", *_trusting(arguments)]
 
 
 def call(*arguments, cwd=None, **environment):

@@ -19,7 +19,7 @@ def _released(_in_an_empty_folder):
 
 def test_it_exports_what_that_release_did():
     before = snapshot("grades")
-    assert run("show") == 0
+    assert run("excuse", "s1", "00", "--dry-run") == 0
     assert snapshot("grades") == before
     assert run("export") == 0
     now = [row[:10] for row in read_csv(Path("grades/grades.csv")) if row[4] != "missing"]

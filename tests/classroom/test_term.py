@@ -106,7 +106,8 @@ def test_a_roster_joins_students_and_their_marks_follow(options, roster):
     ]
     assert sorted(path.name for path in Path("grades/autograded").iterdir()) == ["s1", "s2"]
     with Gradebook("sqlite:///grades/gradebook.db") as book:
-        assert [student.id for student in book.students] == ["s1", "s2"]
+        names = {each.id: (each.last_name, each.first_name) for each in book.students}
+        assert names == {"s1": ("Okafor", "Mira"), "s2": ("Lindqvist", "Tomas")}
         assert book.find_comment("length", LIGHT, LIGHT, "s1").comment == "Close."
 
 
@@ -153,8 +154,8 @@ def test_namesakes_stay_apart_until_a_worksheet_tells_who_is_who(capsys):
     assert standing() == {
         "s1 00": "missing",
         "s2 00": "missing",
-        "Sam Lee 00": 3,
-        "Sam Lee_8 00": 10,
+        "Sam Lee 00": "waiting",
+        "Sam Lee_8 00": "waiting",
     }
     rows = "Participant 7,Sam Lee,b@x.org,,10\nParticipant 8,Sam Lee,a@x.org,,10"
     Path("w.csv").write_text(f"Identifier,Full name,Email address,Grade,Maximum Grade\n{rows}")
@@ -397,15 +398,6 @@ def test_a_pass_that_cannot_be_repeated_is_on_both_pages():
         assert "It uses up, which no cell defines now" in page
 
 
-def test_a_course_file_written_after_grading_is_missed_when_it_goes(tmp_path, capsys):
-    assert run("grade", "week1.zip") == 0
-    write(tmp_path, {"course.toml": "format = 1\n[lessons.00]\npoints = 20\n"})
-    assert run("export", "--format", "csv") == 0
-    Path("course.toml").rename("moved.toml")
-    assert run("export", "--format", "csv") == 2
-    assert "course.toml, which is gone" in capsys.readouterr().err
-
-
 def test_a_decision_follows_its_student_when_their_roster_is_undone(capsys):
     assert run("grade", "week1.zip", *WITH_ROSTER) == run("set-grade", "s1", "00", "8") == 0
     assert run("merge", "s2", "s3") == run("show") == 0
@@ -414,14 +406,6 @@ def test_a_decision_follows_its_student_when_their_roster_is_undone(capsys):
     [roster] = [line for line in listed if line.endswith("a roster of 3: roster.csv")]
     assert run("undo", roster.split()[0]) == 0
     assert standing() == {"lindqvisttomas_102 00": 10, "okaformira_101 00": 8}
-
-
-def test_an_email_that_replaces_a_late_file_is_flagged(tmp_path, capsys):
-    write(tmp_path, {"course.toml": "format = 1\n[late]\npercent_per_day = 10\n"})
-    grade({"okaformira_LATE_101_9001_hw.ipynb": THREE}, *WITH_ROSTER)
-    assert "An earlier file was late" not in capsys.readouterr().out
-    assert run("grade", "s1.ipynb", "--student", "s1") == 0
-    assert "An earlier file was late" in capsys.readouterr().out
 
 
 def test_canvas_ids_that_were_saved_as_floats(tmp_path):

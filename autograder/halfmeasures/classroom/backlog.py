@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records.entries import GradingRun, HandIn
+from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.classroom.workers.cache import Cache
 from halfmeasures.classroom.workers.jobs import Job, Outcome
@@ -24,9 +25,11 @@ class Backlog:
         self.cached: set[int] = set()
         self.failures: dict[int, GradingRun] = {}
         self._waiting: dict[str, list[HandIn]] = defaultdict(list)
-        settled = {
-            (r.handin, r.key) for r in term.record.all(GradingRun) if not (r.refusal or r.timed_out)
-        }
+        runs = term.record.in_force(GradingRun)
+        settled = {(r.handin, r.key) for r in runs if not (r.refusal or r.timed_out)}
+        self._senders: dict[object, dict[Person, None]] = defaultdict(dict)
+        for handin in term.handins.values():
+            self._senders[handin.upload] |= dict.fromkeys(term.people.owners[handin.number])
         numbers = {term.people.corrected(each.number) for each in given}
         for handin in term.handins.values():
             # What a killed command left is finished too, from the record's own copy.
@@ -43,10 +46,14 @@ class Backlog:
         """The keys that the student may use in lesson 07. Without a roster, any."""
         if not self.term.people.has_roster:
             return None
-        owners, sender = self.term.people.owners[handin.number], handin.sender
-        if listed := [key for person in owners if person.listed for key in person.ids]:
+        owners, sender = self._senders[handin.upload], handin.sender
+        # Work that may be one of several students' is graded as any of theirs.
+        people = [each for person in owners for each in (person, *person.may_be)]
+        listed = [key for person in people if person.listed for key in person.ids]
+        if any(person.listed for person in owners):
             return listed
-        return [sender.id, sender.lms_id or ""] if sender.kind == naming.CANVAS else [sender.id]
+        number = [sender.lms_id or ""] * (sender.kind == naming.CANVAS)
+        return [sender.id, *number, *sender.ids, *listed]
 
     @property
     def counts(self) -> Counter[str]:

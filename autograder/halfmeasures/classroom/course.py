@@ -1,39 +1,22 @@
 """The course file: points, due dates, the late penalty, the roster and the gradebook."""
 
 import functools
-import json
-import math
-import os
+import re
 import tomllib
-import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from halfmeasures.classroom import course_schema, paths
+from halfmeasures.classroom import course_schema, paths, place
 from halfmeasures.classroom.intake.tables import read_text
 from halfmeasures.classroom.workers.isolation.limits import Limits
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.files import write_atomically
 from halfmeasures.lessons import find_lesson
 
 FORMAT = 1
-FILE_NAME = "course.toml"
-
-
-class Arrival(Protocol):
-    """Who handed in which lesson, and what is known of when."""
-
-    @property
-    def student(self) -> str: ...
-    @property
-    def lesson(self) -> str | None: ...
-    @property
-    def handed_in(self) -> str | None: ...
-    @property
-    def marked_late(self) -> bool: ...
+FILE_NAME = place.COURSE_FILE
 
 
 @dataclass(frozen=True)
@@ -56,6 +39,8 @@ class LessonSettings:
 
 @dataclass(frozen=True)
 class Course:
+    """The record stores this: add a field with a default, and never rename or remove one."""
+
     path: Path | None = None
     title: str = "Half Measures"
     roster: Path | None = None
@@ -64,6 +49,7 @@ class Course:
     late: Late = field(default_factory=Late)
     lessons: Mapping[str, LessonSettings] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
+    timezone: str | None = None
 
     def terms(self, lesson: str) -> LessonSettings:
         return self.lessons.get(lesson, LessonSettings())
@@ -75,21 +61,15 @@ class Course:
     def gradebook_url(self, out: Path) -> str:
         return self.gradebook or f"sqlite:///{out.resolve() / paths.GRADEBOOK}"
 
-    def days_late(self, result: Arrival, due: datetime | None) -> int:
-        """Days begun since `due`. Canvas says only that a file was late, which counts as one."""
-        for student, days in self.terms(result.lesson or "").days_late.items():
-            if student == result.student or same_id(student, result.student):
-                return days
-        if not (result.handed_in and due):
-            return int(result.marked_late)
-        over = datetime.fromisoformat(result.handed_in) - due
-        if over <= timedelta(minutes=self.late.grace_minutes):
-            return 0
-        return math.ceil(over / timedelta(days=1))
-
-    def penalty(self, days_late: int) -> float:
+    def penalty(self, days_late: float) -> float:
         """As a share of the lesson's points."""
-        return min(days_late * self.late.percent_per_day, self.late.max_percent) / 100
+        rate = self.late.percent_per_day
+        return min(days_late * rate, self.late.max_percent) / 100 if rate else 0
+
+    @property
+    def rules(self) -> "Course":
+        """What the record keeps: all but where things are on this machine."""
+        return replace(self, path=None, roster=None, gradebook=None)
 
 
 @functools.cache
@@ -97,19 +77,26 @@ def _own_points(lesson: str) -> int:
     return find_lesson(lesson).max_score
 
 
-def same_id(typed: str, student: str) -> bool:
-    return unicodedata.normalize("NFC", typed).strip().casefold() == student.casefold()
-
-
 def read_course(path: Path) -> Course:
     text = read_text(path).replace("\xa0", " ")
     try:
+        _require_plain_paths(text)
         return _course(path, tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         curly = " Use straight quotation marks." if set(text) & set("“”‘’") else ""
         raise HalfMeasuresError(f"{path} is not valid TOML: {error}.{curly}") from None
     except HalfMeasuresError as error:
         raise HalfMeasuresError(f"{path}: {error}") from None
+
+
+def _require_plain_paths(text: str) -> None:
+    """In double quotes, C:\\Users is an error, and lists\\new.csv has a line break in it."""
+    for name, value in re.findall(r'(?m)^\s*(roster|gradebook)\s*=\s*"([^"\n]*)', text):
+        if re.search(r"\\(?!u[0-9A-Fa-f]{4})", value.replace("\\\\", "")):
+            raise HalfMeasuresError(
+                f"{name} has a backslash, which TOML does not keep. Write / for each backslash, "
+                "or put the path in 'single quotation marks'."
+            )
 
 
 def _course(path: Path, stored: dict[str, Any]) -> Course:
@@ -132,6 +119,7 @@ def _course(path: Path, stored: dict[str, Any]) -> Course:
         late=Late(**given.late.model_dump(exclude_none=True)),
         lessons=lessons,
         limits=Limits(**given.limits.model_dump(exclude_none=True)),
+        timezone=given.timezone,
     )
 
 
@@ -143,21 +131,6 @@ def _anchored(url: str, folder: Path) -> str:
 
 
 def find_course(given: Path | None, out: Path | None = None) -> Course:
-    """The file given, or the one that `out` was graded with, or ./course.toml, or the defaults."""
-    if given:
-        return read_course(given)
-    here = Path(FILE_NAME)
-    if out and (note := out / paths.STATE / "course.json").exists():
-        used = (out / json.loads(note.read_bytes())["course"]).resolve()
-        if used.exists():
-            return read_course(used)
-        if not here.exists():
-            raise HalfMeasuresError(f"{out} was graded with {used}, which is gone. Give --course.")
-    return read_course(here) if here.exists() else Course()
-
-
-def remember(course: Course, out: Path, *, unless_known: bool = False) -> None:
-    note = out / paths.STATE / "course.json"
-    if course.path and not (unless_known and note.exists()):
-        path = os.path.relpath(course.path.resolve(), out.resolve())
-        write_atomically(note, json.dumps({"format": FORMAT, "course": path}))
+    """The file given, or else the one that the results folder `out` follows, if there is one."""
+    path = given or (place.course_file(out) if out else Path(place.COURSE_FILE))
+    return read_course(path) if path and (given or path.exists()) else Course()

@@ -1,8 +1,9 @@
 """What a course file may hold. Each description completes the sentence "NAME must be ..."."""
 
 from typing import Annotated, Any, get_args
+from zoneinfo import ZoneInfo
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
 
 from halfmeasures.classroom.workers.isolation.limits import Limits
 from halfmeasures.errors import HalfMeasuresError
@@ -19,6 +20,13 @@ def _limit(default: int) -> Any:
     least = default // 4
     description = f"a whole number, and below {least} it could fail a right answer"
     return Field(None, ge=least, lt=10**9, description=description)
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, OSError):
+        raise ValueError(name) from None
 
 
 class _Table(BaseModel, strict=True, extra="forbid"):
@@ -54,6 +62,9 @@ class _Lesson(_Table):
 class CourseFile(_Table):
     format: int = Field(description="a whole number")
     title: Text = None
+    timezone: Annotated[str, AfterValidator(_zone)] | None = Field(
+        None, description='a time zone\'s name, such as "America/New_York"'
+    )
     roster: Text = None
     gradebook: Text = None
     solutions: bool = Field(False, description="true or false")

@@ -4,17 +4,20 @@ from pathlib import Path
 
 from halfmeasures.errors import HalfMeasuresError
 
-STATE = ".halfmeasures"  # Marks a results folder, and holds the record, the cache and the lock.
-RECORD, FILES = f"{STATE}/record.db", f"{STATE}/files"
-PUBLISHED = f"{STATE}/published.json"
+GRADES = "grades"
+KEPT = "record"  # All that cannot be made again.
+RECORD, FILES = f"{KEPT}/record.db", f"{KEPT}/files"
+PUBLISHED, PLACE = f"{KEPT}/published.json", f"{KEPT}/place.json"
+STATE = ".halfmeasures"  # The cache and the lock.
 FIRST_RELEASE = f"{STATE}/standings"  # What release dc9a8bd kept in place of a record.
+EARLIER_RECORD, EARLIER_PLACE = f"{STATE}/record.db", f"{STATE}/course.json"
 REPORT, CLASS_PAGE, GRADEBOOK = "report.json", "class.html", "gradebook.db"
 YOU = "you"  # The student, where a learner grades their own notebook.
 TIMESTAMP = "timestamp.txt"
 # nbgrader's exchange puts these beside a hand-in, and needs them to return its feedback.
 SECRET = "submission_secret.txt"
 EXCHANGE_FILES = (TIMESTAMP, SECRET)
-_GENERATED = (STATE, "autograded", "feedback", "source", "release")
+_GENERATED = (STATE, KEPT, "autograded", "feedback", "source", "release")
 
 
 def autograded(student: str, lesson: str) -> Path:
@@ -26,14 +29,27 @@ def feedback(student: str, lesson: str) -> Path:
 
 
 def holds_a_term(out: Path) -> bool:
-    record = out / RECORD
-    return (record.exists() and record.stat().st_size > 0) or (out / FIRST_RELEASE).exists()
+    records = (out / RECORD, out / EARLIER_RECORD)
+    return any(r.exists() and r.stat().st_size for r in records) or (out / FIRST_RELEASE).exists()
+
+
+def results_folder(given: Path | None) -> Path:
+    """By default the one that the user is standing in, or else ./grades."""
+    if given or holds_a_term(Path(GRADES)):
+        return given or Path(GRADES)
+    here = Path.cwd()
+    if holds_a_term(here):
+        return Path()
+    inside = (above for above in here.parents if here.relative_to(above).parts[0] in _GENERATED)
+    return next(filter(holds_a_term, inside), Path(GRADES))
 
 
 def is_generated(folder: Path, out: Path) -> bool:
     """Whether `grade` writes this folder: in this run, or in one with another `--out`."""
-    in_results = (folder.parent / STATE).is_dir() or folder.parent.resolve() == out.resolve()
-    return folder.name in _GENERATED and in_results
+    above = folder.parent
+    return folder.name in _GENERATED and (
+        (above / STATE).is_dir() or holds_a_term(above) or above.resolve() == out.resolve()
+    )
 
 
 def require_outside(path: Path, out: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from halfmeasures.classroom import admission, locking, own_check, paths, session
 from halfmeasures.classroom.backlog import Backlog
-from halfmeasures.classroom.course import Course, remember
+from halfmeasures.classroom.course import Course, Late
 from halfmeasures.classroom.intake import downloads, notebooks, worksheets
 from halfmeasures.classroom.records import attention, moodle_sheets, report, sightings
 from halfmeasures.classroom.records.attention import Item
@@ -18,6 +18,7 @@ from halfmeasures.classroom.records.standings import Term
 from halfmeasures.classroom.workers.backend import Backend
 from halfmeasures.classroom.workers.cache import Cache
 from halfmeasures.classroom.workers.jobs import Plan
+from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.runs import Settings
 
 # Given the number of notebooks to run, it yields what to call as each one ends.
@@ -30,6 +31,8 @@ class Order:
 
     `students` says whose the files are. `teams` is None where the instructor has not said.
     `amend` is given each file that is found, and may add what its source knows of it.
+    `label` is shown in place of a temporary folder's path. `by_number` means that the user named
+    lessons, and `paths` are their own copies of them.
     """
 
     paths: Sequence[Path]
@@ -48,6 +51,8 @@ class Order:
     worksheet: Path | None = None
     dry_run: bool = False
     amend: Callable[[downloads.Found], downloads.Found] = lambda found: found
+    label: str | None = None
+    by_number: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,6 @@ class Summary:
 
     results: list[Result]
     ignored: list[str]
-    shared_keys: dict[str, list[str]]
     decided: list[str] = field(default_factory=list)
     changes: list[Item] = field(default_factory=list)
     term: Term | None = None
@@ -84,12 +88,16 @@ def grade_class(
     if not (order.students or order.layout) and own_check.is_nobodys(listing):
         return _grade_own(order, listing, say, progress)
     with ExitStack() as stack:
-        backend = Backend(_plan(order), order.scheduler, stack, say)
+        is_own = list(order.students) == [paths.YOU]
+        backend = Backend(_plan(order), order.scheduler, stack, say, is_own=is_own)
         held = stack.enter_context(
             session.opened(order.out, order.course, say, dry_run=order.dry_run, create=True)
         )
-        before = held.term
-        intake, handins = _take_in(order, listing, held)
+        backend.plan = replace(backend.plan, limits=held.term.course.limits)
+        try:
+            intake, handins = _take_in(order, listing, held)
+        except HalfMeasuresError as error:
+            raise HalfMeasuresError(_labelled(order, str(error))) from None
         backend.hide(order.out / each.path for each in held.record.all(Roster))
         cache = Cache(order.out, backend.plan, backend.traits)
         backlog = Backlog(held.term, handins, cache, order.force, order.dry_run)
@@ -99,8 +107,7 @@ def grade_class(
             "ignored": intake.ignored,
         }
         if not order.dry_run:
-            remember(order.course, order.out)
-            held.record.save()
+            held.save()
             unfinished = _results(held.term, intake, handins, backlog)
             report.write_report(order.out, unfinished, complete=False, **facts)
 
@@ -128,22 +135,30 @@ def grade_class(
                 order.out, results, complete=True, **facts, shared_keys=shared, review=review
             )
     decided = intake.decided + admission.no_longer_counted(term, handins)
-    return Summary(results, intake.ignored, shared, decided, attention.changes(before, term), term)
+    return Summary(results, intake.ignored, decided, held.changes(), term)
 
 
 def _grade_own(
     order: Order, listing: notebooks.Listing, say: Callable[[str], None], progress: Progress
 ) -> Summary:
     own_check.require_no_doubt(listing, order.out)
-    course = replace(order.course, roster=None, gradebook=None)
+    # Checking one's own work hands nothing in, so it is never late.
+    course = replace(order.course, roster=None, gradebook=None, late=Late())
+    sandbox = order.sandbox and (
+        bool(order.scheduler)
+        or own_check.sandboxed(listing, order.out, order.course, order.by_number)
+    )
     with tempfile.TemporaryDirectory(prefix="hm-") as scratch:
-        trial = replace(
-            order, out=Path(scratch), course=course, students=[paths.YOU], dry_run=False
-        )
+        trial = replace(order, out=Path(scratch), course=course, students=[paths.YOU])
+        trial = replace(trial, sandbox=sandbox, dry_run=False)
         summary = grade_class(trial, say, progress)
         if not order.dry_run:
             own_check.keep(Path(scratch), order.out)
-    return Summary(summary.results, summary.ignored, {})
+    return Summary(summary.results, summary.ignored)
+
+
+def _labelled(order: Order, text: str) -> str:
+    return text.replace(str(order.paths[0]), order.label) if order.label else text
 
 
 def _plan(order: Order) -> Plan:
@@ -171,13 +186,14 @@ def _take_in(
     admission.require_something(order.paths, intake.found)
     intake.found = list(map(order.amend, intake.found))
     corrects = bool(order.students or order.layout or order.lessons or order.teams is not None)
-    handins = sightings.enter_handins(
-        held.record, intake.found, order.paths, bool(order.teams), corrects
-    )
+    intake.decided = [_labelled(order, line) for line in intake.decided]
+    intake.ignored = [_labelled(order, line) for line in intake.ignored]
+    given = [_labelled(order, str(path)) for path in order.paths]
+    handins = sightings.enter_handins(held.record, intake.found, given, bool(order.teams), corrects)
     if order.worksheet:
         table = worksheets.read_worksheet(order.worksheet)
         lessons = sorted({each.assignment for each in handins if each.assignment})
-        moodle_sheets.enter_worksheet(held.refresh(), table, lessons)
+        moodle_sheets.enter_worksheet(held.refresh(), table, lessons, {h.number for h in handins})
     held.refresh()
     return intake, handins
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from halfmeasures.classroom.paths import GRADES, results_folder
 from halfmeasures.cli import common, terminal
 from halfmeasures.cli.terminal import say, warn
 from halfmeasures.errors import HalfMeasuresError
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from halfmeasures.classroom.records.report import Result
     from halfmeasures.classroom.run import Order, Summary
 
-GRADES = "grades"
 _LAYOUTS = ("canvas", "moodle", "nbgrader", "folders", "files")
 
 
@@ -39,6 +39,7 @@ def register(commands: common.Commands) -> None:
         help="or a lesson's number, for your own copy",
     )
     common.add_run_options(grade, out=GRADES)
+    grade.set_defaults(out=None)
     add("--student", action="append", default=[], metavar="ID", help="whose it is; may be repeated")
     add("--layout", choices=_LAYOUTS, help="how the files are named (default: tell from them all)")
     add("--teams", action=argparse.BooleanOptionalAction, help="a file is its sender's team's")
@@ -76,7 +77,7 @@ def course_of(arguments: argparse.Namespace, out: Path) -> "Course":
 
 
 def _handout(arguments: argparse.Namespace) -> int:
-    from halfmeasures.classroom.course import find_course, remember
+    from halfmeasures.classroom.course import find_course
     from halfmeasures.lessons import find_lesson
     from halfmeasures.lessons.tracks import extras_for
 
@@ -92,8 +93,11 @@ def _handout(arguments: argparse.Namespace) -> int:
     say(f"Wrote {arguments.out}: {', '.join(lessons)}, the package, {solutions}.")
     if folder:
         with session.opened(folder, course, warn, create=True) as held:
-            remember(course, folder)
             held.add_lessons(lessons)
+            held.read_gradebook()
+            held.publish()
+        if changes := held.changes():
+            terminal.print_changes(changes, dry_run=False)
         say("The exchange carries only notebooks. Install the zip's wheel for the hub's students:")
         say(f'  pip install "{wheel.NAME}[{extras_for(map(find_lesson, lessons))}]"')
         say(f"Then, in {folder}, run: nbgrader release_assignment {lessons[0]}")
@@ -108,14 +112,17 @@ def progress(total: int) -> Iterator[Callable[[], None]]:
 
 
 def _grade(arguments: argparse.Namespace) -> int:
-    lessons, course = lesson_ids(arguments.lesson), course_of(arguments, arguments.out)
+    out = results_folder(arguments.out)
+    lessons, course = lesson_ids(arguments.lesson), course_of(arguments, out)
     settings = common.run_settings(arguments)
     from halfmeasures.classroom import own_check
     from halfmeasures.classroom.run import Order, grade_class
 
+    paths = list(map(own_check.path_or_own_copy, arguments.paths))
     order = Order(
-        paths=list(map(own_check.path_or_own_copy, arguments.paths)),
-        out=arguments.out,
+        paths=paths,
+        by_number=not set(paths) & set(arguments.paths),
+        out=out,
         settings=settings,
         course=course,
         lessons=lessons,

@@ -9,7 +9,15 @@ from urllib.parse import quote
 from halfmeasures.classroom.pages.rendering import template
 from halfmeasures.classroom.records import attention
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.standings import EXCUSED, MISSING, Standing, Term, points_of
+from halfmeasures.classroom.records.standings import (
+    EXCUSED,
+    MISSING,
+    REFUSED,
+    WAITING,
+    Standing,
+    Term,
+    points_of,
+)
 from halfmeasures.lessons import find_lesson
 
 _BINS = 10
@@ -17,11 +25,14 @@ _BINS = 10
 
 @dataclass(frozen=True)
 class _Row:
-    """An excused lesson counts neither towards `total` nor towards `possible`."""
+    """An excused lesson counts neither towards `total` nor towards `possible`.
+
+    There is no total while a lesson has no score or waits, since that is not a 0.
+    """
 
     person: Person
     standings: list[Standing]
-    total: float
+    total: float | None
     possible: float
 
 
@@ -30,7 +41,9 @@ def render(term: Term) -> str:
     for person in term.students:
         standings = [term.standing(person, lesson) for lesson in term.lessons]
         possible = sum(each.out_of for each in standings if each.status != EXCUSED)
-        rows.append(_Row(person, standings, sum(each.grade or 0 for each in standings), possible))
+        is_open = any(each.status in (REFUSED, WAITING) for each in standings)
+        total = None if is_open else sum(each.grade or 0 for each in standings)
+        rows.append(_Row(person, standings, total, possible))
     to_check = attention.to_check(term)
     return template("class.html").render(
         course=term.course,
@@ -50,8 +63,8 @@ def _lesson(term: Term, lesson: str) -> dict[str, Any]:
     standings = [each for each in term.standings if each.lesson == lesson]
     grades, out_of = [s.grade for s in standings if s.grade is not None], term.course.points(lesson)
     counts = [0] * (_BINS + 1)  # The last is for full marks.
-    for grade in grades:
-        counts[min(_BINS, int(round(_BINS * grade / (out_of or 1), 6)))] += 1
+    for share in (each.share for each in standings if each.share is not None):
+        counts[max(0, min(_BINS, int(round(_BINS * share, 6))))] += 1
     checked: dict[str, list[tuple[Person, dict[str, Any]]]] = defaultdict(list)
     for standing in standings:
         for exercise in standing.exercises:

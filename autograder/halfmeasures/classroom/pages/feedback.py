@@ -26,6 +26,7 @@ class Feedback:
     is_set: bool
     penalty: float
     days_late: int
+    may_be_later: bool
     refusal: str | None
     notes: list[str]
     exercises: list[dict[str, Any]]
@@ -48,6 +49,7 @@ def feedback_of(term: Term, standing: Standing) -> Feedback:
         is_set=bool(standing.ruling),
         penalty=standing.penalty,
         days_late=standing.days_late,
+        may_be_later=bool(standing.penalty) and standing.most_days_late > standing.days_late,
         refusal=standing.refusal,
         notes=run.notes if run else [],
         exercises=standing.exercises,

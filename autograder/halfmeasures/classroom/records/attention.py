@@ -6,12 +6,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.records import precedence
+from halfmeasures.classroom.records import precedence, waiting
+from halfmeasures.classroom.records.entries import HandIn
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.standings import GRADED, MISSING, REFUSED, Standing, Term
+from halfmeasures.classroom.records.standings import (
+    GRADED,
+    MISSING,
+    REFUSED,
+    Standing,
+    Term,
+    points_of,
+)
 
 # An answer that more students share than this, and than a tenth of the class, is no rarity.
 _FEW_STUDENTS = 4
+_MOST_NAMED = 10
 _UNPLACED = "Its lesson is not known. Grade it again with --lesson, or: drop"
 
 
@@ -32,6 +41,11 @@ def without_a_score(term: Term) -> list[Item]:
         Item(each.person, each.lesson, f"No score. {each.refusal}{_remedy(term, each)}")
         for each in term.standings
         if each.status == REFUSED
+    ]
+    found += [
+        Item(each.person, each.lesson, f"Waits. {each.waits_for}")
+        for each in term.standings
+        if each.waits_for
     ]
     return found + [
         Item(person, None, f"{each.path}: {each.problem} {_UNPLACED} {each.number}")
@@ -62,11 +76,66 @@ def to_check(term: Term) -> list[Item]:
         if each.status != MISSING
         for text in doubts_about(term, each)
     ]
+    found += _marks_with_no_file(term) + _same_files(term)
     return found + [Item(p, None, text) for p in term.students if (text := _who_is(term, p))]
 
 
+def _marks_with_no_file(term: Term) -> list[Item]:
+    return [
+        Item(
+            each.person,
+            each.lesson,
+            f"The gradebook had a mark or comment on {mark.exercise}, for a file that this folder "
+            f"lacks. Join that marker's folder. Or: undo {mark.number}",
+        )
+        for each in term.with_words
+        for mark in each.marks.values()
+        if not (each.handin or mark.handin) and mark.exercise
+    ]
+
+
+def _same_files(term: Term) -> list[Item]:
+    """It may have been given to the wrong student, or copied. A team's counts once."""
+    same: dict[str, list[tuple[Standing, HandIn]]] = defaultdict(list)
+    for each in term.standings:
+        if each.handin and each.run and each.scores and not each.run.is_untouched:
+            same[each.handin.sha256].append((each, each.handin))
+    found = []
+    for group in (each for each in same.values() if len({h.upload for _, h in each}) > 1):
+        first = group[0][0]
+        if max(each.reviewed for each, _ in group) < max(handin.number for _, handin in group):
+            others = [each.person.id for each, _ in group[1:]]
+            more = f" and {len(others) - _MOST_NAMED} more" * (len(others) > _MOST_NAMED)
+            text = (
+                f"The very same file counts for {', '.join(others[:_MOST_NAMED])}{more}. "
+                f"If that is right: {_confirm(first)}. Or drop the one that is not theirs"
+            )
+            found.append(Item(first.person, first.lesson, text))
+    return found
+
+
+def _confirm(standing: Standing) -> str:
+    return f"confirm {shlex.quote(standing.person.id)} {standing.lesson[:2]}"
+
+
 def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
-    keep = f"confirm {shlex.quote(standing.person.id)} {standing.lesson[:2]}"
+    keep = _confirm(standing)
+    for text in (waiting.about_conflict(*each) for each in standing.conflicts):
+        if text != standing.waits_for:
+            yield text
+    if (ruling := standing.ruling) and standing.marks:
+        unseen = [
+            mark.exercise
+            for (item, _), mark in standing.marks.items()
+            if item in ("score", "extra")
+            and (mark.number > ruling.number or mark.via != ruling.via)
+            if max(mark.number, ruling.number) > standing.reviewed
+        ]
+        if unseen:
+            yield (
+                f"The marks on {', '.join(sorted(set(unseen)))} do not count, since decision "
+                f"{ruling.number} stands. To keep it: {keep}. To count them: undo {ruling.number}"
+            )
     if standing.stale_marks:
         yield (
             f"Your marks or comments on {', '.join(sorted(standing.stale_marks))} were for an "
@@ -92,17 +161,16 @@ def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
     for each in new:
         if standing.passed_over.get(each.number) == precedence.UNDATED:
             yield f"{each.path}: {precedence.UNDATED} To count it: choose {each.number}"
+        elif each.number in standing.drafts and each.number > handin.number:
+            yield f"{each.path}: {precedence.DRAFT} To count it: choose {each.number}"
     best = max(standing.history, key=lambda each: _score(term, each.number) or 0)
     if standing.status == GRADED and (_score(term, best.number) or 0) > (run.score or 0):
         yield (
             f"{handin.path} counts, with {run.score:g} points, and {best.path} has "
             f"{_score(term, best.number):g}. To keep that: {keep}. Or: choose {best.number}"
         )
-    if handin in new and _has_lost_its_penalty(term, standing):
-        yield (
-            f"An earlier file was late, and {handin.path} counts as on time. To keep that: {keep}. "
-            "Or give days_late in the course file"
-        )
+    if handin in new and standing.penalty and standing.grade is not None:
+        yield from _better_on_time(term, standing, keep)
     if handin in new and run.timed_out:
         yield "A cell ran out of time. If the machine was stalled, grade the file again."
     for exercise in run.exercises if handin in new else ():
@@ -110,19 +178,26 @@ def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
             yield f"{exercise['id']} failed. The student is told: {exercise['saved_pass']}"
 
 
-def _has_lost_its_penalty(term: Term, standing: Standing) -> bool:
-    """A file that carries no time, such as an e-mailed one, has replaced one that Canvas marked."""
-    handin, course = standing.handin, term.course
-    if not handin or handin.sender.kind == naming.CANVAS or handin.handed_in or standing.days_late:
-        return False
-    typed = course.terms(standing.lesson).days_late
-    is_settled = any(standing.person in term.people.find(each) for each in typed)
-    was_late = any(each.sender.late and not each.is_stray for each in standing.history)
-    return was_late and course.penalty(1) > 0 and not is_settled
+def _better_on_time(term: Term, standing: Standing, keep: str) -> Iterator[str]:
+    """A late file counts, and an earlier one that was on time would give a higher grade."""
+    most = sum(points_of(standing.lesson).values())
+    for each in reversed(standing.history):
+        score = _score(term, each.number) or 0
+        is_higher = (standing.share or 0) < score / most <= sum(standing.scores.values()) / most
+        if (
+            is_higher
+            and each is not standing.handin
+            and not term.lateness.days(standing, each).most
+        ):
+            yield (
+                f"A late file counts, and {each.path} was on time, with {score:g} points. "
+                f"To keep that: {keep}. Or: choose {each.number}"
+            )
+            return
 
 
 def _who_is(term: Term, person: Person) -> str | None:
-    if person.listed or not person.senders:
+    if person.listed or not person.senders or person.may_be:
         return None
     lessons = [each for each in term.lessons if term.standing(person, each).handin]
     # Two who each handed in the same lesson are simply namesakes, unless one is on the roster.
@@ -156,7 +231,7 @@ def for_review(term: Term) -> list[Item]:
         for exercise in (e for e in each.exercises if e.get("fingerprint")):
             same[each.lesson, exercise["id"], exercise["fingerprint"]].append(each)
     for (lesson, name, _), group in same.items():
-        senders = {each.handin.number for each in group if each.handin}  # A team counts once.
+        senders = {each.handin.upload for each in group if each.handin}  # A team counts once.
         if 1 < len(senders) <= max(_FEW_STUDENTS, handed_in[lesson] // 10):
             others = ", ".join(each.person.id for each in group[1:])
             text = f"The same unusual answer to {name} as: {others}."
@@ -169,7 +244,7 @@ def shared_keys(term: Term) -> dict[str, list[str]]:
     users: dict[str, dict[str, object]] = defaultdict(dict)
     for standing in term.standings:
         for exercise in (each for each in standing.exercises if each.get("key") is not None):
-            users[exercise["key"]][standing.person.id] = standing.handin and standing.handin.number
+            users[exercise["key"]][standing.person.id] = standing.handin and standing.handin.upload
     return {key: sorted(who) for key, who in sorted(users.items()) if len(set(who.values())) > 1}
 
 
@@ -187,7 +262,8 @@ def changes(before: Term, after: Term) -> list[Item]:
             now = after.standing(person, lesson)
             had = (before.standing(each, lesson) for each in earlier[person])
             old = [each for each in had if each.status != MISSING]
-            source = f", from {now.handin.path}" if now.handin and not now.ruling else ""
+            is_new_file = now.handin and all(_state(each)[1] != _state(now)[1] for each in old)
+            source = f", from {now.handin.path}" if now.handin and is_new_file else ""
             if not old and now.status != MISSING:
                 first.append(Item(person, lesson, f"{now.summary}{source}"))
             elif any(_state(each) != _state(now) for each in old):

@@ -3,20 +3,32 @@
 import difflib
 import math
 import os
+import re
 from dataclasses import replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
+from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.classroom.records.entries import (
     Action,
     Decision,
     Download,
+    Due,
     Entry,
     HandIn,
+    Join,
+    Mark,
     Roster,
+    Rules,
+    Upgrade,
     Worksheet,
 )
+from halfmeasures.classroom.records.lateness import ON_TIME
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.errors import HalfMeasuresError
+
+CAN_BE_UNDONE = Decision | Mark | Download | Roster | Worksheet | Rules | Due | Join | Upgrade
 
 
 def student(term: Term, typed: str) -> Person:
@@ -33,7 +45,10 @@ def student(term: Term, typed: str) -> Person:
 
 
 def about_handin(term: Term, action: Action, number: int) -> Decision:
-    """To choose a hand-in, or to drop it."""
+    """To choose a hand-in or one side of a conflict, or to drop a hand-in."""
+    sides = (word for each in term.with_words for _, *words in each.conflicts for word in words)
+    if action is Action.CHOOSE and any(word.number == number for word in sides):
+        return Decision(action=action, target=number)
     if number not in term.handins:
         raise HalfMeasuresError(
             f"There is no hand-in {number} now. `halfmeasures show STUDENT` lists a student's."
@@ -49,6 +64,8 @@ def about_grade(
 ) -> Decision:
     """To set or excuse a grade, or to say that it has been reviewed."""
     person, out_of = student(term, typed), term.course.points(lesson)
+    if grade is not None and not out_of:
+        raise HalfMeasuresError(f"{lesson} is worth 0 points, so there is no grade to set.")
     if grade is not None and not (math.isfinite(grade) and 0 <= grade <= 2 * out_of):
         raise HalfMeasuresError(f"{lesson} is graded out of {out_of:g}, so {grade:g} is no grade.")
     if action in (Action.CONFIRM, Action.CLEAR_MARKS) and not term.standing(person, lesson).handin:
@@ -62,6 +79,61 @@ def about_grade(
         grade=grade,
         out_of=None if grade is None else out_of,
     )
+
+
+def late(term: Term, number: int, typed: str) -> Decision:
+    """How late a hand-in was, or each file of a download for which that is in doubt."""
+    entry = term.handins.get(number) or term.record.get(number)
+    handins = [h for h in term.handins.values() if number in (h.number, h.download) and h.lesson]
+    if not handins:
+        raise HalfMeasuresError(
+            f"There is no hand-in or download {number} now. `halfmeasures show` lists them."
+        )
+    decision = _with_days_or_time(Decision(action=Action.LATE, target=number), term, typed)
+    if decision.days is not None and not decision.days.is_integer():
+        raise HalfMeasuresError("A day that has begun counts whole. Give whole days, or the time.")
+    for lesson in {each.lesson or "" for each in handins if entry is each or not each.is_stray}:
+        _require_due_date(term, decision, lesson)
+    for person in term.people.owners[number] if isinstance(entry, HandIn) and decision.days else ():
+        standing = term.standing(person, handins[0].lesson or "")
+        if term.lateness.known_days(standing, handins[0]) == ON_TIME:
+            raise HalfMeasuresError(f"Hand-in {number} was on time, so no days count against it.")
+    return decision
+
+
+def extend(term: Term, student: str, lesson: str, typed: str) -> Decision:
+    decision = _with_days_or_time(about_grade(term, Action.EXTEND, student, lesson), term, typed)
+    _require_due_date(term, decision, lesson)
+    due = term.due(lesson)
+    if decision.stamp and due and decision.stamp.bounds(None)[1] < due:
+        raise HalfMeasuresError(f"{typed} is before {lesson} is due, at {due.isoformat()}.")
+    return decision
+
+
+def _with_days_or_time(decision: Decision, term: Term, typed: str) -> Decision:
+    if re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?", typed):
+        return replace(decision, days=float(typed))
+    try:
+        time = datetime.fromisoformat(typed if ":" in typed else "")
+    except ValueError:
+        time = datetime.min
+    if not 2000 <= time.year < 3000:
+        raise HalfMeasuresError(
+            f"{typed!r} is neither a number of days, nor a time such as 2027-03-04T18:30."
+        )
+    if not time.tzinfo:
+        if not term.course.timezone:
+            raise HalfMeasuresError(
+                f"Give {typed} its offset from UTC, such as -05:00, or set timezone in the course "
+                "file."
+            )
+        time = time.replace(tzinfo=ZoneInfo(term.course.timezone))
+    return replace(decision, stamp=Stamp(time.isoformat()))
+
+
+def _require_due_date(term: Term, decision: Decision, lesson: str) -> None:
+    if decision.stamp and not term.due(lesson):
+        raise HalfMeasuresError(f"{lesson} has no due date to count from. Give a number of days.")
 
 
 def merge(term: Term, first: str, second: str) -> Decision | None:
@@ -78,7 +150,7 @@ def undo(term: Term, number: int) -> Decision:
             f"{number} is a hand-in. To take it out: drop {number}. "
             f"To take out all that came with it: undo {entry.download}"
         )
-    if not isinstance(entry, Decision | Download | Roster | Worksheet):
+    if not isinstance(entry, CAN_BE_UNDONE):
         raise HalfMeasuresError(
             f"There is no entry {number} to undo. `halfmeasures show` lists them."
         )
@@ -92,11 +164,14 @@ def made_before(term: Term, decision: Decision) -> Decision | None:
         people = [term.people.resolve(reference) for reference in each.students]
         if len(people) == 1:
             people = [term.people.named_by(each)]
-        return replace(each, number=0, time="", note="", students=(), sender_of=None), people
+        return replace(
+            each, number=0, time="", via=None, note="", students=(), sender_of=None
+        ), people
 
     if decision.action is Action.CONFIRM:  # It changes no grade.
         return None
-    earlier = reversed(term.record.all(Decision))
+    undone = term.record.undone()
+    earlier = (each for each in reversed(term.record.all(Decision)) if each.via not in undone)
     return next((each for each in earlier if meaning(each) == meaning(decision)), None)
 
 
@@ -109,12 +184,24 @@ def describe(term: Term, entry: Entry) -> str:
         return f"a roster of {len(entry.students)}: {path}"
     if isinstance(entry, Worksheet):
         return f"Moodle's worksheet for {entry.lesson}: {entry.path}"
+    if isinstance(entry, Rules):
+        return f"the rules in {entry.path}"
+    if isinstance(entry, Due):
+        return (
+            f"formgrader: {entry.lesson} is due {entry.due.isoformat() if entry.due else 'never'}"
+        )
+    if isinstance(entry, Mark):
+        return " ".join(filter(None, ["formgrader:", entry.exercise, entry.item, entry.gist]))
+    if isinstance(entry, Join):
+        return f"join {entry.folder}"
+    if isinstance(entry, Upgrade):
+        return "an upgrade, which kept the days late that an earlier release had assumed"
     assert isinstance(entry, Decision)
     people = [person.id for person in term.people.named_by(entry)]
     if entry.action is Action.MERGE:  # Both are one student now, so give the names that they had.
         people = [_former_id(term, reference) for reference in entry.students]
-    grade = None if entry.grade is None else f"{entry.grade:g}"
-    words = (entry.action, entry.target, *dict.fromkeys(people), entry.lesson, grade)
+    people = [] if entry.target else people
+    words = (entry.action, entry.target, *dict.fromkeys(people), entry.lesson, entry.gist)
     return " ".join(str(word) for word in words if word) + (f" ({entry.note})" * bool(entry.note))
 
 

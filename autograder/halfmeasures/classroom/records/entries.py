@@ -4,9 +4,11 @@ These fields are a stored format: add one with a default, and never rename or re
 """
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.rosters import Student
 from halfmeasures.classroom.intake.times import Stamp
@@ -15,10 +17,14 @@ from halfmeasures.classroom.intake.worksheets import Participant
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """`time` is when it was entered, in UTC and ISO 8601."""
+    """`time` is when it was entered, in UTC and ISO 8601.
+
+    `via` is the join or the upgrade that brought it, with which it is undone.
+    """
 
     number: int = 0
     time: str = ""
+    via: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +40,10 @@ class HandIn(Entry):
 
     `path` is as the instructor gave it, and `location` is absolute. `assignment` is the lesson that
     it was handed in for, and `lesson` the one that it is. With a `problem` it cannot be run.
-    `handed_in` and `exchange` come from nbgrader's exchange. It `corrects` an earlier hand-in
-    that was the same file, taken as another student's or for another assignment.
+    `stamp` and `late_by` are as in `Found`, and `handed_in` is the time where that is exact.
+    `exchange` has the files of nbgrader's exchange. It `corrects` an earlier hand-in that was the
+    same file, taken as another student's, for another assignment, or with less known of its time.
+    One that `is_from_format_1` keeps the student whom that format's rules gave it to.
     """
 
     download: int
@@ -55,10 +63,17 @@ class HandIn(Entry):
     migrated: bool = False
     stamp: Stamp | None = None
     late_by: tuple[float, float] | None = None
+    is_unrelated: bool = False
+    is_from_format_1: bool = True
 
     @property
     def is_stray(self) -> bool:
         return bool(self.lesson and self.assignment and self.lesson != self.assignment)
+
+    @property
+    def upload(self) -> object:
+        """Equal for the members of a group, where an LMS lists one file under each of them."""
+        return self.sender.attachment or (self.download, self.location or self.number)
 
     @property
     def content(self) -> tuple[object, ...]:
@@ -102,11 +117,48 @@ class Roster(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Worksheet(Entry):
-    """Who is who in one Moodle assignment."""
+    """Who is who in one Moodle assignment. `handins` were given in the same command."""
 
     path: str
     lesson: str
     participants: tuple[Participant, ...]
+    handins: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules(Entry):
+    """The course file, as it was read from `path`."""
+
+    path: str
+    course: Course
+
+
+@dataclass(frozen=True, kw_only=True)
+class Due(Entry):
+    """A due date that was set in nbgrader's gradebook."""
+
+    lesson: str
+    due: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Join(Entry):
+    """Another marker's record was brought in from this folder."""
+
+    folder: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upgrade(Entry):
+    """It brings the decisions that keep an earlier release's late penalties as they stood."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conflict(Entry):
+    """Two marks or decisions on one thing, each made without sight of the other."""
+
+    first: int
+    second: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +166,8 @@ class Mark(Entry):
     """Something set in nbgrader's gradebook while it showed `handin`. None takes it away.
 
     `item` is `score`, `extra` or `comment` of an `exercise`, or else `extension` or `flagged`.
-    `member` is the one member of a team that it is for.
+    `member` is the one member of a team that it is for. If this record lacks the file that was
+    marked, `handin` is 0, and `member` and `lesson` say whose it is.
     """
 
     handin: int
@@ -123,6 +176,13 @@ class Mark(Entry):
     value: float | bool | str | None = None
     member: str | None = None
     for_an_earlier_file: bool = False
+    lesson: str = ""
+
+    @property
+    def gist(self) -> str:
+        if isinstance(self.value, bool | str | None):
+            return repr(self.value)
+        return f"{self.value / 86_400:g} days" if self.item == "extension" else f"{self.value:g}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +205,8 @@ class Action(StrEnum):
     EXCUSE = "excuse"
     CONFIRM = "confirm"
     CLEAR_MARKS = "clear-marks"
+    LATE = "late"
+    EXTEND = "extend"
     UNDO = "undo"
 
 
@@ -153,6 +215,7 @@ class Decision(Entry):
     """The instructor's word. `target` is an entry's number, and `students` are references.
 
     `sender_of` is a hand-in of the student's, by which they are found if their roster is undone.
+    `late` and `extend` give `days` or a `stamp`. Only an upgrade's days hold `even_if_on_time`.
     """
 
     action: Action
@@ -163,3 +226,12 @@ class Decision(Entry):
     out_of: float | None = None
     note: str = ""
     sender_of: int | None = None
+    days: float | None = None
+    stamp: Stamp | None = None
+    even_if_on_time: bool = False
+
+    @property
+    def gist(self) -> str:
+        """The grade, the days or the time that it gives, as they are typed."""
+        amount = self.grade if self.days is None else self.days
+        return self.stamp.clock if self.stamp else "" if amount is None else f"{amount:g}"

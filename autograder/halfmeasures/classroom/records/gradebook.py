@@ -1,7 +1,6 @@
-"""Keep nbgrader's gradebook and the record in step.
+"""Write nbgrader's gradebook from the record, of which it is a view.
 
-Marks made in formgrader go into the record. The gradebook is then written from the record, so the
-marks follow a student whose id changes, and outlive the gradebook itself.
+So marks follow a student whose id changes, and outlive the gradebook itself.
 """
 
 import hashlib
@@ -17,8 +16,10 @@ import sqlalchemy as sql
 
 from halfmeasures.classroom.locking import sqlite_file
 from halfmeasures.classroom.records import gradebook_tables as tables
-from halfmeasures.classroom.records.entries import HandIn, Mark
+from halfmeasures.classroom.records import sightings
+from halfmeasures.classroom.records.entries import HandIn
 from halfmeasures.classroom.records.gradebook_tables import Contents, LessonIds, Submission
+from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.classroom.records.standings import OtherGrade, Standing, Term, points_of
 
@@ -38,7 +39,7 @@ def _migrated(record: Record) -> dict[tuple[str | None, str | None], HandIn]:
     return {(h.sender.former_id, h.lesson): h for h in record.all(HandIn) if h.migrated}
 
 
-def _sorted_by_writer(
+def sorted_by_writer(
     record: Record, book: Contents
 ) -> Iterator[tuple[tuple[str, str], Submission, dict[str, Any] | None]]:
     """Each submission, with what this record last wrote there. None if it wrote nothing."""
@@ -52,53 +53,8 @@ def _sorted_by_writer(
             yield whose, submission, None
 
 
-def take_marks(term: Term, book: Contents) -> None:
-    """Enter in the record whatever was set by hand since the last write."""
-    record = term.record
-    latest = {(m.handin, m.member, m.item, m.exercise): m for m in record.all(Mark)}
-    shown = {
-        (each.person.id, each.lesson): each for each in term.standings if _is_shown(term, each)
-    }
-    for whose, submission, written in _sorted_by_writer(record, book):
-        if not written and whose in shown:  # It is about to be taken over.
-            written = _wanted(term, shown[whose]) | {"by_hand": {}, "stale": []}
-        if not written:
-            continue
-        now, flagged = submission.by_hand(), _flagged(submission)
-        reviewed = _reviewed(submission, written.get("stale", []))
-        for key in sorted(now.keys() | written["by_hand"].keys()):
-            item, _, exercise = key.partition(" ")
-            is_new = now.get(key) != written["by_hand"].get(key)
-            mark = Mark(
-                handin=written["handin"],
-                member=written.get("member"),
-                item=item,
-                exercise=exercise,
-                value=now.get(key),
-                for_an_earlier_file="stale" not in written and exercise in flagged,
-            )
-            # A run that was killed may have entered it already.
-            known = latest.get((mark.handin, mark.member, item, exercise))
-            is_known = (
-                known and known.value == mark.value and known.number > written.get("as_of", 0)
-            )
-            if (is_new or exercise in reviewed) and not is_known:
-                record.add(mark)
-
-
-def _flagged(submission: Submission) -> set[str]:
-    grades = submission.grades.items()
-    return {name for name, g in grades if g.needs_manual_grade and g.auto_score is not None}
-
-
-def _reviewed(submission: Submission, stale: list[str]) -> set[str]:
-    """formgrader takes the flag off a grade when it is saved."""
-    grades = submission.grades
-    return {name for name in stale if name in grades and not grades[name].needs_manual_grade}
-
-
 def other_grades(record: Record, book: Contents) -> Iterator[OtherGrade]:
-    for (student, lesson), submission, written in _sorted_by_writer(record, book):
+    for (student, lesson), submission, written in sorted_by_writer(record, book):
         if not written:
             scores = {
                 name: (g.auto_score if g.manual_score is None else g.manual_score)
@@ -112,23 +68,28 @@ def other_grades(record: Record, book: Contents) -> Iterator[OtherGrade]:
             yield OtherGrade(student, lesson, scores, submission.penalty, comments)
 
 
-def _is_shown(term: Term, standing: Standing) -> bool:
+def is_shown(term: Term, standing: Standing) -> bool:
     """formgrader needs a notebook to show."""
     return bool(standing.handin and term.notebook_of(standing))
 
 
-def _wanted(term: Term, standing: Standing) -> dict[str, Any]:
+def by_hand(standing: Standing) -> dict[str, Any]:
+    """As `Submission.by_hand` should find it."""
+    found = {f"{item} {name}": mark.value for (item, name), mark in standing.marks.items()}
+    found["extension "] = standing.extension or None
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def row_for(term: Term, standing: Standing) -> dict[str, Any]:
     assert standing.handin
     most, penalty = sum(points_of(standing.lesson).values()), 0.0
     if standing.grade is not None and standing.out_of:
         # nbgrader has no grade of its own, so one that was set is a penalty, of either sign.
         penalty = sum(standing.scores.values()) - standing.grade * most / standing.out_of
-    is_team = len(term.people.owners[standing.handin.number]) > 1
     return {
-        "handin": standing.handin.number,
-        "member": standing.person.reference if is_team else None,
+        "file": sightings.fingerprint(standing.handin),
         "auto": {each["id"]: each["score"] for each in standing.exercises},
-        "by_hand": {f"{item} {name}": mark.value for (item, name), mark in standing.marks.items()},
+        "by_hand": by_hand(standing),
         "stale": sorted(standing.stale_marks),
         "penalty": round(penalty, 4) if standing.ruling or standing.penalty else 0,
         "handed_in": standing.handin.handed_in,
@@ -138,23 +99,30 @@ def _wanted(term: Term, standing: Standing) -> dict[str, Any]:
 def write(url: str, term: Term, book: Contents) -> None:
     """Change what differs from `book`, whose marks must be in the record, in one transaction."""
     changes, signature = _Changes(), _signature(term.record)
+    changes.set_due_dates(term, book)
     kept = set()
-    for standing in (each for each in term.standings if _is_shown(term, each)):
+    for standing in (each for each in term.standings if is_shown(term, each)):
         kept.add(whose := (standing.person.id, standing.lesson))
-        wanted, old = _wanted(term, standing) | {"record": signature}, book.submissions.get(whose)
+        changes.name(standing.person, book.students)
+        wanted, old = row_for(term, standing) | {"record": signature}, book.submissions.get(whose)
         if not (old and _is_up_to_date(old, wanted)):
             wanted["as_of"] = len(term.record.entries)
-            changes.put(standing, wanted, old, book.lessons[standing.lesson], book.students)
-    ours = _sorted_by_writer(term.record, book)
+            changes.put(standing, wanted, old, book.lessons[standing.lesson])
+    ours = sorted_by_writer(term.record, book)
     gone = {
         whose: submission for whose, submission, written in ours if written and whose not in kept
     }
-    if not (changes.inserts or gone):
-        return
+    if changes.inserts or changes.updates or gone:
+        with tables.transaction(url) as connection:
+            changes.apply(connection)
+            _remove(connection, gone)
+
+
+def write_due_dates(url: str, term: Term) -> None:
+    changes = _Changes()
     with tables.transaction(url) as connection:
-        tables.WRITTEN.create(connection, checkfirst=True)
+        changes.set_due_dates(term, tables.read(connection, submissions=False))
         changes.apply(connection)
-        _remove(connection, gone)
 
 
 def _is_up_to_date(old: Submission, wanted: dict[str, Any]) -> bool:
@@ -162,7 +130,7 @@ def _is_up_to_date(old: Submission, wanted: dict[str, Any]) -> bool:
     return (
         wanted.items() <= old.written.items()
         and (automatic, old.by_hand()) == (wanted["auto"], wanted["by_hand"])
-        and not _reviewed(old, wanted["stale"])
+        and not old.reviewed(wanted["stale"])
     )
 
 
@@ -178,19 +146,33 @@ class _Changes:
         self.inserts[table].append(row := {"id": uuid.uuid4().hex, **values})
         return str(row["id"])
 
+    def set_due_dates(self, term: Term, book: Contents) -> None:
+        for lesson, ids in book.lessons.items():
+            due = term.due(lesson)
+            if not (ids.has_written_due and ids.due == ids.written_due == due):
+                self._row(tables.ASSIGNMENT, ids.assignment, duedate=due and tables.naive(due))
+                body = json.dumps({"due": due and due.isoformat()})
+                self.inserts[tables.WRITTEN].append({"id": ids.assignment, "body": body})
+
+    def name(self, person: Person, students: dict[str, str | None]) -> None:
+        """formgrader shows "last, first", and escapes neither. A first name that it has is kept."""
+        if students.get(person.id) is not None:
+            return
+        name = re.sub(r"[<>]", "", person.name or person.id)[:128]
+        last, comma, first = name.partition(",")
+        if not comma:
+            first, _, last = name.rpartition(" ")
+        names = {"first_name": first.strip(), "last_name": last.strip()}
+        if person.id in students:
+            self._row(tables.STUDENT, person.id, **names)
+        else:
+            self.inserts[tables.STUDENT].append({"id": person.id, **names})
+        students[person.id] = first
+
     def put(
-        self,
-        standing: Standing,
-        wanted: dict[str, Any],
-        old: Submission | None,
-        ids: LessonIds,
-        students: set[str],
+        self, standing: Standing, wanted: dict[str, Any], old: Submission | None, ids: LessonIds
     ) -> None:
         person, by_hand = standing.person, wanted["by_hand"]
-        if person.id not in students:
-            students.add(person.id)
-            name = re.sub(r"[<>]", "", person.name)[:128]  # formgrader does not escape it.
-            self.inserts[tables.STUDENT].append({"id": person.id, "last_name": name})
         time, extension = wanted["handed_in"], by_hand.get("extension ")
         submission = self._row(
             tables.SUBMISSION,
@@ -232,9 +214,10 @@ class _Changes:
         self.inserts[tables.WRITTEN].append({"id": notebook, "body": json.dumps(wanted)})
 
     def apply(self, connection: sql.Connection) -> None:
+        tables.WRITTEN.create(connection, checkfirst=True)
         _delete(connection, tables.WRITTEN, "id", [r["id"] for r in self.inserts[tables.WRITTEN]])
         order = (tables.STUDENT, tables.SUBMISSION, tables.SUBMITTED, tables.GRADE, tables.COMMENT)
-        for table in (*order, tables.WRITTEN):
+        for table in (tables.ASSIGNMENT, *order, tables.WRITTEN):
             if rows := self.inserts[table]:
                 connection.execute(table.insert(), rows)
             if rows := self.updates[table]:

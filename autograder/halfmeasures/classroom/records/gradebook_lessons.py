@@ -9,8 +9,7 @@ import sqlalchemy
 from alembic.script import ScriptDirectory
 from nbgrader import api, dbutil, utils
 
-from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.records.gradebook_tables import explained, naive
+from halfmeasures.classroom.records.gradebook_tables import explained
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import hidden
 from halfmeasures.grading.recognise import released
@@ -18,12 +17,12 @@ from halfmeasures.grading.recognise import released
 COURSE_ID = "halfmeasures"
 
 
-def add_lessons(url: str, course: Course, lessons: Iterable[str]) -> None:
+def add_lessons(url: str, lessons: Iterable[str]) -> None:
     with explained(url, api.InvalidEntry):
         _stamp(url)
         with api.Gradebook(url, COURSE_ID) as book:
             for lesson in lessons:
-                _add_lesson(book, lesson, course)
+                _add_lesson(book, lesson)
 
 
 def _stamp(url: str) -> None:
@@ -39,13 +38,12 @@ def _stamp(url: str) -> None:
             connection.execute(table.insert().values(version_num=head))
 
 
-def _add_lesson(book: Any, lesson: str, course: Course) -> None:
+def _add_lesson(book: Any, lesson: str) -> None:
     """Enter a lesson's cells as `generate_assignment` would, even once it has submissions."""
     master = copy.deepcopy(released(lesson))
     for cell in master.cells:
         cell.source = hidden.whole_source(cell, lesson)
-    due = course.terms(lesson).due
-    book.update_or_create_assignment(lesson, **({"duedate": naive(due)} if due else {}))
+    book.update_or_create_assignment(lesson)
     kernel = json.dumps(master.metadata.kernelspec)
     notebook = book.update_or_create_notebook(lesson, lesson, kernelspec=kernel)
     known = {c.metadata.nbgrader.grade_id: c for c in master.cells if "nbgrader" in c.metadata}

@@ -27,7 +27,7 @@ def _table(name: str, columns: str) -> sql.TableClause:
     return sql.table(name, *(sql.column(each, _TYPES.get(each)) for each in columns.split()))
 
 
-STUDENT = _table("student", "id last_name")
+STUDENT = _table("student", "id first_name last_name")
 ASSIGNMENT = _table("assignment", "id name duedate")
 NOTEBOOK = _table("notebook", "id name assignment_id")
 CELL = _table("base_cell", "id name notebook_id type")
@@ -50,13 +50,15 @@ WRITTEN = sql.Table(
 
 @dataclass
 class LessonIds:
-    """`tests` and `answers` have each cell's id, by exercise."""
+    """`tests` and `answers` have each cell's id, by exercise. `written_due` is what we last set."""
 
     assignment: str
     notebook: str
     due: datetime | None
     tests: dict[str, str] = field(default_factory=dict)
     answers: dict[str, str] = field(default_factory=dict)
+    has_written_due: bool = False
+    written_due: datetime | None = None
 
 
 @dataclass
@@ -83,13 +85,21 @@ class Submission:
         }
         return {key: value for key, value in found.items() if value is not None}
 
+    def flagged_exercises(self) -> set[str]:
+        grades = self.grades.items()
+        return {name for name, g in grades if g.needs_manual_grade and g.auto_score is not None}
+
+    def reviewed(self, stale: list[str]) -> set[str]:
+        """formgrader takes the flag off a grade when it is saved."""
+        return {n for n in stale if n in self.grades and not self.grades[n].needs_manual_grade}
+
 
 @dataclass
 class Contents:
-    """`submissions` are by student and lesson."""
+    """`submissions` are by student and lesson. `students` has each one's first name, by id."""
 
     lessons: dict[str, LessonIds] = field(default_factory=dict)
-    students: set[str] = field(default_factory=set)
+    students: dict[str, str | None] = field(default_factory=dict)
     submissions: dict[tuple[str, str], Submission] = field(default_factory=dict)
 
     def has_all_of(self, lesson: str) -> bool:
@@ -120,7 +130,7 @@ def transaction(url: str) -> Iterator[sql.Connection]:
         yield connection
 
 
-def read(connection: sql.Connection) -> Contents:
+def read(connection: sql.Connection, *, submissions: bool = True) -> Contents:
     """Only the course's lessons: the gradebook may hold other assignments too."""
     found, tables = Contents(), set(sql.inspect(connection).get_table_names())
     if not {each.name for each in (ASSIGNMENT, CELL, GRADE, COMMENT, SUBMITTED)} <= tables:
@@ -143,7 +153,13 @@ def read(connection: sql.Connection) -> Contents:
         ids, exercise = found.lessons[lesson_of[row.notebook_id]], row.name.removeprefix("test-")
         (ids.tests if row.type == "GradeCell" else ids.answers)[exercise] = row.id
         exercise_of[row.id] = exercise
-    found.students = {row.id for row in rows(STUDENT)}
+    written = dict(rows(WRITTEN) if WRITTEN.name in tables else ())
+    for ids in (each for each in found.lessons.values() if each.assignment in written):
+        text = json.loads(written[ids.assignment])["due"]
+        ids.has_written_due, ids.written_due = True, datetime.fromisoformat(text) if text else None
+    if not submissions:
+        return found
+    found.students = {row.id: row.first_name for row in rows(STUDENT)}
     parents, by_notebook = {row.id: row for row in rows(SUBMISSION)}, {}
     for id_, parent_id, notebook_id, flagged, penalty in rows(SUBMITTED):
         if notebook_id in lesson_of and (parent := parents.get(parent_id)):
@@ -155,7 +171,7 @@ def read(connection: sql.Connection) -> Contents:
         for row in rows(table):
             if (submission := by_notebook.get(row[1])) and row[2] in exercise_of:
                 getattr(submission, part)[exercise_of[row[2]]] = row
-    for id_, body in rows(WRITTEN) if WRITTEN.name in tables else ():
+    for id_, body in written.items():
         if id_ in by_notebook:
             by_notebook[id_].written = json.loads(body)
     return found

@@ -6,18 +6,14 @@ from pathlib import Path
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records import attention
-from halfmeasures.classroom.records.decisions import describe
-from halfmeasures.classroom.records.entries import (
-    Decision,
-    Download,
-    Entry,
-    HandIn,
-    Roster,
-    Worksheet,
-)
+from halfmeasures.classroom.records.decisions import CAN_BE_UNDONE, describe
+from halfmeasures.classroom.records.entries import Decision, Entry, HandIn, Mark, Upgrade
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.standings import Term
+from halfmeasures.classroom.records.standings import Standing, Term
 from halfmeasures.files import unused_path, write_atomically
+
+_HEADING = "Number  Entered (UTC)     What"
+_INDENT = " " * 26
 
 
 def _line(entry: Entry, text: str) -> str:
@@ -30,10 +26,11 @@ def _about(term: Term, entry: Entry, undone: dict[int, Decision]) -> str:
 
 
 def of_term(term: Term) -> Iterator[str]:
-    yield "Number  When (UTC)        What"
+    yield _HEADING
     undone = term.record.undone()
     for entry in term.record.entries:
-        if isinstance(entry, Download | Roster | Worksheet | Decision):
+        is_kept_penalty = isinstance(term.record.get(entry.via), Upgrade)
+        if isinstance(entry, CAN_BE_UNDONE) and not (isinstance(entry, Mark) or is_kept_penalty):
             yield _about(term, entry, undone)
 
 
@@ -46,42 +43,66 @@ def of_student(term: Term, person: Person) -> Iterator[str]:
     others = dict.fromkeys([*person.ids, *(each.id for each in person.senders), *canvas])
     also = ", ".join(each for each in others if each not in (person.id, person.name))
     yield person.label + (f", also {also}" if also else "")
+    yield _HEADING
     handins, undone = _handins(term, person), term.record.undone()
-    for lesson in sorted({*term.lessons, *(each.assignment or "" for each in handins)}):
+    decided = (each.lesson for each in term.with_words if each.person is person)
+    for lesson in sorted({*term.lessons, *decided, *(each.assignment or "" for each in handins)}):
         standing = term.standing(person, lesson) if lesson else None
-        late = f", days late: {standing.days_late}" if standing and standing.days_late else ""
-        yield f"\n{lesson}: {standing.summary}{late}" if standing else "\nOf no known lesson"
+        yield f"\n{lesson}: {_summary(standing)}" if standing else "\nOf no known lesson"
         own = [each for each in handins if lesson in (each.lesson or "", each.assignment)]
-        numbers = {each.number for each in own}
+        numbers = {number for each in own for number in (each.number, each.download)}
         for handin in own:
-            yield _line(handin, f"{handin.path}: {_fate(term, person, handin, lesson)}")
+            yield _line(handin, f"{handin.path}: {_outcome(term, handin)}")
+            yield f"{_INDENT}{_arrival(standing, handin)} {_fate(term, standing, handin)}".rstrip()
         for decision in term.record.all(Decision):
             named = term.people.named_by(decision)
             if decision.target in numbers or (decision.lesson == lesson and person in named):
                 yield _about(term, decision, undone)
         if standing:
-            for (item, exercise), mark in standing.marks.items():
-                yield _line(mark, f"formgrader: {exercise} {item} {mark.value!r}")
-            yield from (f"        ! {text}" for text in attention.doubts_about(term, standing))
+            yield from (_about(term, mark, undone) for mark in standing.marks.values())
+            doubts = filter(None, [standing.waits_for, *attention.doubts_about(term, standing)])
+            yield from (f"        ! {text}" for text in doubts)
 
 
-def _fate(term: Term, person: Person, handin: HandIn, lesson: str) -> str:
-    run, standing = term.runs.get(handin.number), term.standing(person, lesson) if lesson else None
+def _summary(standing: Standing) -> str:
+    if not standing.days_late or standing.waits_for:
+        return standing.summary
+    more = " or more" * (standing.most_days_late > standing.days_late)
+    return f"{standing.summary}, days late: {standing.days_late}{more}"
+
+
+def _outcome(term: Term, handin: HandIn) -> str:
+    run, team = term.runs.get(handin.number), term.people.teams.get(handin.number)
     cause = handin.problem or (run.refusal if run else "Not graded yet.")
     outcome = f"no score. {cause}" if cause or not run else f"{run.score:g} points."
-    if team := term.people.teams.get(handin.number):
-        outcome += f" For the team {team}."
+    return outcome + (f" For the team {team}." if team else "")
+
+
+def _arrival(standing: Standing | None, handin: HandIn) -> str:
+    if stamp := standing.stamp_of(handin) if standing else handin.stamp:
+        return f"Handed in {' '.join([stamp.clock.replace('T', ' '), stamp.zone]).strip()}."
+    if handin.sender.kind == naming.CANVAS:
+        return f"Canvas gives no time, and says {'late' if handin.sender.late else 'on time'}."
+    return "Its source gives no time."
+
+
+def _fate(term: Term, standing: Standing | None, handin: HandIn) -> str:
     if handin.number in term.dropped:
-        return f"{outcome} Dropped."
+        return "Dropped."
     if standing and standing.handin is handin:
-        return f"{outcome} THIS ONE COUNTS."
-    if handin.is_stray:
-        return f"{outcome} It is {handin.lesson}, handed in for {handin.assignment}."
-    return f"{outcome} {standing.passed_over.get(handin.number, '') if standing else ''}".strip()
+        if standing.chosen:
+            return f"THIS ONE COUNTS, by decision {standing.chosen.number}."
+        if len(standing.history) == 1:
+            return "THIS ONE COUNTS, as the only one."
+        is_last = standing.history[-1] is handin
+        return f"THIS ONE COUNTS, as the latest{'' if is_last else ' that can'}."
+    if handin.is_stray and not (standing and handin in standing.history):
+        return f"It is {handin.lesson}, handed in for {handin.assignment}."
+    return standing.passed_over.get(handin.number, "Another counts.") if standing else ""
 
 
 def save_files(term: Term, person: Person, folder: Path) -> Iterator[Path]:
-    """Each hand-in as it came, in a folder named by its number. The first release kept none."""
+    """Each hand-in as it came, in a folder named by its number. One too large has no copy."""
     for handin in _handins(term, person):
         own = naming.safe_id(re.split(r"[/\\]", handin.path)[-1])
         for name, digest in ({own: handin.sha256} | handin.files).items():

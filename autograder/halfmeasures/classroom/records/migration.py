@@ -1,30 +1,102 @@
-"""Begin the record of a results folder that the first release made.
+"""Open a results folder that an earlier release made, with every grade as it stood.
 
-That release kept, for each student and lesson, only the outcome of the hand-in that counted. Its
-manual marks are in the gradebook, from which they reach the record as any others do.
+Release dc9a8bd kept, for each student and lesson, only the outcome of the hand-in that counted. Its
+manual marks are in the gradebook, from which they reach the record as any others do. Release
+b667722 kept a record in format 1: hidden, and without the course's rules.
 """
 
 import json
-from contextlib import suppress
+import math
+import sqlite3
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from halfmeasures import resources
-from halfmeasures.classroom import paths
+from halfmeasures.classroom import paths, place
+from halfmeasures.classroom.course import Course, read_course
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.naming import Sender
-from halfmeasures.classroom.records.entries import Download, GradingRun, HandIn
+from halfmeasures.classroom.records.entries import (
+    Action,
+    Decision,
+    Download,
+    GradingRun,
+    HandIn,
+    Rules,
+    Upgrade,
+)
+from halfmeasures.classroom.records.lateness import DAY
 from halfmeasures.classroom.records.record import Record
-from halfmeasures.classroom.records.standings import GRADED
+from halfmeasures.classroom.records.standings import GRADED, Standing, Term
 from halfmeasures.errors import HalfMeasuresError
 
 
-def migrate(record: Record) -> None:
-    """The old files are left as they are."""
-    files = sorted((record.out / paths.FIRST_RELEASE).glob("*/*.json"))
-    if record.entries or not files:
+def move_into_view(out: Path) -> None:
+    """The database goes last, so that the next command finishes a move that was cut short."""
+    earlier = out / paths.EARLIER_RECORD
+    if not earlier.exists() or (out / paths.RECORD).exists():
         return
+    with suppress(sqlite3.Error), closing(sqlite3.connect(earlier)) as database:
+        database.execute("PRAGMA user_version")  # Rolls back what a killed command left.
+    (out / paths.KEPT).mkdir(exist_ok=True)
+    for new in (out / name for name in (paths.FILES, paths.PUBLISHED, paths.RECORD)):
+        if (old := earlier.with_name(new.name)).exists():
+            old.rename(new)
+
+
+def begin(record: Record, given: Course) -> bool:
+    """Whether the folder is an earlier release's. If so, enter the rules that it was graded by."""
+    files = sorted((record.out / paths.FIRST_RELEASE).glob("*/*.json")) * (not record.entries)
+    if not files and record.format > 1:
+        return False
+    if noted := place.noted_by_a_release(record.out):
+        if not noted.exists() and given == Course():
+            raise HalfMeasuresError(
+                f"{record.out} was graded with {noted}, which is gone. Give --course."
+            )
+        course = read_course(noted) if noted.exists() else given
+        record.add(Rules(path=noted.name, course=course.rules))
+    if files:
+        _enter_first_release(record, files)
+    return True
+
+
+def keep_penalties(term: Term) -> None:
+    """Where a grade rests on days late that were assumed, enter those days as a decision."""
+    upgrade = None
+    for standing in term.standings:
+        handin, is_scored = standing.handin, standing.grade is not None or standing.waits_for
+        if not (handin and is_scored):
+            continue
+        days = _days_as_released(term, standing, handin)
+        if days != standing.days_late or standing.waits_for:
+            upgrade = upgrade or term.record.add(Upgrade())
+            kept = Decision(
+                via=upgrade.number,
+                action=Action.LATE,
+                target=handin.number,
+                students=(standing.person.reference,),
+                days=days,
+                even_if_on_time=True,
+                note="as it stood before the upgrade",
+            )
+            term.record.add(kept)
+
+
+def _days_as_released(term: Term, standing: Standing, handin: HandIn) -> int:
+    typed, _ = term.lateness.typed.get((standing.person, standing.lesson), (None, 0))
+    if typed is not None:
+        return typed
+    if not (handin.handed_in and (due := term.due(standing.lesson))):
+        return int(handin.sender.late and not handin.is_stray)
+    past = (datetime.fromisoformat(handin.handed_in) - due).total_seconds() - standing.extension
+    return 0 if past <= 60 * term.course.late.grace_minutes else math.ceil(past / DAY)
+
+
+def _enter_first_release(record: Record, files: list[Path]) -> None:
+    """The old files are left as they are."""
     download = record.add(Download(paths=("the results of the first release",)))
     for path in files:
         try:

@@ -1,6 +1,6 @@
 """Tell which lesson a Moodle worksheet is for, and enter its participants in the record."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from halfmeasures.classroom.intake import naming, sources
 from halfmeasures.classroom.intake.tables import Table
@@ -11,8 +11,10 @@ from halfmeasures.classroom.records.standings import Term
 from halfmeasures.errors import HalfMeasuresError
 
 
-def enter_worksheet(term: Term, table: Table, lessons: Sequence[str]) -> Worksheet:
-    """`lessons` are those that it may be for. Empty means any."""
+def enter_worksheet(
+    term: Term, table: Table, lessons: Sequence[str], came_with: Collection[int] = ()
+) -> Worksheet:
+    """`lessons` are those that it may be for, or empty for any. `came_with` are hand-ins."""
     record = term.record
     handins = [each for each in term.handins.values() if each.sender.kind == naming.MOODLE]
     rows = participants(table, {each.sender.name for each in handins})
@@ -40,9 +42,12 @@ def enter_worksheet(term: Term, table: Table, lessons: Sequence[str]) -> Workshe
         if (earlier.lesson, set(earlier.participants)) == (found[0], set(rows)):
             if undo := record.undone().get(earlier.number):
                 raise HalfMeasuresError(f"{table.path} was undone. To use it: undo {undo.number}")
-            return earlier
+            if set(came_with) <= set(earlier.handins):
+                return earlier
     path = sources.printable(str(table.path))
-    return record.add(Worksheet(path=path, lesson=found[0], participants=rows))
+    return record.add(
+        Worksheet(path=path, lesson=found[0], participants=rows, handins=tuple(sorted(came_with)))
+    )
 
 
 def _has(term: Term, lesson: str, rows: Sequence[Participant]) -> bool:

@@ -1,7 +1,7 @@
 """Who is who. A student is a person with several names, and the record shows which belong together.
 
-Ids join names: a roster's, an e-mail address, Canvas's user or Moodle's participant. A full name
-does so only where just one person can be meant. Anything else waits for the instructor's `merge`.
+An id matches a whole field of its own kind: a roster's id or address, Canvas's user, or Moodle's
+participant. A name matches when all of it fits just one student. Anything else waits for `merge`.
 """
 
 import itertools
@@ -17,13 +17,15 @@ from halfmeasures.classroom.intake.worksheets import Participant
 from halfmeasures.classroom.records.entries import Action, Decision, HandIn, Roster, Worksheet
 
 _NO_NAME = ("", "participant", naming.ANONYMOUS)  # What blind marking leaves.
+_MOST_WORDS = 20
 
 
 @dataclass(eq=False)
 class Person:
     """`listed` is their row in the latest roster that has them.
 
-    `reference` names them in the record, and still does when their `id` has changed.
+    `reference` names them in the record, and still does when their `id` has changed. `may_be`
+    are the students on the roster whom they resemble, where nothing shows which, if any, they are.
     """
 
     reference: str
@@ -37,6 +39,7 @@ class Person:
     participants: dict[str | None, str] = field(default_factory=dict)  # By lesson.
     senders: list[Sender] = field(default_factory=list)
     merged_into: "Person | None" = None
+    may_be: list["Person"] = field(default_factory=list)
 
     @property
     def final(self) -> "Person":
@@ -133,7 +136,7 @@ class People:
     def find(self, typed: str) -> list[Person]:
         """Everyone whom the instructor may mean by an id, an address, a Canvas id or a name."""
         for found in (
-            [self._by_label.get(id_key(typed))],
+            [self._labelled(typed)],
             [self._by_key.get(id_key(typed))],
             [self._by_key.get(f"canvas:{typed.strip()}")],
             self._by_name.get(name_key(typed), []),
@@ -150,7 +153,13 @@ class People:
     def knows(self, sender: Sender) -> bool:
         if sender.kind == naming.CANVAS:
             return f"canvas:{sender.lms_id}" in self._by_key
-        return bool(self.find(sender.id) or self._listed_in(sender.id))
+        return bool(self.with_id(sender.id) or self._labelled(sender.id) or self._named(sender))
+
+    def _labelled(self, text: str) -> Person | None:
+        return self._by_label.get(id_key(text))
+
+    def _named(self, sender: Sender) -> list[Person]:
+        return self._by_name.get(name_key(sender.name), [])
 
     def participant(self, lesson: str, number: str) -> Person | None:
         found = self._rows.get((lesson, number))
@@ -308,9 +317,18 @@ class People:
         )
         key = f"sender:{scope}:{':'.join(sender.label)}"
         recognise = self._recognise_migrated if sender.former_id else self._recognise
-        person = self._by_key.get(key) or recognise(handin)
-        person = (person or self._new(f"handin:{handin.number}")).final
-        self._by_key[key] = person
+        in_download = f"{key}:{handin.download}"
+        person = self._by_key.get(key) or self._by_key.get(in_download) or recognise(handin)
+        if not person:
+            person = self._new(f"handin:{handin.number}")
+            person.may_be = [] if handin.is_from_format_1 else self._lookalikes(sender)
+            self._claim(person, () if person.may_be else sender.ids)
+        if len(person.may_be) > 1 and not sender.is_from_lms:
+            # Next week's file of this name may be the other student's.
+            self._by_key[in_download], person.name = person, sender.name
+            person.final.senders.append(sender)
+            return [person]
+        person = self._by_key[key] = person.final
         if sender.former_id:
             self._by_key.setdefault(id_key(sender.former_id), person)
         if sender.kind == naming.CANVAS and not scope:
@@ -341,30 +359,50 @@ class People:
         if sender.kind == naming.CANVAS:
             if sender.name == naming.ANONYMOUS or f"canvas:{sender.lms_id}" in self._by_key:
                 return self._by_key.get(f"canvas:{sender.lms_id}")
+            if by_id := self._listed_in(sender.ids):  # Canvas's API gives the student's own ids.
+                return by_id[0] if len(by_id) == 1 and not by_id[0].canvas_id else None
             spelled = self._by_spelling.get(squashed(sender.name), []) if unique else []
             same_id = self._by_key.get(id_key(sender.lms_id or ""))
-            person = self._only(spelled) or (same_id if same_id and same_id.listed else None)
+            by_number = same_id if same_id and same_id.listed and handin.is_from_format_1 else None
+            person = self._only(spelled) or by_number
             return person if person and not person.final.canvas_id else None
-        named = self._by_name.get(name_key(sender.name), []) if unique else []
+        named = self._named(sender) if unique else []
         if sender.kind == naming.MOODLE:
             row = self._rows.get((lesson, sender.lms_id))
             if row and (lesson in self._trusted_sheets or is_like(row[0], sender)):
                 return row[1]
             person = self._only(named)
             return person if person and lesson not in person.participants else None
-        own_id = self._by_key.get(id_key(sender.id))
         named = named if _has_own_name(sender) else []
-        return own_id or self._listed_in(sender.name) or self._only(named)
+        if handin.is_from_format_1:
+            by_part = self._listed_in([sender.name]) or self._listed_in(_parts(sender.name))
+            by_part = by_part if len(by_part) == 1 else []
+            return self.with_id(sender.id) or next(iter(by_part), None) or self._only(named)
+        ids = sender.ids if sender.is_from_lms else [sender.id]
+        by_id, by_name = _distinct(filter(None, map(self.with_id, ids))), self._only(named)
+        if by_id:  # Unless the ids are two students', or the name is another's.
+            others = [each for each in _distinct(self._named(sender)) if each.listed]
+            return by_id[0] if len(by_id) == 1 and (not others or by_id[0] in others) else None
+        # A student has one account in an LMS, so a second of that name is somebody else's.
+        taken = by_name and any(s.kind == sender.kind and s.is_from_lms for s in by_name.senders)
+        return None if taken else by_name
 
-    def _listed_in(self, name: str) -> Person | None:
-        """The one listed student whose id is this name, or a part of it, as in hw1_s1002_final."""
-        # A short number in a file's name is as likely to be a week's or a version's.
-        parts = [p for p in re.split(r"[-_ ()]+", name) if not (p.isdigit() and len(p) < 3)]
-        for each in ([name], parts):
-            found = (self._by_key.get(id_key(part)) for part in each if part)
-            if len(listed := _distinct(p for p in found if p and p.listed)) == 1:
-                return listed[0]
-        return None
+    def _listed_in(self, ids: Iterable[str]) -> list[Person]:
+        return _distinct(p for p in map(self.with_id, ids) if p and p.listed)
+
+    def _lookalikes(self, sender: Sender) -> list[Person]:
+        """Those on the roster whose id or name is somewhere in the sender's."""
+        if sender.kind == naming.CANVAS:
+            found = self._by_spelling.get(squashed(sender.name), []) + self._named(sender)
+            found += self._listed_in(sender.ids)
+            found += self._listed_in([sender.lms_id or ""] * (sender.name != naming.ANONYMOUS))
+            return [each for each in _distinct(found) if each.listed and not each.canvas_id]
+        words = naming.words(sender.name)[:_MOST_WORDS]
+        runs = (words[start:end] for end in range(len(words) + 1) for start in range(end))
+        found = [p for run in runs for p in self._by_name.get(" ".join(sorted(run)), [])]
+        found += self._by_spelling.get(squashed(sender.name), [])
+        ids = sender.ids if sender.is_from_lms else [sender.id, *_parts(sender.name)]
+        return [each for each in _distinct([*found, *self._listed_in(ids)]) if each.listed]
 
     def _merge(self, first: list[Person], second: list[Person]) -> None:
         if len(first) == len(second) == 1 and first != second:
@@ -384,6 +422,7 @@ class People:
             person.id = next(n for n in _possible_ids(person) if id_key(n) not in self._by_label)
             self._by_label[id_key(person.id)] = person
         for person in self.everyone:
+            person.may_be = _distinct(person.may_be)
             for sender in person.senders:
                 self._by_label.setdefault(id_key(sender.id), person)
 
@@ -391,6 +430,11 @@ class People:
 def is_like(row: Participant, sender: Sender) -> bool:
     """Whether a worksheet's row and a hand-in have a word of their names in common."""
     return bool(set(naming.words(row.name)) & set(naming.words(sender.name)))
+
+
+def _parts(name: str) -> list[str]:
+    """As in hw1_s1002_final. A short number is as likely to be a week's or a version's."""
+    return [part for part in re.split(r"[-_ ()]+", name) if not (part.isdigit() and len(part) < 3)]
 
 
 def _has_own_name(sender: Sender) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+from halfmeasures.classroom import paths
 from halfmeasures.classroom.records.entries import GradingRun, HandIn
 
 
@@ -18,20 +19,22 @@ def latest_run(runs: Sequence[GradingRun]) -> GradingRun | None:
 
 
 def counting(
-    handins: Sequence[HandIn], runs: Mapping[int, GradingRun | None]
+    handins: Sequence[HandIn], runs: Mapping[int, GradingRun | None], zone: str | None
 ) -> tuple[HandIn | None, dict[int, str]]:
     """The hand-in that counts, and for each that never did, the reason. `handins` are as seen."""
     current, work, reasons = None, [], {}
     for handin in handins:
-        if current and (reason := _why_not(handin, current, work, runs)):
+        if current and (reason := _why_not(handin, current, work, runs, zone)):
             reasons[handin.number] = reason
         else:
             current = handin
-        if not _is_untouched(runs.get(handin.number)):
+        if not (handin.is_unrelated or _is_untouched(runs.get(handin.number))):
             work.append(handin)
     return current, reasons
 
 
+DRAFT = "It is a draft, which was never submitted."
+UNRELATED = "It is no lesson's notebook, so it replaces nothing."
 STARTER = "It is the untouched starter, which never replaces work."
 OLDER = "It was handed in before one that was already seen."
 SEEN_BEFORE = "The same file was seen before."
@@ -39,17 +42,23 @@ UNDATED = "It scores lower than one from before the record began, and may be old
 
 
 def _why_not(
-    new: HandIn, current: HandIn, work: list[HandIn], runs: Mapping[int, GradingRun | None]
+    new: HandIn,
+    current: HandIn,
+    work: list[HandIn],
+    runs: Mapping[int, GradingRun | None],
+    zone: str | None,
 ) -> str | None:
+    if new.is_unrelated != current.is_unrelated:
+        return UNRELATED if new.is_unrelated else None
     run, current_run = runs.get(new.number), runs.get(current.number)
     if _is_untouched(run) != _is_untouched(current_run):
         return STARTER if _is_untouched(run) else None
-    if any(_is_vouched_newer(earlier, new) for earlier in (*work, current)):
+    if any(_is_vouched_newer(earlier, new, zone) for earlier in (*work, current)):
         return OLDER
     if new.content == current.content:
         # Canvas's LATE comes and goes with the due date, and the later download has it right.
         return None if 0 < new.sender.attachment == current.sender.attachment else SEEN_BEFORE
-    if _is_vouched_newer(new, current):
+    if _is_vouched_newer(new, current, zone):
         return None
     if any(new.content == earlier.content for earlier in work):
         return SEEN_BEFORE
@@ -65,8 +74,19 @@ def _is_untouched(run: GradingRun | None) -> bool:
     return bool(run and run.is_untouched)
 
 
-def _is_vouched_newer(one: HandIn, other: HandIn) -> bool:
-    """Whether Canvas or nbgrader says that `one` was handed in after `other`."""
+def _is_vouched_newer(one: HandIn, other: HandIn, zone: str | None) -> bool:
+    """Whether their source says that `one` was handed in after `other`."""
+    if one.sender.attachment and other.sender.attachment and not (one.stamp and other.stamp):
+        return one.sender.attachment > other.sender.attachment
+    if one.stamp and other.stamp:
+        if one.sender.kind != other.sender.kind:
+            return one.stamp.bounds(zone)[0] > other.stamp.bounds(zone)[1]
+        # One source keeps to one zone, whichever that is.
+        first, second = (each.bounds(zone or "UTC")[0] for each in (one.stamp, other.stamp))
+        return (first, one.sender.attachment) > (second, other.sender.attachment)
+    clocks = [each.exchange.get(paths.TIMESTAMP, "").strip()[:19] for each in (one, other)]
+    if (one.stamp or other.stamp) and all(clocks):  # Format 1 may have misread the other's zone.
+        return clocks[0] > clocks[1]
     if one.handed_in and other.handed_in:
         return datetime.fromisoformat(one.handed_in) > datetime.fromisoformat(other.handed_in)
-    return one.sender.attachment > other.sender.attachment > 0
+    return False

@@ -20,7 +20,7 @@ from halfmeasures.classroom.records.entries import Action, Decision, Entry
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 AnEntry = TypeVar("AnEntry", bound=Entry)
 
 # What each kind of entry is called in record.db. These names are part of its format.
@@ -39,16 +39,16 @@ COMMIT;
 class Record:
     """Entries are saved together, at `save`. Without a `database` none is, as in a dry run.
 
-    `secret` is random, and tells this record from any other.
+    `secret` is random, and tells this record from any other. `format` is as it is stored.
     """
 
-    def __init__(self, out: Path, new_files: Path) -> None:
-        self.out, self.new_files = out, new_files
+    def __init__(self, out: Path, files: Path, new_files: Path) -> None:
+        self.out, self._files, self.new_files = out, files, new_files
         self.database: sqlite3.Connection | None = None
         self.secret = secrets.token_hex(16)
         self.entries: list[Entry] = []
         self._by_kind: dict[type, list[Any]] = defaultdict(list)
-        self._saved = 0
+        self._saved, self.format = 0, FORMAT
 
     def load(self, database: sqlite3.Connection) -> None:
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
@@ -57,7 +57,7 @@ class Record:
             self.secret = database.execute("SELECT secret FROM identity").fetchone()[0]
             for kind, body in database.execute("SELECT kind, body FROM entries ORDER BY number"):
                 self._keep(_KINDS[kind].validate_json(body))
-            self._saved = len(self.entries)
+            self._saved, self.format = len(self.entries), version
 
     def _keep(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -69,7 +69,7 @@ class Record:
         return entry
 
     def save(self) -> None:
-        if not self.database or self._saved == len(self.entries):
+        if not self.database or (self._saved, self.format) == (len(self.entries), FORMAT):
             return
         if not self.database.execute("PRAGMA user_version").fetchone()[0]:
             self.database.executescript(_SCHEMA.format(secret=self.secret))
@@ -77,7 +77,8 @@ class Record:
         rows = [(number, kind, _KINDS[kind].dump_json(e).decode()) for number, kind, e in new]
         with self.database:
             self.database.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
-        self._saved = len(self.entries)
+            self.database.execute(f"PRAGMA user_version = {FORMAT}")
+        self._saved, self.format = len(self.entries), FORMAT
 
     def all(self, kind: type[AnEntry]) -> list[AnEntry]:
         """Every entry of a kind, oldest first, whether or not it was undone."""
@@ -90,8 +91,11 @@ class Record:
         """The entries that are undone, each with the decision that undid it."""
         found: dict[int, Decision] = {}
         for decision in reversed(self.all(Decision)):
-            if decision.action is Action.UNDO and decision.number not in found and decision.target:
+            stands = decision.number not in found and decision.via not in found
+            if decision.action is Action.UNDO and stands and decision.target:
                 found[decision.target] = decision
+        if any(isinstance(self.get(number), entries.Join | entries.Upgrade) for number in found):
+            found |= {e.number: found[e.via] for e in self.entries if e.via and e.via in found}
         return found
 
     def in_force(self, kind: type[AnEntry]) -> list[AnEntry]:
@@ -107,19 +111,23 @@ class Record:
 
     def file(self, digest: str) -> Path:
         new = self.new_files / digest
-        return new if new.exists() else self.out / paths.FILES / digest
+        return new if new.exists() else self._files / digest
 
 
 @contextmanager
 def opened(out: Path, *, dry_run: bool = False) -> Iterator[Record]:
     """The caller holds the folder's lock."""
     path = out / paths.RECORD
+    if not dry_run:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif not path.exists():
+        path = out / paths.EARLIER_RECORD
     try:
         with ExitStack() as stack:
-            new_files = out / paths.FILES
+            new_files = files = path.with_name(Path(paths.FILES).name)
             if dry_run:
                 new_files = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hm-")))
-            record = Record(out, new_files)
+            record = Record(out, files, new_files)
             if path.exists() or not dry_run:
                 database = stack.enter_context(closing(sqlite3.connect(path, timeout=60)))
                 _load(record, database, path)

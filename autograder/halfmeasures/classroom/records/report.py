@@ -100,6 +100,8 @@ def _add_standing(result: Result, term: Term, handin: HandIn, person: Person, le
         result.feedback = paths.feedback(person.id, lesson).as_posix()
         if standing.run and standing.run.notebook:
             result.notebook = paths.autograded(person.id, lesson).as_posix()
+        if standing.waits_for:
+            result.notes.append(f"Its grade waits. {standing.waits_for}")
         if standing.stale_marks:
             result.notes.append("Manual marks given to an earlier file still count.")
         return

@@ -1,15 +1,19 @@
-"""Enter rosters and hand-ins in the record. What was seen before is not entered again."""
+"""Enter rules, rosters and hand-ins in the record. What was seen before is not entered again."""
 
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from halfmeasures.classroom import paths, place
+from halfmeasures.classroom.course import Course, read_course
 from halfmeasures.classroom.intake import naming, sources
 from halfmeasures.classroom.intake.rosters import read_roster
-from halfmeasures.classroom.records.entries import Download, HandIn, Roster
+from halfmeasures.classroom.records.entries import Download, HandIn, Roster, Rules
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.errors import HalfMeasuresError
 
@@ -19,11 +23,31 @@ if TYPE_CHECKING:
 Say = Callable[[str], None]
 
 
-def enter_roster(record: Record, given: Path | None, say: Say) -> None:
-    """The one given, and the one that is remembered, each if it has changed since it was read."""
-    in_force = record.in_force(Roster)
-    remembered = record.out / in_force[-1].path if in_force else None
-    for path in filter(None, (remembered, given)):
+def enter_rules(record: Record, course: Course, say: Say) -> None:
+    """The course file, if it has changed since it was last read."""
+    read, in_force = record.all(Rules), record.in_force(Rules)
+    holding = in_force[-1].course if in_force else Course()
+    if not course.path:
+        here = Path(place.COURSE_FILE)
+        with suppress(HalfMeasuresError):
+            if record.entries and here.exists() and read_course(here).rules != holding:
+                say(
+                    f"{record.out} keeps its own rules, since it was not graded beside this "
+                    f"{here}, or has been renamed. To apply that file to it: --course {here}"
+                )
+    elif not read or read[-1].course != course.rules:
+        is_edit = bool(record.all(HandIn))
+        entry = record.add(Rules(path=sources.printable(course.path.name), course=course.rules))
+        if is_edit:
+            say(f"{entry.path} has changed. To go back to the earlier rules: undo {entry.number}")
+    elif holding != course.rules:
+        undo = record.undone()[read[-1].number]
+        say(f"The last edit of {course.path.name} was undone. To apply it: undo {undo.number}")
+
+
+def enter_roster(record: Record, remembered: list[Path], given: Path | None, say: Say) -> None:
+    """Each of these, if it has changed since it was read."""
+    for path in filter(None, (*remembered, given)):
         name = os.path.relpath(path.resolve(), record.out.resolve())
         earlier = [each for each in record.all(Roster) if each.path == name]
         if earlier and not path.exists():
@@ -48,7 +72,7 @@ def _say_if_teams_changed(earlier: list[Roster], roster: Roster, say: Say) -> No
 
 
 def enter_handins(
-    record: Record, found: Sequence["Found"], given: Sequence[Path], teams: bool, corrects: bool
+    record: Record, found: Sequence["Found"], given: Sequence[str], teams: bool, corrects: bool
 ) -> list[HandIn]:
     """The hand-in for each file, new or seen before.
 
@@ -67,9 +91,11 @@ def enter_handins(
         new = _as_handin(record, file, teams)
         same_file = [each for each in by_content[new.sha256] if _is_same_file(each, new)]
         seen = exact.get(_identity(new))
+        if seen and seen.number in corrected and new.stamp and new.sender.attachment:
+            seen = None  # Canvas has gone back to what it said at first.
         seen = seen or next((each for each in same_file if _stands(each, new, corrects)), None)
         if not seen:
-            download = download or record.add(Download(paths=tuple(map(_shown, given))))
+            download = download or record.add(Download(paths=tuple(map(sources.printable, given))))
             wrong = next((each for each in same_file if _is_corrected_by(each, new)), None)
             new = replace(new, download=download.number, corrects=wrong.number if wrong else None)
             seen = exact[_identity(new)] = record.add(new)
@@ -78,13 +104,10 @@ def enter_handins(
     return [handins[index] for index in range(len(found))]
 
 
-def _shown(path: Path) -> str:
-    return sources.printable(str(path))
-
-
 def _as_handin(record: Record, file: "Found", teams: bool) -> HandIn:
     if file.sha256 and record.store(file.source.read()) != file.sha256:
         raise HalfMeasuresError(f"{file.source.path} changed while it was read. Try again.")
+    earliest, latest = file.stamp.bounds(None) if file.stamp else (None, None)
     return HandIn(
         download=0,
         path=file.source.path,
@@ -95,7 +118,9 @@ def _as_handin(record: Record, file: "Found", teams: bool) -> HandIn:
         assignment=file.assignment,
         problem=file.problem,
         files={name: record.store(source.read()) for name, source in file.files.items()},
-        handed_in=file.stamp.bounds(None)[0].isoformat() if file.stamp else None,
+        handed_in=earliest.isoformat() if earliest and earliest == latest else None,
+        is_unrelated=file.is_unrelated,
+        is_from_format_1=False,
         stamp=file.stamp,
         late_by=file.late_by,
         exchange=file.exchange,
@@ -107,32 +132,56 @@ def _as_handin(record: Record, file: "Found", teams: bool) -> HandIn:
 def _identity(handin: HandIn) -> Hashable:
     sender = handin.sender
     name = sender.name if sender.kind == naming.MOODLE else None  # So that a new one is learnt.
-    when = sender.attachment, sender.late, handin.handed_in
+    when = sender.attachment, sender.late, _time_as_given(handin), handin.late_by
     return handin.content, sender.label, name, when, handin.assignment, handin.for_team
+
+
+def _time_as_given(handin: HandIn) -> Hashable:
+    stamp = handin.stamp and (handin.stamp.clock, handin.stamp.zone)
+    return handin.exchange.get(paths.TIMESTAMP, "").strip() or stamp or handin.handed_in
+
+
+def fingerprint(handin: HandIn) -> str:
+    """The same for one hand-in in any copy of the record, whatever its number there."""
+    return hashlib.sha256(ascii(_identity(handin)).encode()).hexdigest()[:24]
 
 
 def _is_same_file(earlier: HandIn, new: HandIn) -> bool:
     """The very file, met again. Another download has Canvas's attachment under another path."""
     if earlier.migrated:
         return earlier.path == new.path or _is_same_attachment(earlier, new)
-    is_same_place = earlier.location == new.location and earlier.handed_in == new.handed_in
+    is_same_time = _time_as_given(earlier) in (None, _time_as_given(new))
+    is_same_place = earlier.location == new.location and is_same_time
     return earlier.files == new.files and (is_same_place or _is_same_attachment(earlier, new))
 
 
 def _is_same_attachment(one: HandIn, other: HandIn) -> bool:
-    first, second = ((h.sender.lms_id, h.sender.attachment, h.sender.late) for h in (one, other))
-    return one.sender.attachment > 0 and first == second
+    first, second = ((h.sender.lms_id, h.sender.attachment) for h in (one, other))
+    is_as_late = one.sender.late == other.sender.late or bool(one.stamp or other.stamp)
+    return one.sender.attachment > 0 and first == second and is_as_late
 
 
 def _is_corrected_by(earlier: HandIn, new: HandIn) -> bool:
-    """One file may be given to two students, and then neither loses it."""
-    return earlier.sender.kind != naming.GIVEN or earlier.sender.label == new.sender.label
+    """One file may be given to two students, or be a group's, and then neither loses it."""
+    is_shared = earlier.sender.kind == naming.GIVEN or _is_teammates(earlier, new)
+    return not is_shared or earlier.sender.label == new.sender.label
+
+
+def _is_teammates(one: HandIn, other: HandIn) -> bool:
+    """An LMS may list one file under each member of a group."""
+    is_same_lms = one.sender.is_from_lms and one.sender.kind == other.sender.kind
+    return is_same_lms and one.location == other.location and one.sender.label != other.sender.label
 
 
 def _stands(earlier: HandIn, new: HandIn, corrects: bool) -> bool:
     """Whether a file is to stay as it was taken before, although it is now read otherwise."""
-    if not earlier.lesson and new.lesson:
+    if (not earlier.lesson and new.lesson) or _is_teammates(earlier, new):
         return False
+    if _is_same_attachment(earlier, new) and earlier.assignment == new.assignment:
+        if new.stamp:  # Canvas's API knows more than its zip.
+            return False
+        if earlier.stamp and earlier.for_team == new.for_team:
+            return True
     if not earlier.migrated:
         return not corrects
     # The first release knew of no files beside a notebook, and took some plain names for Canvas's.

@@ -1,29 +1,36 @@
-"""Each student's standing in each lesson. It follows from the record and the course file alone."""
+"""Each student's standing in each lesson. It follows from the record alone."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple, cast
 
 from halfmeasures.classroom.course import Course
-from halfmeasures.classroom.records import precedence
+from halfmeasures.classroom.intake.times import Stamp
+from halfmeasures.classroom.intake.worksheets import Participant
+from halfmeasures.classroom.records import moodle_rows, precedence, waiting
 from halfmeasures.classroom.records.entries import (
     Action,
+    Conflict,
     Decision,
+    Due,
+    Entry,
     GradingRun,
     HandIn,
+    Join,
     Mark,
     Roster,
+    Rules,
     Worksheet,
 )
+from halfmeasures.classroom.records.lateness import EXTENSION, Lateness
 from halfmeasures.classroom.records.people import People, Person
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.lessons import find_lesson
 
-GRADED, REFUSED, MISSING, EXCUSED = "graded", "refused", "missing", "excused"
-WAITING = "waiting"
+GRADED, REFUSED, MISSING, EXCUSED, WAITING = "graded", "refused", "missing", "excused", "waiting"
 UNFINISHED = "Not graded yet: the run has not reached it, or was stopped. Run the command again."
 
 
@@ -42,11 +49,20 @@ class OtherGrade(NamedTuple):
     comments: dict[str, str]
 
 
-class _Arrival(NamedTuple):
-    student: str
-    lesson: str
-    handed_in: str | None
-    marked_late: bool
+Word = Decision | Mark
+Subject = tuple[str, str]  # What a word is about: a mark's item and exercise, or one of these.
+MARKED = ("score", "extra", "comment")
+RULING, CHOSEN = ("ruling", ""), ("chosen", "")
+
+
+def said_by(word: Word) -> object:
+    """Equal for two words on one subject that come to the same."""
+    if isinstance(word, Mark):
+        return word.value
+    if word.action is Action.CLEAR_MARKS:
+        return None
+    share = word.grade and word.grade / (word.out_of or 1)
+    return word.action, word.target, share, word.days, word.stamp
 
 
 @dataclass(eq=False)
@@ -55,7 +71,11 @@ class Standing:
 
     `history` is every hand-in for the lesson that is not dropped, `passed_over` says why some
     never counted, and `strays` were handed in for this lesson but are another. `marks` are by item
-    and exercise. `reviewed` is the number of the instructor's latest decision here.
+    and exercise. `reviewed` is the number of the instructor's latest `confirm` here.
+
+    `words` are all the marks and decisions on each subject, and the last one holds. `rows` are
+    those of Moodle's worksheets, by hand-in. `extension` is in seconds. `days_late` is the least
+    that it can be, and `most_days_late` the most.
     """
 
     person: Person
@@ -73,7 +93,12 @@ class Standing:
     reviewed: int = 0
     scores: dict[str, float] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
+    words: dict[Subject, list[Word]] = field(default_factory=dict)
+    conflicts: list[tuple[Subject, Word, Word]] = field(default_factory=list)
+    rows: Mapping[int, Participant] = field(default_factory=dict)
+    extension: float = 0
     days_late: int = 0
+    most_days_late: float = 0
     penalty: float = 0
     grade: float | None = None
     share: float | None = None  # The grade as a part of full marks, even where `out_of` is 0.
@@ -86,6 +111,18 @@ class Standing:
         if self.waits_for:
             return WAITING
         return EXCUSED if self.ruling else REFUSED if self.handin or self.strays else MISSING
+
+    def latest(self, subject: Subject) -> Word | None:
+        return self.words[subject][-1] if subject in self.words else None
+
+    def stamp_of(self, handin: HandIn) -> Stamp | None:
+        row = self.rows.get(handin.number)
+        stamp = handin.stamp or (row.stamp if row else None)
+        return stamp or (Stamp(handin.handed_in) if handin.handed_in else None)
+
+    @property
+    def drafts(self) -> set[int]:
+        return {number for number, row in self.rows.items() if row.is_draft}
 
     @property
     def exercises(self) -> list[dict[str, Any]]:
@@ -110,9 +147,7 @@ class Standing:
     def summary(self) -> str:
         if self.grade is not None:
             return f"{self.grade:g}/{self.out_of:g}"
-        return {EXCUSED: "excused", REFUSED: "no score", MISSING: "nothing"}.get(
-            self.status, WAITING
-        )
+        return {REFUSED: "no score", MISSING: "nothing"}.get(self.status, self.status)
 
 
 def wrong_lesson(handin: HandIn) -> str:
@@ -122,36 +157,46 @@ def wrong_lesson(handin: HandIn) -> str:
 class Term:
     """`handins` are those that stand in the record: not undone, and not corrected since.
 
-    `dues` are the gradebook's due dates, which hold where the course file gives none.
+    `course` has the rules in force.
     """
 
-    def __init__(
-        self, record: Record, course: Course, dues: Mapping[str, datetime] | None = None
-    ) -> None:
-        self.record, self.course, self._dues = record, course, dues or {}
-        undone, self.decisions = record.undone(), record.in_force(Decision)
-        handins = [each for each in record.all(HandIn) if each.download not in undone]
+    def __init__(self, record: Record) -> None:
+        self.record, undone, self.decisions = record, record.undone(), record.in_force(Decision)
+        self.course = next((each.course for each in reversed(record.in_force(Rules))), Course())
+        self._dues = {each.lesson: each.due for each in record.in_force(Due)}
+        handins = [each for each in record.in_force(HandIn) if each.download not in undone]
         rosters, worksheets = record.in_force(Roster), record.in_force(Worksheet)
         self.people = People(rosters, worksheets, handins, self.decisions)
         self.handins = {h.number: h for h in handins if h.number in self.people.owners}
+        self.handins_in_download = Counter(each.download for each in self.handins.values())
         runs = defaultdict(list)
-        for run in record.all(GradingRun):
+        for run in sorted(record.in_force(GradingRun), key=self._when):
             runs[run.handin].append(run)
         self.runs = {number: precedence.latest_run(each) for number, each in runs.items()}
         self.dropped: dict[int, Decision] = {}
         self.accepted: set[int] = set()
         self._standings: dict[tuple[Person, str], Standing] = {}
-        self._late_ids = {
-            (person, lesson): typed
-            for lesson, terms in course.lessons.items()
-            for typed in terms.days_late
-            for person in self.people.find(typed)[:1]
-        }
-        self._read_decisions()
+        self._rows = moodle_rows.rows_by_handin(self)
+        self.lateness = Lateness(self)
+        self._read_words()
         self._sort_handins()
-        self._read_marks()
         for standing in self._standings.values():
             self._settle(standing)
+
+    def _when(self, entry: Entry) -> tuple[str, int]:
+        """Numbers give the order, until another record's entries are among them."""
+        return entry.time if self.record.all(Join) else "", entry.number
+
+    def _first_entry(self, handin: HandIn) -> HandIn:
+        while handin.corrects and isinstance(earlier := self.record.get(handin.corrects), HandIn):
+            handin = earlier
+        return handin
+
+    def first_seen(self, handin: HandIn) -> datetime:
+        return datetime.fromisoformat(self._first_entry(handin).time)
+
+    def due(self, lesson: str) -> datetime | None:
+        return self.course.terms(lesson).due or self._dues.get(lesson)
 
     def standing(self, person: Person, lesson: str) -> Standing:
         return self._standings.get((person, lesson)) or self._blank(person, lesson)
@@ -182,6 +227,11 @@ class Term:
         )
         return [each for each in every if each.status != MISSING or each.person.is_expected]
 
+    @property
+    def with_words(self) -> list[Standing]:
+        """Those with a mark or a decision, even if nothing was handed in."""
+        return [each for each in self._standings.values() if each.words]
+
     @functools.cached_property
     def unplaced(self) -> list[HandIn]:
         """Damaged files of no known lesson."""
@@ -211,38 +261,78 @@ class Term:
             standing.scores, standing.comments = other.scores, other.comments
             self._total(standing, other.penalty)
 
-    def _read_decisions(self) -> None:
-        for decision in self.decisions:
-            handin = self.handins.get(self.people.corrected(decision.target or 0))
-            if decision.action is Action.DROP and handin:
+    def _read_words(self) -> None:
+        where: dict[int, list[tuple[Standing, Subject]]] = {}
+        said: list[Word | Conflict] = [*self.decisions, *self.record.in_force(Mark)]
+        said += self.record.in_force(Conflict)
+        for entry in sorted(said, key=lambda entry: entry.number):
+            if isinstance(entry, Conflict):
+                self._read_conflict(entry, where)
+                continue
+            word = entry
+            if isinstance(entry, Mark):
+                where[entry.number] = self._subjects_of_mark(entry)
+            elif entry.action is Action.CHOOSE and entry.target in where:  # One side of a conflict.
+                word = cast(Word, self.record.get(entry.target))
+            else:
+                where[entry.number] = self._read_decision(entry)
+            for standing, subject in where[word.number]:
+                standing.words.setdefault(subject, []).append(word)
+                standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
+
+    def _read_conflict(
+        self, conflict: Conflict, where: Mapping[int, list[tuple[Standing, Subject]]]
+    ) -> None:
+        for standing, subject in where.get(conflict.first, ()):
+            words = {each.number: each for each in standing.words[subject]}
+            is_open = standing.words[subject][-1].number in (conflict.first, conflict.second)
+            if is_open and conflict.second in words:
+                standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
+                standing.conflicts.append((subject, words[conflict.first], words[conflict.second]))
+
+    def _subjects_of_mark(self, mark: Mark) -> list[tuple[Standing, Subject]]:
+        handin = self.handins.get(self.people.corrected(mark.handin))
+        if not (lesson := handin.lesson if handin else mark.lesson):
+            return []
+        if handin:
+            owners = self.people.owners[handin.number]
+            people = self.people.resolve(mark.member) if mark.member else owners
+        else:
+            people = self._or_stranger(self.people.resolve(mark.member or ""), mark.member or "")
+        return [(self._open(person, lesson), (mark.item, mark.exercise)) for person in people]
+
+    def _read_decision(self, decision: Decision) -> list[tuple[Standing, Subject]]:
+        """Returns what it is a word on."""
+        action = decision.action
+        if handin := self.handins.get(self.people.corrected(decision.target or 0)):
+            people = self.people.named_by(decision) or self.people.owners[handin.number]
+            if action is Action.DROP:
                 self.dropped[handin.number] = decision
-            elif decision.action is Action.CHOOSE and handin and handin.lesson:
+            elif action is Action.CHOOSE and handin.lesson:
                 self.dropped.pop(handin.number, None)
                 self.accepted.add(handin.number)
-                for person in self.people.owners[handin.number]:
-                    self._open(person, handin.lesson).chosen = decision
-            elif decision.lesson:
-                for person in self._students_of(decision):
-                    standing = self._open(person, decision.lesson)
-                    if decision.action in (Action.SET_GRADE, Action.EXCUSE):
-                        standing.ruling = decision
-                    else:
-                        standing.reviewed = decision.number
+                return [(self._open(person, handin.lesson), CHOSEN) for person in people]
+            elif action is Action.LATE and handin.lesson:
+                subject = action, str(handin.number)
+                return [(self._open(person, handin.lesson), subject) for person in people]
+        if not decision.lesson:
+            return []
+        people = self._or_stranger(self.people.named_by(decision), decision.students[0])
+        standings = [self._open(person, decision.lesson) for person in people]
+        if action in (Action.SET_GRADE, Action.EXCUSE, Action.EXTEND):
+            return [(each, EXTENSION if action is Action.EXTEND else RULING) for each in standings]
+        for standing in standings:
+            standing.reviewed = decision.number
+        cleared = standings if action is Action.CLEAR_MARKS else []
+        return [(s, subject) for s in cleared for subject in s.words if subject[0] in MARKED]
 
-    def _students_of(self, decision: Decision) -> list[Person]:
+    def _or_stranger(self, found: list[Person], reference: str) -> list[Person]:
         """A grade that was set outlives the roster that named its student."""
-        found, (kind, _, name) = self.people.named_by(decision), decision.students[0].partition(":")
+        kind, _, name = reference.partition(":")
         return found or ([self.people.stranger(name)] if kind == "id" else [])
 
     def _sort_handins(self) -> None:
-        def first_seen(handin: HandIn) -> int:
-            while handin.corrects and isinstance(
-                earlier := self.record.get(handin.corrects), HandIn
-            ):
-                handin = earlier
-            return handin.number
-
-        for handin in sorted(self.handins.values(), key=first_seen):
+        for handin in sorted(self.handins.values(), key=lambda h: self._when(self._first_entry(h))):
             if handin.lesson and handin.number not in self.dropped:
                 for person in self.people.owners[handin.number]:
                     if handin.is_stray and handin.assignment:
@@ -250,42 +340,46 @@ class Term:
                     if not handin.is_stray or handin.number in self.accepted:
                         self._open(person, handin.lesson).history.append(handin)
 
-    def _read_marks(self) -> None:
-        cleared = {
-            (person, decision.lesson): decision.number
-            for decision in self.decisions
-            if decision.action is Action.CLEAR_MARKS
-            for person in self.people.named_by(decision)
-        }
-        for mark in self.record.all(Mark):
-            handin = self.handins.get(self.people.corrected(mark.handin))
-            if not (handin and handin.lesson):
-                continue
-            owners = self.people.owners[handin.number]
-            for person in self.people.resolve(mark.member) if mark.member else owners:
-                marks = self._open(person, handin.lesson).marks
-                marks[mark.item, mark.exercise] = mark
-                is_cleared = mark.exercise and mark.number < cleared.get((person, handin.lesson), 0)
-                if mark.value is None or is_cleared:
-                    del marks[mark.item, mark.exercise]
-
     def _settle(self, standing: Standing) -> None:
-        counting, standing.passed_over = precedence.counting(standing.history, self.runs)
-        wanted = standing.chosen and self.people.corrected(standing.chosen.target or 0)
-        chosen = next((each for each in standing.history if each.number == wanted), None)
-        standing.chosen = standing.chosen if chosen else None
-        standing.handin = handin = chosen or counting
-        if handin:
+        for subject, (*_, word) in standing.words.items():
+            if isinstance(word, Mark):
+                standing.marks |= {subject: word} if word.value is not None else {}
+            elif subject == RULING:
+                standing.ruling = word
+            elif subject == CHOSEN:
+                standing.chosen = word
+        standing.rows = self._rows.get(standing.person, standing.rows)
+        standing.extension = self.lateness.extension(standing)
+        if handin := self._pick(standing):
             standing.run = self.runs.get(handin.number)
             self._apply_marks(standing, handin)
-            standing.days_late = self._days_late(standing, handin)
-            most = sum(points_of(standing.lesson).values())
-            self._total(standing, most * self.course.penalty(standing.days_late))
+            least, standing.most_days_late = self.lateness.days(standing, handin)
+            standing.days_late = int(least)
+            self._total(
+                standing, sum(points_of(standing.lesson).values()) * self.course.penalty(least)
+            )
         if ruling := standing.ruling:
             scale = standing.out_of / ruling.out_of if ruling.out_of else 1
             standing.grade = None if ruling.grade is None else round(ruling.grade * scale, 2)
             standing.share = None if ruling.grade is None else ruling.grade / (ruling.out_of or 1)
             standing.penalty = 0
+        if reason := waiting.reason(self, standing):
+            standing.waits_for, standing.grade, standing.share = reason, None, None
+            standing.penalty = 0
+
+    def _pick(self, standing: Standing) -> HandIn | None:
+        """A draft is picked only where there is nothing else, and its grade then waits."""
+        drafts = standing.drafts
+        submitted = [each for each in standing.history if each.number not in drafts]
+        counting, standing.passed_over = precedence.counting(
+            submitted or standing.history, self.runs, self.course.timezone
+        )
+        standing.passed_over |= dict.fromkeys(drafts, precedence.DRAFT)
+        wanted = standing.chosen and self.people.corrected(standing.chosen.target or 0)
+        chosen = next((each for each in standing.history if each.number == wanted), None)
+        standing.chosen = standing.chosen if chosen else None
+        standing.handin = chosen or counting
+        return standing.handin
 
     def _apply_marks(self, standing: Standing, handin: HandIn) -> None:
         scores = (
@@ -305,16 +399,6 @@ class Term:
         standing.scores = {
             name: scores[name] for name in points_of(standing.lesson) if name in scores
         }
-
-    def _days_late(self, standing: Standing, handin: HandIn) -> int:
-        lesson = standing.lesson
-        due = self.course.terms(lesson).due or self._dues.get(lesson)
-        if due and (extension := standing.marks.get(("extension", ""))):
-            due += timedelta(seconds=float(extension.value or 0))
-        typed = self._late_ids.get((standing.person, lesson), "")
-        # Canvas's LATE on a stray notebook is about the other assignment.
-        is_late = handin.sender.late and not handin.is_stray
-        return self.course.days_late(_Arrival(typed, lesson, handin.handed_in, is_late), due)
 
     @staticmethod
     def _total(standing: Standing, penalty: float) -> None:

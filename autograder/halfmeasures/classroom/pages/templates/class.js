@@ -21,6 +21,8 @@ function showMatching() {
 }
 filter.addEventListener("input", showMatching);
 section?.addEventListener("change", showMatching);
+// After Back, a browser fills the two fields in again once the page is shown, and sends no event.
+addEventListener("pageshow", () => setTimeout(showMatching));
 
 const byText = new Intl.Collator(undefined, { numeric: true }).compare;
 const headings = [...table.tHead.rows[0].cells];

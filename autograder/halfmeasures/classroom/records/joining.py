@@ -1,0 +1,158 @@
+"""Bring another marker's record into this one.
+
+An entry's number holds in its own record only. So each of theirs is put into our numbers, and then
+compared with ours by what it says: joining twice, or in both directions, adds nothing twice.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+
+from halfmeasures.classroom.records import sightings
+from halfmeasures.classroom.records.entries import (
+    Conflict,
+    Decision,
+    Download,
+    Due,
+    Entry,
+    GradingRun,
+    HandIn,
+    Join,
+    Mark,
+    Roster,
+    Rules,
+    Upgrade,
+    Upload,
+    Worksheet,
+)
+from halfmeasures.classroom.records.record import Record
+from halfmeasures.classroom.records.standings import Term, said_by
+
+
+def join(ours: Term, theirs: Term, folder: str) -> Join | None:
+    """None if they have nothing new. The rules and the roster stay ours."""
+    joining = _Joining(ours.record, theirs.record, folder)
+    takes_roster = not ours.record.all(Roster)
+    for entry in _standing_entries(theirs.record):
+        is_theirs_alone = isinstance(entry, Rules | Due | Join | Upgrade)
+        if not is_theirs_alone and (takes_roster or not isinstance(entry, Roster)):
+            joining.bring(entry)
+    if joining.entry:
+        _enter_conflicts(Term(ours.record), joining.entry, set(joining.numbers.values()))
+    return joining.entry
+
+
+def differences(ours: Term, theirs: Term) -> list[str]:
+    """What they grade by, and we do not."""
+    rosters = [[r.students for r in t.record.in_force(Roster)[-1:]] for t in (ours, theirs)]
+    has_rules = bool(theirs.record.in_force(Rules))
+    return ["course file"] * (has_rules and ours.course != theirs.course) + ["roster"] * (
+        bool(rosters[1]) and rosters[0] != rosters[1]
+    )
+
+
+def _standing_entries(record: Record) -> list[Entry]:
+    """All but those of a join that was undone."""
+    undone = record.undone()
+    return [each for each in record.entries if each.via not in undone]
+
+
+def _meaning(entry: Entry) -> Hashable:
+    if isinstance(entry, HandIn):
+        return sightings.fingerprint(entry)
+    if isinstance(entry, GradingRun):
+        return entry.handin, entry.key, entry.score, entry.refusal
+    return repr(replace(entry, number=0, time="", via=None))
+
+
+class _Joining:
+    """`numbers` has our number for each of theirs. `entry` is made with the first that is new."""
+
+    def __init__(self, ours: Record, theirs: Record, folder: str) -> None:
+        self.ours, self.theirs, self.folder = ours, theirs, folder
+        self.entry: Join | None = None
+        self.numbers: dict[int, int] = {}
+        self.unmatched: dict[Hashable, list[int]] = defaultdict(list)
+        for entry in _standing_entries(ours):
+            self.unmatched[_meaning(entry)].append(entry.number)
+        self.our_files, self.their_files = _files_by_download(ours), _files_by_download(theirs)
+
+    def bring(self, entry: Entry) -> None:
+        try:
+            entry = self._in_our_numbers(entry)
+        except KeyError:  # It is about their rules or their roster.
+            return
+        if isinstance(entry, Download):
+            files = self.their_files[entry.number]
+            same = [number for number, own in self.our_files.items() if own == files]
+            is_known = all(self.unmatched[each] for each in files)
+            if is_known and not same:  # Its hand-ins came to us in other downloads.
+                self.numbers[entry.number] = 0
+                return
+        else:
+            same = self.unmatched[_meaning(entry)]
+        self.numbers[entry.number] = same.pop(0) if same else self._add(entry)
+
+    def _add(self, entry: Entry) -> int:
+        self.entry = self.entry or self.ours.add(Join(folder=self.folder))
+        digests = [entry.sha256, *entry.files.values()] if isinstance(entry, HandIn) else []
+        digests += [entry.notebook or ""] if isinstance(entry, GradingRun) else []
+        for path in (self.theirs.file(digest) for digest in digests if digest):
+            if path.exists():  # The first release kept no hand-in's bytes.
+                self.ours.store(path.read_bytes())
+        return self.ours.add(replace(entry, via=self.entry.number)).number
+
+    def _number(self, theirs: int | None) -> int | None:
+        return theirs and self.numbers[theirs]
+
+    def _student(self, reference: str) -> str:
+        kind, _, rest = reference.partition(":")
+        return f"handin:{self.numbers[int(rest)]}" if kind == "handin" else reference
+
+    def _in_our_numbers(self, entry: Entry) -> Entry:
+        numbers = self.numbers
+        match entry:
+            case HandIn(sender=sender):
+                sender = replace(
+                    sender, known_as=sender.known_as and self._student(sender.known_as)
+                )
+                download, corrects = numbers[entry.download], self._number(entry.corrects)
+                return replace(entry, sender=sender, download=download, corrects=corrects)
+            case GradingRun():
+                return replace(entry, handin=numbers[entry.handin])
+            case Mark(member=member):
+                handin = self._number(entry.handin) or 0
+                return replace(entry, handin=handin, member=member and self._student(member))
+            case Decision():
+                target, sender_of = self._number(entry.target), self._number(entry.sender_of)
+                students = tuple(map(self._student, entry.students))
+                return replace(entry, target=target, sender_of=sender_of, students=students)
+            case Worksheet():
+                return replace(entry, handins=tuple(numbers[each] for each in entry.handins))
+            case Conflict():
+                return replace(entry, first=numbers[entry.first], second=numbers[entry.second])
+            case Upload():
+                return replace(entry, sent={self._student(r): v for r, v in entry.sent.items()})
+        return entry
+
+
+def _files_by_download(record: Record) -> dict[int, set[str]]:
+    found: dict[int, set[str]] = defaultdict(set)
+    for handin in _standing_entries(record):
+        if isinstance(handin, HandIn):
+            found[handin.download].add(sightings.fingerprint(handin))
+    return found
+
+
+def _enter_conflicts(term: Term, joined: Join, seen_by_them: set[int]) -> None:
+    """Each had the last word on one thing, without knowing of the other's."""
+    found = set()
+    for standing in term.with_words:
+        for words in standing.words.values():
+            own = [each for each in words if each.number < joined.number]
+            if own and words[-1].via == joined.number and own[-1].number not in seen_by_them:
+                first, second = own[-1], words[-1]
+                if said_by(first) != said_by(second):
+                    found.add((first.number, second.number))
+    for numbers in sorted(found):
+        term.record.add(Conflict(first=numbers[0], second=numbers[1], via=joined.number))

@@ -1,0 +1,70 @@
+"""Why a grade is held back: what is not known, and the command that settles it."""
+
+import math
+import shlex
+from typing import TYPE_CHECKING
+
+from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.records import precedence
+from halfmeasures.classroom.records.entries import Action, Decision, HandIn, Mark
+
+if TYPE_CHECKING:
+    from halfmeasures.classroom.records.standings import Standing, Subject, Term
+
+_CHANGES_NO_GRADE = ("comment", "flagged")
+
+
+def reason(term: "Term", standing: "Standing") -> str | None:
+    """`standing` has the grade that it would get with the least penalty."""
+    for conflict in standing.conflicts:
+        item = conflict[0][0]
+        if item not in _CHANGES_NO_GRADE and (item == "ruling" or not standing.ruling):
+            return about_conflict(*conflict)
+    handin, person = standing.handin, standing.person
+    if standing.ruling or standing.grade is None or not handin:
+        return None
+    if person.may_be and not standing.reviewed:
+        ids, own = [each.id for each in person.may_be], shlex.quote(person.id)
+        merge = f"merge {shlex.quote(ids[0]) if len(ids) == 1 else 'ID'} {own}"
+        return (
+            f"May be {' or '.join(ids[:5])}, and counts for nobody yet. If so: {merge}. "
+            f"If it is someone else: confirm {own} {standing.lesson[:2]}"
+        )
+    if handin.number in standing.drafts and not standing.chosen:
+        return f"{precedence.DRAFT} To count it: choose {handin.number}. Or: drop {handin.number}"
+    penalty = term.course.penalty
+    if standing.share and penalty(standing.days_late) != penalty(standing.most_days_late):
+        return _about_time(term, standing, handin)
+    return None
+
+
+def _about_time(term: "Term", standing: "Standing", handin: HandIn) -> str:
+    most = "or more" if math.isinf(standing.most_days_late) else f"to {standing.most_days_late:g}"
+    remedies = [f"Give its days or its time: late {handin.number} DAYS"]
+    if term.handins_in_download[handin.download] > 1:
+        remedies.append(f"For all such files of its download: late {handin.download} DAYS")
+    stamp = standing.stamp_of(handin)
+    if stamp and not term.course.timezone:
+        remedies.append("Or set timezone in the course file")
+    elif not stamp and handin.sender.kind == naming.MOODLE:
+        remedies.append("Or grade it again with --worksheet")
+    return ". ".join([f"It may be {standing.days_late} {most} days late", *remedies])
+
+
+def about_conflict(subject: "Subject", first: Decision | Mark, second: Decision | Mark) -> str:
+    item, exercise = subject
+    what = {
+        "ruling": "the grade",
+        "chosen": "the file that counts",
+        "flagged": "the flag",
+        "extension": "the extension",
+        Action.LATE: f"how late hand-in {exercise} is",
+    }.get(item, f"the {'extra credit' if item == 'extra' else item} for {exercise}")
+    sides = (f"For {_side(each)}: choose {each.number}" for each in (first, second))
+    return ". ".join([f"Two markers differ on {what}", *sides])
+
+
+def _side(word: Decision | Mark) -> str:
+    if isinstance(word, Decision):
+        return word.gist or (f"hand-in {word.target}" if word.target else word.action)
+    return "none" if word.value is None else word.gist
