@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from halfmeasures.classroom.paths import GRADES, results_folder
 from halfmeasures.cli import common, instructor, terminal
 from halfmeasures.cli.terminal import say, warn
 from halfmeasures.errors import HalfMeasuresError
@@ -31,7 +32,8 @@ def register(commands: common.Commands) -> None:
     add("address", metavar="ASSIGNMENT_URL", help=f"the token comes from {TOKEN_VARIABLE}")
     add("--yes", action="store_true", help="post without asking")
     add("--dry-run", action="store_true", help="show what would change, and change nothing")
-    common.add_run_options(canvas, out=instructor.GRADES)
+    common.add_run_options(canvas, out=GRADES)
+    canvas.set_defaults(out=None)
     add("--jobs", type=common.positive, metavar="N", help="at once (default one a core or a GPU)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
     add("--force", action="store_true", help="run unchanged submissions again")
@@ -81,7 +83,7 @@ def _grade_and_post(arguments: argparse.Namespace, client: "Client") -> int:
     from halfmeasures.classroom.lms.canvas.api.snapshot import take_snapshot
     from halfmeasures.classroom.run import Order, grade_class
 
-    out, lessons = arguments.out, instructor.lesson_ids(arguments.lesson)
+    out, lessons = results_folder(arguments.out), instructor.lesson_ids(arguments.lesson)
     course, settings = instructor.course_of(arguments, out), common.run_settings(arguments)
     if len(lessons) > 1:
         raise HalfMeasuresError("A Canvas assignment holds one lesson's grades. Give one --lesson.")
@@ -110,6 +112,7 @@ def _grade_and_post(arguments: argparse.Namespace, client: "Client") -> int:
             teams=False,  # Each member of a group has the group's files.
             dry_run=arguments.dry_run,
             amend=fetched.amend,
+            label=str(snapshot.address),
         )
         summary = grade_class(order, warn, instructor.progress)
     instructor.print_summary(order, summary)

@@ -23,7 +23,7 @@ _MOST_NAME_BYTES = 60, 140  # Of the student's and the file's. Disks take 255 in
 
 @dataclass
 class Fetched:
-    """`problems` says, by name, why a file in `folder` is only an empty stand-in.
+    """`problems` says, by name, why a file in `folder` is only an empty placeholder.
 
     `failures` says, by student, why their attempt could not be fetched this time.
     """
@@ -40,7 +40,9 @@ class Fetched:
         inside = source.parts[source.given :]
         path = "/".join([str(self.snapshot.address), *inside])
         if problem := self.problems.get(inside[0]):
-            found = replace(found, problem=problem, sha256="")
+            found = replace(found, problem=problem, sha256="", is_unrelated=False)
+        if number in self.failures:  # So that any file of the attempt replaces it, once it comes.
+            found = replace(found, sender=replace(found.sender, attachment=0))
         return replace(
             found,
             source=replace(source, path=path, parts=(str(self.snapshot.address), *inside), given=1),

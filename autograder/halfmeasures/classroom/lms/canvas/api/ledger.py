@@ -19,7 +19,7 @@ ABOUT_TO_POST = "canvas-api-pending"
 def posted_before(record: Record, address: Address) -> dict[int, set[str]]:
     """For each student, the last grade that Canvas took from us, and any that it may have since."""
     posted: dict[int, set[str]] = defaultdict(set)
-    for upload in (each for each in record.all(Upload) if each.to in (POSTED, ABOUT_TO_POST)):
+    for upload in (each for each in record.in_force(Upload) if each.to in (POSTED, ABOUT_TO_POST)):
         for submission, grade in upload.sent.items():
             assignment, _, number = submission.rpartition("/submissions/")
             if assignment == str(address):
