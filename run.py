@@ -2,6 +2,7 @@
 
 python3 run.py start | verify | grade ... | test [pytest's arguments]
 
+`test` runs the quick suite, `test -m sweep` the many further cases, and `test -m ""` both.
 It installs only what the command needs. HALFMEASURES_EXTRAS=gpu adds TensorFlow's CUDA libraries.
 """
 

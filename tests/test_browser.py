@@ -72,6 +72,7 @@ def test_from_start_to_a_first_pass(tmp_path, capsys):
     assert "Next: arelu-layer, in 01-custom-activation." in capsys.readouterr().out
 
 
+@pytest.mark.sweep
 @pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium on PATH")
 def test_the_mystery_writes_itself_into_the_answer_cell(tmp_path):
     course = tmp_path / "course"

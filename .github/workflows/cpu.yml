@@ -11,7 +11,7 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-latest
-    timeout-minutes: 75
+    timeout-minutes: 40
     # Debian's Chromium is an ordinary package, and bubblewrap needs the right to make namespaces.
     container:
       image: python:3.11-bookworm

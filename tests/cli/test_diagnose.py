@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from halfmeasures.cli import main
+from sweeps import sweep
 
 TORCH = """
 import os, sys
@@ -34,8 +35,15 @@ model.fit(x * float(sys.argv[2]), x[:, :1], verbose=0)
 """
 
 
-@pytest.mark.parametrize("code", [TORCH, KERAS], ids=["torch", "keras"])
-@pytest.mark.parametrize(("gain", "status"), [("1", "healthy"), ("1e6", "precision-fault")])
+@pytest.mark.parametrize(
+    ("code", "gain", "status"),
+    [
+        pytest.param(TORCH, "1", "healthy", id="torch-healthy"),
+        sweep(TORCH, "1e6", "precision-fault", id="torch-fault"),
+        sweep(KERAS, "1", "healthy", id="keras-healthy"),
+        pytest.param(KERAS, "1e6", "precision-fault", id="keras-fault"),
+    ],
+)
 def test_a_script_is_diagnosed_unedited(tmp_path, code, gain, status):
     (tmp_path / "my code").mkdir()
     (tmp_path / "my code/train.py").write_text(code)

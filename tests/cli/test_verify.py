@@ -10,9 +10,10 @@ from nbformat.v4 import new_code_cell
 from halfmeasures import resources
 from halfmeasures.cli import main
 from halfmeasures.grading import cells
-from halfmeasures.lessons import all_lessons
+from halfmeasures.lessons import all_lessons, find_lesson
 from known_answers import cell_of
 from submissions import LIGHT, submission
+from sweeps import sweep, sweep_all_but
 
 
 def verify(out, *arguments):
@@ -22,7 +23,11 @@ def verify(out, *arguments):
     return status, report["lessons"]
 
 
-@pytest.mark.parametrize("lesson", all_lessons(), ids=lambda lesson: lesson.id)
+@pytest.mark.parametrize(
+    "lesson",
+    sweep_all_but([find_lesson("08")], all_lessons()),
+    ids=lambda lesson: lesson.id,
+)
 def test_lesson_verifies(lesson, tmp_path):
     status, [proof] = verify(tmp_path, lesson.id, "--device", "cpu", "--seed", "3")
     assert proof["problems"] == []
@@ -47,7 +52,7 @@ def test_lesson_verifies(lesson, tmp_path):
         assert not any("site-packages" in "".join(o.get("traceback", [])) for o in outputs)
 
 
-@pytest.mark.parametrize("lesson", ["01", "02", "08"])
+@pytest.mark.parametrize("lesson", [sweep("01"), sweep("02"), "08"])
 def test_a_gpu_that_is_not_there_is_an_error(lesson, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     status, [proof] = verify(tmp_path, lesson, "--device", "gpu")

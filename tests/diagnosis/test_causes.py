@@ -11,6 +11,10 @@ from diagnosis.failures import FAILURES
 from diagnosis.healthy import HEALTHY
 from diagnosis.kit import start
 from halfmeasures import diagnose
+from sweeps import first_of_each, sweep_all_but
+
+ONE_FOR_EACH_CAUSE = first_of_each(lambda name: FAILURES[name].cause, FAILURES)
+each_failure = pytest.mark.parametrize("name", sweep_all_but(ONE_FOR_EACH_CAUSE, FAILURES))
 
 
 def error_after_fit(failure, policy=None):
@@ -36,7 +40,7 @@ def error_after_fit(failure, policy=None):
     return losses[-1] if np.isfinite(losses).all() else np.inf
 
 
-@pytest.mark.parametrize("name", FAILURES)
+@each_failure
 def test_the_root_cause_is_named(name):
     failure = FAILURES[name]
     report = diagnose(*failure.build())
@@ -45,20 +49,20 @@ def test_the_root_cause_is_named(name):
     assert re.search(r"(failures|kit|keras.src.*)\.py:\d+$", report.findings[0].source)
 
 
-@pytest.mark.parametrize("name", FAILURES)
+@pytest.mark.parametrize("name", sweep_all_but(["scaled_twice"], FAILURES))
 def test_the_failure_is_real_and_float32_is_free_of_it(name):
     failure = FAILURES[name]
     assert error_after_fit(failure) > 3 * error_after_fit(failure, "float32")
 
 
-@pytest.mark.parametrize("name", FAILURES)
+@each_failure
 def test_the_fixed_twin_is_healthy(name):
     report = diagnose(*FAILURES[name].build(fixed=True))
     assert report.status == "healthy", report
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("name", sweep_all_but(["harmless_infinite_mask"], HEALTHY))
 def test_an_ordinary_model_is_healthy(name, policy):
     start(policy)
     report = diagnose(*HEALTHY[name]())

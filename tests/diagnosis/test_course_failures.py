@@ -9,6 +9,7 @@ from keras import layers, optimizers
 from diagnosis.kit import compiled, noise, start, stepping
 from halfmeasures import diagnose
 from halfmeasures.training.data import digits
+from sweeps import sweep
 
 CLASSES = "sparse_categorical_crossentropy"
 
@@ -49,11 +50,11 @@ def test_arelu(where):
     ("policy", "epsilon", "expected"),
     [
         ("float16", 1e-8, ("optimizer-state", "optimizer")),
-        ("float16", 1e-7, ("optimizer-state", "optimizer")),
+        sweep("float16", 1e-7, ("optimizer-state", "optimizer")),
         ("float16", 1e-5, "healthy"),
-        ("float16", 1e-4, "healthy"),
-        ("float16", 1e-3, "healthy"),
-        ("mixed_float16", 1e-8, "healthy"),
+        sweep("float16", 1e-4, "healthy"),
+        sweep("float16", 1e-3, "healthy"),
+        sweep("mixed_float16", 1e-8, "healthy"),
     ],
 )
 def test_adam_epsilon(policy, epsilon, expected):
@@ -85,7 +86,7 @@ def test_zero_input_toy():
     [
         ("float16", 400, 0.99, ("forward-overflow", "norm")),
         ("float16", 0, 0.999, ("lost-update", "norm")),
-        ("float16", 1, 0.99, "healthy"),
+        sweep("float16", 1, 0.99, "healthy"),
         ("mixed_float16", 400, 0.999, "healthy"),
     ],
 )

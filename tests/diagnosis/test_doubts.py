@@ -8,6 +8,7 @@ from keras import layers, optimizers
 
 from diagnosis.kit import Apply, LossIn, compiled, dense, line, noise, out, start, stepping, whole
 from halfmeasures import diagnose
+from sweeps import sweep
 
 
 def causes(report):
@@ -105,7 +106,7 @@ def test_one_cause_in_many_layers_is_one_finding():
     assert "and 5 more" in report.findings[0].evidence
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize("policy", ["mixed_float16", sweep("mixed_bfloat16")])
 def test_a_grouped_convolution_runs(policy):
     start(policy)
     x = noise(64, 6, 6, 8)
@@ -138,6 +139,7 @@ def test_a_fault_in_the_validation_data_alone():
     assert report.findings[0].evidence.startswith("In evaluation")
 
 
+@pytest.mark.sweep
 def test_a_deep_network_with_batch_norm_is_chaotic_and_not_at_fault():
     start("mixed_bfloat16")
     model = keras.applications.MobileNet((32, 32, 3), alpha=0.25, weights=None, classes=4)

@@ -15,6 +15,7 @@ from diagnosis.failures import FAILURES
 from diagnosis.kit import Apply, compiled, dense, line, out, start, stepping
 from halfmeasures import diagnose
 from halfmeasures.errors import HalfMeasuresError
+from sweeps import sweep
 
 
 def causes(report):
@@ -61,14 +62,21 @@ def history(kind, trained, between):
     return seen + [each.numpy() for each in model.variables + model.optimizer.variables]
 
 
-@pytest.mark.parametrize("trained", [False, True])
-@pytest.mark.parametrize("kind", ["sequential", "subclassed"])
+@pytest.mark.parametrize(
+    ("kind", "trained"),
+    [
+        ("sequential", True),
+        ("subclassed", False),
+        sweep("sequential", False),
+        sweep("subclassed", True),
+    ],
+)
 def test_training_afterwards_is_as_if_nothing_had_happened(kind, trained):
     untouched = history(kind, trained, lambda *_: None)
     np.testing.assert_equal(history(kind, trained, lambda *a: diagnose(*a, steps=9)), untouched)
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, sweep(ZeroDivisionError)])
 def test_nothing_is_left_behind_by_a_step_that_stops_midway(error):
     def stopped(model, x, y):
         calls, middle = iter(range(99)), model.layers[3]
@@ -150,7 +158,9 @@ def test_of_two_faults_the_earlier_comes_first():
     ]
 
 
-@pytest.mark.parametrize("policy", ["float32", "float16", "mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "policy", ["float32", "float16", sweep("mixed_float16"), sweep("mixed_bfloat16")]
+)
 @pytest.mark.parametrize("fault", ["nan in the data", "rate too high", "unguarded root"])
 def test_a_failure_of_float32_too_blames_no_cause(fault, policy):
     start(policy)

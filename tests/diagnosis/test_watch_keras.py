@@ -100,6 +100,7 @@ def test_one_bad_batch_between_looks_is_caught_with_its_line(traced):
     assert finding.evidence.startswith("In step 23,")
 
 
+@pytest.mark.sweep
 def test_fit_is_caught_at_step_1000():
     model = compiled(model_that_squares(), optimizers.Adam())
     with watch(model) as watching:

@@ -14,6 +14,7 @@ from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks import cuda, devices, mx, tf
 from halfmeasures.frameworks import torch as pytorch
 from halfmeasures.lessons.tracks import TRACKS
+from sweeps import sweep
 
 ON_SECOND_CPU = """
 import json, sys
@@ -39,8 +40,14 @@ print(json.dumps({k: v.details["convergence"]["tensors"] for k, v in seen.items(
 """
 
 
-def test_every_core_lesson_trains_on_the_device_that_was_chosen():
-    lessons = [lesson.id for lesson in TRACKS["tensorflow"].lessons]
+@pytest.mark.parametrize(
+    "lessons",
+    [
+        pytest.param(["05-amp-optimizer"], id="one"),
+        sweep([lesson.id for lesson in TRACKS["tensorflow"].lessons], id="all"),
+    ],
+)
+def test_core_lessons_train_on_the_device_that_was_chosen(lessons):
     done = subprocess.run(
         [sys.executable, "-c", ON_SECOND_CPU, *lessons],
         env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},

@@ -23,6 +23,7 @@ from halfmeasures.lessons.l07_mystery import cases, checks, parts, reference
 from halfmeasures.lessons.model import Context
 from halfmeasures.training.convergence import Convergence
 from submissions import as_bytes, submission
+from sweeps import sweep, sweep_all_but
 
 LESSON = find_lesson("07")
 CPU = devices.Device("tensorflow")
@@ -56,7 +57,11 @@ def verdict(case, exercise, faults=(), **answers):
     return judge(LESSON, exercise, answer, Context(0, CPU))
 
 
-@pytest.mark.parametrize("fault", parts.PART_OF, ids=lambda fault: fault.name)
+@pytest.mark.parametrize(
+    "fault",
+    sweep_all_but([fault for fault in parts.PART_OF if fault.name == "dark-level"], parts.PART_OF),
+    ids=lambda fault: fault.name,
+)
 def test_each_fault_fails_alone_works_in_float32_and_is_repaired(fault):
     case = cases.draw(fault.name, next(pair for pair in cases.PAIRS[::-1] if fault in pair))
     broken = case.script([fault])
@@ -67,7 +72,11 @@ def test_each_fault_fails_alone_works_in_float32_and_is_repaired(fault):
     assert repaired.problems == []
 
 
-@pytest.mark.parametrize("case", SAMPLE, ids=lambda case: "+".join(f.name for f in case.faults))
+@pytest.mark.parametrize(
+    "case",
+    sweep_all_but(SAMPLE[:1], SAMPLE),
+    ids=lambda case: "+".join(f.name for f in case.faults),
+)
 def test_a_whole_case_needs_both_repairs(case):
     first, second = case.faults
     assert symptom(case.script(case.faults)) == first.symptom
@@ -79,7 +88,9 @@ def test_a_whole_case_needs_both_repairs(case):
     assert verdict(case, "name-faults", **names).passed
 
 
-@pytest.mark.parametrize("name", ["counter", "dark-level", "clipped-while-scaled", "scale-of-one"])
+@pytest.mark.parametrize(
+    "name", ["counter", sweep("dark-level"), sweep("clipped-while-scaled"), sweep("scale-of-one")]
+)
 def test_diagnose_agrees_on_the_silent_faults(name):
     fault = next(fault for fault in parts.PART_OF if fault.name == name)
     case = cases.draw(name, next(pair for pair in cases.PAIRS if fault in pair))

@@ -11,10 +11,16 @@ from halfmeasures.grading import cells
 from halfmeasures.lab import checks
 from halfmeasures.lessons import all_lessons, find_lesson
 from known_answers import after_setup, cell_of, known_answers, notebook, run
+from sweeps import first_of_each, sweep, sweep_all_but
 
 SEED = int(os.environ.get("HALFMEASURES_TEST_SEED", "1"))
 EXERCISES = [(lesson.id, each.id) for lesson in all_lessons() for each in lesson.exercises]
 KNOWN = [known for lesson in all_lessons() for known in known_answers(lesson.id)]
+SLOW = "name-faults"
+"""Its check trains several models. test_07_mystery.py has its quick test."""
+EXERCISES_TO_JUDGE = [sweep(*pair) if SLOW in pair else pair for pair in EXERCISES]
+WRONG = [known for known in KNOWN if known.turn and known.exercise != SLOW]
+ONE_WRONG_FOR_EACH_EXERCISE = first_of_each(lambda known: known.exercise, WRONG)
 
 
 @pytest.fixture
@@ -46,7 +52,7 @@ def verdict_of(monkeypatch):
     return verdict_of
 
 
-@pytest.mark.parametrize("known", KNOWN, ids=str)
+@pytest.mark.parametrize("known", sweep_all_but(ONE_WRONG_FOR_EACH_EXERCISE, KNOWN), ids=str)
 def test_known_answer(known, verdict_of, capfd):
     verdict = verdict_of(known.lesson, known.exercise, known.source)
     assert verdict.turn == known.turn, verdict.message
@@ -56,7 +62,7 @@ def test_known_answer(known, verdict_of, capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize(("lesson", "exercise"), EXERCISES)
+@pytest.mark.parametrize(("lesson", "exercise"), EXERCISES_TO_JUDGE)
 def test_solution_passes_alone_and_under_a_leftover_policy(lesson, exercise, verdict_of):
     on_keras = find_lesson(lesson).framework == "tensorflow"
     solution = cell_of(notebook(lesson, "solution"), cells.ANSWER, exercise).source
@@ -65,6 +71,12 @@ def test_solution_passes_alone_and_under_a_leftover_policy(lesson, exercise, ver
         assert verdict.passed, verdict.message
         if on_keras:
             assert tf.load_keras().mixed_precision.global_policy().name == "mixed_bfloat16"
+
+
+@pytest.mark.parametrize(("lesson", "exercise"), EXERCISES_TO_JUDGE)
+def test_the_starter_fails(lesson, exercise, verdict_of):
+    starter = cell_of(notebook(lesson), cells.ANSWER, exercise).source
+    assert not verdict_of(lesson, exercise, starter).passed
 
 
 @pytest.mark.parametrize(("lesson", "exercise"), EXERCISES)

@@ -16,6 +16,7 @@ from halfmeasures.lessons.model import Context
 from halfmeasures.lessons.tracks import TRACKS
 from halfmeasures.training.convergence import Convergence
 from known_answers import after_setup, cell_of, known_answers, notebook, run
+from sweeps import sweep_all_but
 
 LESSONS = TRACKS["torch"].lessons
 CONTEXT = Context(2, devices.Device("torch"))
@@ -39,6 +40,12 @@ def problems(lesson, sources):
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.id)
+def test_the_solution_converges(lesson):
+    assert problems(lesson, {}) == []
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.id)
 def test_every_right_answer_converges(lesson):
     right = [each for each in known_answers(lesson.id) if each.turn is None]
     while right:
@@ -48,13 +55,13 @@ def test_every_right_answer_converges(lesson):
 
 
 REFUSED = {"trainable-weights": "unscale FP16 gradients", "accumulation": "already been called"}
+LESSON_OF = {each.id: lesson.id for lesson in LESSONS for each in lesson.exercises}
+QUICK = [*REFUSED, "cosine", "stochastic-rounding", "tensor-scale"]
 
 
-@pytest.mark.parametrize(
-    ("lesson", "exercise"),
-    [(lesson.id, each.id) for lesson in LESSONS for each in lesson.exercises],
-)
-def test_one_starter_among_the_solutions_does_not_converge(lesson, exercise):
+@pytest.mark.parametrize("exercise", sweep_all_but(QUICK, LESSON_OF))
+def test_one_starter_among_the_solutions_does_not_converge(exercise):
+    lesson = LESSON_OF[exercise]
     starter = {exercise: cell_of(notebook(lesson), cells.ANSWER, exercise).source}
     if exercise in REFUSED:
         with pytest.raises((ValueError, RuntimeError), match=REFUSED[exercise]):

@@ -11,6 +11,7 @@ from halfmeasures.lessons.judge import train_twin
 from halfmeasures.lessons.model import Context
 from halfmeasures.training.convergence import Convergence
 from known_answers import after_setup, cell_of, known_answers, notebook, run
+from sweeps import first_of_each, sweep_all_but
 
 # The exercises that each run trains with, and the name that each defines.
 USED = {
@@ -30,6 +31,7 @@ RIGHT = [
     for known in known_answers(lesson)
     if known.turn is None and known.exercise in used
 ]
+ONE_FOR_EACH_LESSON = first_of_each(lambda known: known.lesson, RIGHT)
 
 
 def context_of(lesson):
@@ -53,7 +55,7 @@ def convergence(lesson, exercise, source):
     return Convergence(training.rule, half, twin_of(lesson), "cpu:0")
 
 
-@pytest.mark.parametrize("known", RIGHT, ids=str)
+@pytest.mark.parametrize("known", sweep_all_but(ONE_FOR_EACH_LESSON, RIGHT), ids=str)
 def test_a_right_answer_converges(known):
     assert convergence(known.lesson, known.exercise, known.source).problems == []
 

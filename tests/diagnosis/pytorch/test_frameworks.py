@@ -5,13 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import lightning
 import pytest
 import torch
 import torch.nn.functional as F
-import transformers
 
 from diagnosis.pytorch.kit import SQUARING_LINE, batches, causes, fit, net, watched
+from sweeps import sweep
 
 TESTS = Path(__file__).parents[2]
 IN_TWO_PROCESSES = """
@@ -45,7 +44,7 @@ def test_two_processes_of_which_one_meets_a_bad_batch(tmp_path, monkeypatch):
     assert second[0] == [healthy, ["precision-fault", [["forward-overflow", "squares"]], True]]
 
 
-@pytest.mark.parametrize("large", [None, 1, 30])
+@pytest.mark.parametrize("large", [None, sweep(1), 30])
 @pytest.mark.parametrize("compiled", ["model", "in place", "function"])
 def test_under_compile_it_works_and_says_what_it_could_not_see(compiled, large):
     torch.compiler.reset()
@@ -75,8 +74,12 @@ def test_under_compile_it_works_and_says_what_it_could_not_see(compiled, large):
         assert report.status != "inconclusive"
 
 
-@pytest.mark.parametrize(("dtype", "expected"), [("float32", []), ("bfloat16", ["lost-update"])])
+@pytest.mark.parametrize(
+    ("dtype", "expected"), [sweep("float32", []), ("bfloat16", ["lost-update"])]
+)
 def test_the_trainer_of_transformers(tmp_path, dtype, expected):
+    import transformers  # Here, since it takes seconds, and every worker collects every file.
+
     def make():
         torch.manual_seed(0)
         sizes = {"vocab_size": 32, "n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 8}
@@ -104,24 +107,25 @@ def test_the_trainer_of_transformers(tmp_path, dtype, expected):
     assert (report.steps, report.doubt) == (20, "")
 
 
-class Lit(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.net = net()
-
-    def training_step(self, batch):
-        return F.mse_loss(self.net(batch[0]), batch[1])
-
-    def validation_step(self, batch):
-        self.log("loss", self.training_step(batch))
-
-    def configure_optimizers(self):
-        return torch.optim.Adam(self.parameters(), 1e-2)
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("in_training", "in_validation"), [(None, None), (25, None), (None, 4)])
 def test_lightning(tmp_path, in_training, in_validation):
+    import lightning
+
+    class Lit(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = net()
+
+        def training_step(self, batch):
+            return F.mse_loss(self.net(batch[0]), batch[1])
+
+        def validation_step(self, batch):
+            self.log("loss", self.training_step(batch))
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), 1e-2)
+
     def train(model):
         scaler = torch.amp.GradScaler("cpu", 256.0)
         trainer = lightning.Trainer(

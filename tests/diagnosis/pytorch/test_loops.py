@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from diagnosis.pytorch.kit import SQUARING_LINE, batches, causes, fit, net, watched
 from halfmeasures import diagnose, watch
 from halfmeasures.errors import HalfMeasuresError
+from sweeps import sweep
 
 OVERFLOW = [("forward-overflow", "squares")]
 
@@ -20,7 +21,7 @@ def noisy_net():
     return net(norm=nn.BatchNorm1d(16), drop=nn.Dropout(0.2))
 
 
-@pytest.mark.parametrize("scaled", [True, False])
+@pytest.mark.parametrize("scaled", [True, sweep(False)])
 def test_one_bad_batch_at_step_1000_is_caught_with_its_line(scaled):
     model = net()
     report, _ = watched(model, lambda: fit(model, batches(1010, large=999), scaled=scaled))
@@ -57,7 +58,7 @@ def test_a_gradient_that_is_nan_between_looks_while_the_loss_is_finite():
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("large", [0, 9, None])
-@pytest.mark.parametrize("steps", [2, 20])
+@pytest.mark.parametrize("steps", [2, sweep(20)])
 def test_a_fault_in_validation_alone(mode, large, steps):
     def train(model):
         fit(model, batches(steps))

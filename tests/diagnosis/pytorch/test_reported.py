@@ -7,6 +7,7 @@ import torch
 
 from diagnosis.pytorch import reported, reported_hard, tempting, tempting_hard
 from diagnosis.pytorch.kit import watched
+from sweeps import first_of_each, sweep_all_but
 
 REPORTED = reported.REPORTED + reported_hard.REPORTED
 TEMPTING = tempting.TEMPTING | tempting_hard.TEMPTING
@@ -15,7 +16,10 @@ MAY_BE_MISSED = {"two_zero_draws", "length_penalty_on_rewards", "prepared_twice"
 TWINS_NOT_HEALTHY = {"prepared_twice": "inconclusive", "scale_worn_down": "fails-in-float32"}
 """One has no update that can be seen, and the other has batches that give 0 / 0 in any format."""
 WHOLE_RUN = ("gradient-underflow", "loss-scale-misuse", "optimizer-state")
-each_case = pytest.mark.parametrize("case", REPORTED, ids=lambda case: case.name)
+ONE_FOR_EACH_CAUSE = first_of_each(lambda case: case.cause, REPORTED)
+each_case = pytest.mark.parametrize(
+    "case", sweep_all_but(ONE_FOR_EACH_CAUSE, REPORTED), ids=lambda case: case.name
+)
 
 
 def unwatched(model, train):
@@ -64,6 +68,6 @@ def test_the_float32_control_has_no_finding(case):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", TEMPTING)
+@pytest.mark.parametrize("name", sweep_all_but(["deliberate_rounding"], TEMPTING))
 def test_a_tempting_loop_is_healthy(name, dtype):
     assert_is_healthy_and_undisturbed(lambda: TEMPTING[name](dtype))

@@ -13,6 +13,7 @@ from diagnosis.pytorch.kit import batches, causes, fit, net, watched
 from diagnosis.pytorch.reported_hard import box_areas_in_validation
 from halfmeasures.diagnosis.backends.torch import loop, modules
 from halfmeasures.diagnosis.measure.table import RowTotals
+from sweeps import sweep
 
 each_mode = pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 
@@ -36,7 +37,7 @@ def test_a_fault_in_each_new_copy_is_named_early(one_address):
 
 @each_mode
 @pytest.mark.parametrize("large", [0, 4, None])
-@pytest.mark.parametrize("steps", [2, 16, 20])
+@pytest.mark.parametrize("steps", [sweep(2), 16, sweep(20)])
 def test_a_copy_that_is_validated_between_steps(mode, large, steps):
     def train(model):
         fit(model, batches(steps))
