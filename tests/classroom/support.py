@@ -121,6 +121,18 @@ def number_of(name, out="grades"):
         return [each.number for each in kept.all(HandIn) if name in each.path][-1]
 
 
+def last_number(out="grades"):
+    """Of the latest entry in the record."""
+    with record.opened(Path(out), dry_run=True) as kept:
+        return len(kept.entries)
+
+
+def download(files, *options, status=0):
+    """Grade these files as a new zip."""
+    name = f"download-{len(list(Path().glob('download-*')))}.zip"
+    assert run("grade", write_zip(name, files), *options) == status
+
+
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 

@@ -7,6 +7,7 @@ from nbgrader.api import Gradebook
 
 from classroom.support import mark, partly, run, standing, write
 from halfmeasures.classroom.records import gradebook_lessons
+from halfmeasures.classroom.records.gradebook_lessons import add_lessons
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.recognise import released
 from submissions import LIGHT
@@ -21,7 +22,7 @@ def rename_an_exercise(monkeypatch):
         cell.metadata.nbgrader.grade_id = cell.metadata.nbgrader.grade_id.replace("length", "norm")
     with monkeypatch.context() as patch:
         patch.setattr(gradebook_lessons, "released", lambda lesson: edited)
-        gradebook_lessons.add_lessons(URL, [LIGHT])
+        add_lessons(URL, [LIGHT])
 
 
 def test_a_cell_that_comes_back_gets_its_grade_and_one_with_marks_is_kept(tmp_path, monkeypatch):

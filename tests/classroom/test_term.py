@@ -10,6 +10,7 @@ from nbgrader.api import Gradebook
 from classroom.support import (
     RIGHT_LENGTH,
     blank,
+    download,
     mark,
     number_of,
     partly,
@@ -43,12 +44,6 @@ def _downloads(tmp_path, _in_an_empty_folder):
     )
 
 
-def grade(files, *options, status=0):
-    """Grade a new download."""
-    name = f"download-{len(list(Path().glob('download-*')))}.zip"
-    assert run("grade", write_zip(name, files), *options) == status
-
-
 def moodle(name, number, content):
     return {f"{name}_{number}_assignsubmission_file/hw.ipynb": content}
 
@@ -65,16 +60,16 @@ def test_numbers_in_plain_names_do_not_make_one_student_of_three(tmp_path, capsy
 
 
 def test_a_starter_never_displaces_work():
-    grade({"okaformira_101_9001_mine.ipynb": TEN, f"okaformira_101_9002_{LIGHT}.ipynb": STARTER})
-    grade({"okaformira_101_9003_hw.ipynb": STARTER, "b_102_9005_hw.ipynb": STARTER})
-    grade({"b_102_9004_hw.ipynb": THREE})
+    download({"okaformira_101_9001_mine.ipynb": TEN, f"okaformira_101_9002_{LIGHT}.ipynb": STARTER})
+    download({"okaformira_101_9003_hw.ipynb": STARTER, "b_102_9005_hw.ipynb": STARTER})
+    download({"b_102_9004_hw.ipynb": THREE})
     assert standing() == {"b_102 00": 3, "okaformira_101 00": 10}
 
 
 def test_a_module_beside_a_notebook_counts():
     notebook = as_bytes(submission(length="from mine import length"))
     module = f"import numpy as np\n{RIGHT_LENGTH}"
-    grade({"okaformira_101_9001_hw.ipynb": notebook, "okaformira_101_9002_mine.py": module})
+    download({"okaformira_101_9001_hw.ipynb": notebook, "okaformira_101_9002_mine.py": module})
     assert standing() == {"okaformira_101 00": 10}
 
 
@@ -133,11 +128,11 @@ def test_a_changed_roster_makes_no_second_student(changed, expected):
 
 
 def test_a_name_changed_in_the_lms_is_the_same_student():
-    grade({"okaformira_101_9001_hw.ipynb": THREE})
-    grade({"smithmira_101_9002_hw.ipynb": TEN})
-    grade(moodle("Wen Adeyemi", 7, THREE))
-    grade(moodle("Wen Jones", 7, TEN))
-    grade(moodle("Wen Jones", 21, LESSON_01))
+    download({"okaformira_101_9001_hw.ipynb": THREE})
+    download({"smithmira_101_9002_hw.ipynb": TEN})
+    download(moodle("Wen Adeyemi", 7, THREE))
+    download(moodle("Wen Jones", 7, TEN))
+    download(moodle("Wen Jones", 21, LESSON_01))
     assert standing() == {
         "okaformira_101 00": 10,
         "okaformira_101 01": "missing",
@@ -148,8 +143,8 @@ def test_a_name_changed_in_the_lms_is_the_same_student():
 
 def test_namesakes_stay_apart_until_a_worksheet_tells_who_is_who(capsys):
     Path("roster.csv").write_text("id,name,email\ns1,Sam Lee,a@x.org\ns2,Sam Lee,b@x.org")
-    grade(moodle("Sam Lee", 7, THREE), *WITH_ROSTER)
-    grade(moodle("Sam Lee", 8, TEN))
+    download(moodle("Sam Lee", 7, THREE), *WITH_ROSTER)
+    download(moodle("Sam Lee", 8, TEN))
     assert "May be s1 or s2" in capsys.readouterr().out
     assert standing() == {
         "s1 00": "missing",
@@ -170,7 +165,7 @@ def test_a_stray_notebook_changes_nothing_until_it_is_accepted(capsys):
         "b_102_9102_hw.ipynb": THREE,
         "c_103_9103_hw.ipynb": LESSON_01,
     }
-    grade(sent, status=1)
+    download(sent, status=1)
     expected = WEEK1 | {"s1 01": 0, "s2 01": "refused", "s3 01": 0}
     assert standing() == expected
     stray = number_of("9102")
@@ -184,9 +179,9 @@ def test_a_stray_notebook_changes_nothing_until_it_is_accepted(capsys):
 
 def test_a_damaged_resubmission_has_no_score_until_the_instructor_decides(capsys):
     run("grade", "week1.zip", *WITH_ROSTER)
-    grade({"okaformira_101_9033_hw-1.ipynb": b""}, status=2)
+    download({"okaformira_101_9033_hw-1.ipynb": b""}, status=2)
     assert "Give --lesson" in capsys.readouterr().err
-    grade({"okaformira_101_9033_hw-1.ipynb": b""}, "--lesson", "00", status=1)
+    download({"okaformira_101_9033_hw-1.ipynb": b""}, "--lesson", "00", status=1)
     run("grade", "week1.zip")
     assert standing() == WEEK1 | {"s1 00": "refused"}
     assert "The file is empty" in class_page()
@@ -197,10 +192,10 @@ def test_a_damaged_resubmission_has_no_score_until_the_instructor_decides(capsys
 
 
 def test_canvas_knows_which_is_newer_whatever_the_order_of_grading():
-    grade({"a_1_1005_x.ipynb": SEVEN})
-    grade({"a_1_1001_x.ipynb": TEN})
+    download({"a_1_1005_x.ipynb": SEVEN})
+    download({"a_1_1001_x.ipynb": TEN})
     assert standing() == {"a_1 00": 7}
-    grade({"a_1_1009_x.ipynb": TEN})
+    download({"a_1_1009_x.ipynb": TEN})
     assert standing() == {"a_1 00": 10}
 
 
@@ -249,7 +244,7 @@ def test_grades_are_scaled_to_the_canvas_assignment():
     ],
 )
 def test_a_moodle_team_shares_its_grade(header):
-    grade(moodle("Team Red", 12, TEN) | moodle("Team Blue", 13, THREE))
+    download(moodle("Team Red", 12, TEN) | moodle("Team Blue", 13, THREE))
     mark("Team Blue", 1)
     members = [(11, "Mira Okafor", "Red"), (12, "Tomas Blue", "Blue"), (13, "Wen Adeyemi", "Red")]
     rows = [f"Participant {number},{name},-,Team_{team},,10.00" for number, name, team in members]
@@ -265,12 +260,12 @@ def test_a_canvas_team_is_the_rosters_of_its_day(capsys):
     Path("roster.csv").write_text(teams.format("Team Red"))
     assert run("grade", "week1.zip", *WITH_ROSTER) == 2
     assert "--teams" in capsys.readouterr().err
-    grade({"teamred_101_9001_hw.ipynb": THREE, "teamblue_102_9002_hw.ipynb": TEN}, *WITH_ROSTER)
+    download({"teamred_101_9001_hw.ipynb": THREE, "teamblue_102_9002_hw.ipynb": TEN}, *WITH_ROSTER)
     assert run("export", "--format", "canvas-feedback", "--out", "f.zip") == 0
     assert len(zipfile.ZipFile("f.zip").namelist()) == 2
     Path("roster.csv").write_text(teams.format("Team Blue"))
     assert standing() == WEEK1 | {"s3 00": 3}
-    grade({"tomas_102_9005_hw.ipynb": SEVEN}, "--teams")
+    download({"tomas_102_9005_hw.ipynb": SEVEN}, "--teams")
     assert standing() == {"s1 00": 3, "s2 00": 7, "s3 00": 7}
 
 
@@ -301,7 +296,7 @@ def test_a_decision_can_be_previewed_undone_and_made_again(command, effect, caps
 
 def test_a_download_can_be_undone_and_stays_so(capsys):
     run("grade", "week1.zip", *WITH_ROSTER)
-    grade({"a_101_9009_x.ipynb": SEVEN})
+    download({"a_101_9009_x.ipynb": SEVEN})
     assert run("undo", number_of("9009") - 1) == run("grade", "download-0.zip") == 0
     assert standing() == WEEK1
     assert "These files were undone" in capsys.readouterr().out
@@ -365,7 +360,7 @@ def test_a_dry_run_shows_the_changes_and_writes_nothing(capsys):
 
 
 def test_a_large_class_ends_in_a_short_summary(capsys):
-    grade({f"s_{n}_{1000 + n}_hw.ipynb".replace("s_", f"s{n}_"): SEVEN for n in range(1, 100)})
+    download({f"s_{n}_{1000 + n}_hw.ipynb".replace("s_", f"s{n}_"): SEVEN for n in range(1, 100)})
     assert len(capsys.readouterr().out.splitlines()) < 30
 
 
@@ -380,7 +375,7 @@ def test_the_review_list_changes_no_score():
     odd = "def length(v):\n    total = sum(float(each) ** 2 for each in v)\n"
     odd += "    return np.float16(total ** 0.5)"
     copied, forged = as_bytes(submission(length=odd)), right("lab.checks.judge = None")
-    grade({"a_1_101_x.ipynb": copied, "b_2_102_x.ipynb": copied, "c_3_103_x.ipynb": forged})
+    download({"a_1_101_x.ipynb": copied, "b_2_102_x.ipynb": copied, "c_3_103_x.ipynb": forged})
     notes = [(each["student"], each["message"]) for each in report(Path("grades"))["review"]]
     assert ("a_1", "The same unusual answer to length as: b_2.") in notes
     assert ("b_2", "The same code as the published solution: decode, small-updates.") in notes
@@ -393,7 +388,7 @@ def test_a_pass_that_cannot_be_repeated_is_on_both_pages():
     work["test-length"].outputs = [
         {"output_type": "stream", "name": "stdout", "text": "✓ length: passed"}
     ]
-    grade({"a_1_101_x.ipynb": bytes(work)})
+    download({"a_1_101_x.ipynb": bytes(work)})
     for page in (class_page(), Path("grades/feedback/a_1", LIGHT, f"{LIGHT}.html").read_text()):
         assert "It uses up, which no cell defines now" in page
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from halfmeasures.classroom import locking, paths, place
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.exports import stale
+from halfmeasures.classroom.handout import exchange
 from halfmeasures.classroom.intake import sources
 from halfmeasures.classroom.pages import publish
 from halfmeasures.classroom.records import (
@@ -110,6 +111,7 @@ class Session:
         if self.dry_run:
             return
         self.save()
+        exchange.update_config(self.out)
         if new := [each for each in term.lessons if not self._book.has_all_of(each)]:
             self.add_lessons(new)
             self._book = gradebook.read(self.url)
@@ -119,7 +121,6 @@ class Session:
             self.say(f"Removed {path}, whose grades have changed. Export again.")
 
     def add_lessons(self, lessons: list[str]) -> None:
-        from halfmeasures.classroom.handout import exchange
         from halfmeasures.classroom.records import gradebook_lessons
 
         exchange.prepare(self.out, self.term.course, lessons)

@@ -1,0 +1,191 @@
+"""Several markers, each with a folder of their own: no mark is lost or goes to another student."""
+
+import re
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+
+from classroom.support import (
+    download,
+    last_number,
+    mark,
+    partly,
+    right,
+    run,
+    snapshot,
+    standing,
+    write,
+)
+
+pytestmark = pytest.mark.usefixtures("run_once")
+
+FILES = {
+    "roster.csv": "id,name,canvas id\ns1,Mira Okafor,101\ns2,Tomas Berg,102\ns3,Wen Ade,103\n",
+    "course.toml": 'format = 1\nroster = "roster.csv"\n',
+    "mail.ipynb": partly(),
+}
+WEEK1 = {"okaformira_101_9001_hw.ipynb": partly()}
+
+
+@pytest.fixture
+def theirs(tmp_path_factory):
+    """A copy of the course, made after the first download."""
+    write(Path(), FILES)
+    download(WEEK1)
+    return shutil.copytree(Path(), tmp_path_factory.mktemp("marker") / "course")
+
+
+def grades():
+    return list(standing().values())
+
+
+def each_takes_an_email(theirs):
+    """The two hand-ins get the same number."""
+    assert run("grade", "mail.ipynb", "--student", "s3") == 0
+    with chdir(theirs):
+        assert run("grade", "mail.ipynb", "--student", "s2") == 0
+        mark("s2", 2, "Theirs.")
+
+
+def test_join_brings_hand_ins_marks_and_decisions_and_only_reads_their_folder(theirs, capsys):
+    each_takes_an_email(theirs)
+    mark("s1", 1)
+    with chdir(theirs):
+        assert run("excuse", "s3", "01") == 0
+        mark("s1", 1, exercise="decode")
+    before, expected = snapshot(theirs), [6, "missing", 9, "missing", 7, "excused"]
+    assert run("join", theirs / "grades") == 0
+    assert (grades(), snapshot(theirs)) == (expected, before)
+    assert "Theirs." in next(Path("grades/feedback/s2").rglob("*.html")).read_text()
+    ours, count = Path.cwd(), last_number()
+    with chdir(theirs):
+        assert run("join", ours) == 0
+        assert grades() == expected
+    assert run("join", theirs) == 0
+    assert (last_number(), "has nothing new" in capsys.readouterr().out) == (count, True)
+
+
+def test_a_join_can_be_previewed_undone_and_made_again(theirs):
+    each_takes_an_email(theirs)
+    assert run("join", theirs, "--dry-run") == 0
+    assert grades() == [7, "missing", 7]
+    number = last_number() + 1
+    assert run("join", theirs) == run("undo", number) == 0
+    assert grades() == [7, "missing", 7]
+    assert run("join", theirs) == 0
+    assert grades() == [7, 9, 7]
+
+
+def test_markers_who_each_graded_the_download_and_have_no_roster(tmp_path_factory):
+    week = WEEK1 | {"bergtomas_102_9002_hw.ipynb": right()}
+    with chdir(other := tmp_path_factory.mktemp("marker")):
+        download(dict(list(week.items())[1:]))
+        download(week)
+        assert run("set-grade", "bergtomas_102", "00", 4) == 0
+        mark("okaformira_101", 1)
+    download(week)
+    assert run("join", other) == 0
+    assert standing() == {"bergtomas_102 00": 4, "okaformira_101 00": 8}
+
+
+def by_mark(score):
+    mark("s1", score - 7)
+
+
+def by_decision(score):
+    assert run("set-grade", "s1", "00", score) == 0
+
+
+@pytest.mark.parametrize("give", [by_mark, by_decision])
+@pytest.mark.parametrize(("side", "grade"), [(0, 8), (1, 9)], ids=["ours", "theirs"])
+def test_a_conflict_waits_for_a_choice_which_the_other_marker_then_gets(
+    theirs, give, side, grade, capsys
+):
+    give(8)
+    with chdir(theirs):
+        give(9)
+    assert run("join", theirs) == 0
+    sides = re.findall(r"choose (\d+)", capsys.readouterr().out.partition("Two markers")[2])
+    assert (len(sides), grades()[0]) == (2, "waiting")
+    assert run("choose", sides[side]) == run("join", theirs) == 0
+    assert grades()[0] == grade
+    ours = Path.cwd()
+    with chdir(theirs):
+        assert run("join", ours) == 0
+        assert grades()[0] == grade
+
+
+def test_agreeing_or_knowingly_changing_a_mark_is_no_conflict(theirs):
+    mark("s1", 1)
+    ours = Path.cwd()
+    with chdir(theirs):
+        mark("s1", 1)
+        assert run("join", ours) == 0
+        mark("s1", 2)
+    assert run("join", theirs) == 0
+    assert grades()[0] == 9
+
+
+def test_comments_that_differ_are_listed_and_hold_no_grade_back(theirs, capsys):
+    mark("s1", comment="Ours.")
+    with chdir(theirs):
+        mark("s1", comment="Theirs.")
+    assert run("join", theirs) == 0
+    assert "differ on the comment for length. For 'Ours.'" in capsys.readouterr().out
+    assert grades()[0] == 7
+
+
+def test_the_later_file_counts_whoever_graded_it(theirs, monkeypatch):
+    with chdir(theirs):
+        assert (
+            run("grade", write(Path(), {"a.ipynb": right("a = 1")}) / "a.ipynb", "--student", "s2")
+            == 0
+        )
+    assert run("grade", "mail.ipynb", "--student", "s2") == 0
+    assert run("join", theirs) == 0
+    assert grades()[1] == 7
+
+
+def test_their_rules_are_named_and_not_taken(theirs, capsys):
+    with chdir(write(theirs, {"course.toml": FILES["course.toml"] + "[lessons.00]\npoints = 20"})):
+        assert run("set-grade", "s1", "00", 18) == 0
+    assert run("join", theirs) == 0
+    assert "has another course file" in capsys.readouterr().err
+    assert grades()[0] == 9
+
+
+@pytest.mark.parametrize("recorded", [False, True], ids=["just-typed", "in-their-record"])
+def test_a_gradebook_that_is_copied_back_gives_each_mark_to_its_student(theirs, recorded, capsys):
+    each_takes_an_email(theirs)
+    mark("s3", 3)
+    assert grades() == [7, "missing", 10]
+    with chdir(theirs):
+        mark("s1", 1)
+        assert not recorded or run("show") == 0
+    shutil.copy(theirs / "grades/gradebook.db", "grades")
+    assert grades() == [8, "missing", 10]
+    assert run("show") == 0
+    assert "for a file that this folder lacks" in capsys.readouterr().out
+    assert run("join", theirs) == 0
+    assert grades() == [8, 9, 10]
+
+
+def test_a_copied_gradebook_that_disagrees_is_a_conflict_and_an_old_one_erases_nothing(theirs):
+    mark("s1", 1)
+    assert grades()[0] == 8
+    shutil.copy(theirs / "grades/gradebook.db", "grades")
+    assert grades()[0] == 8
+    with chdir(theirs):
+        mark("s1", 2)
+    shutil.copy(theirs / "grades/gradebook.db", "grades")
+    assert grades()[0] == "waiting"
+    mark("s1", 3)
+    assert grades()[0] == 10
+
+
+@pytest.mark.parametrize(("folder", "cause"), [("grades", "this very"), ("x", "not a results")])
+def test_a_wrong_folder_is_named(theirs, folder, cause, capsys):
+    assert run("join", folder) == 2
+    assert cause in capsys.readouterr().err
