@@ -137,7 +137,7 @@ def test_comments_that_differ_are_listed_and_hold_no_grade_back(theirs, capsys):
     assert grades()[0] == 7
 
 
-def test_the_later_file_counts_whoever_graded_it(theirs, monkeypatch):
+def test_the_later_file_counts_whoever_graded_it(theirs):
     with chdir(theirs):
         assert (
             run("grade", write(Path(), {"a.ipynb": right("a = 1")}) / "a.ipynb", "--student", "s2")

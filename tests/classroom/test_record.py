@@ -1,4 +1,4 @@
-"""The record holds a term's rules and all else that matters, and everything shown agrees with it."""
+"""The record holds a term's rules and all else that matters, and all that is shown agrees."""
 
 import re
 import shutil

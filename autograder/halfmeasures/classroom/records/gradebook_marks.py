@@ -34,6 +34,13 @@ def take_marks(term: Term, book: Contents) -> None:
             taker.take(*whose, submission, now, written)
 
 
+def _is_entered(value: object, marks: list[Mark], as_of: int) -> bool:
+    """By this command, by one that was killed, or by a join, since the gradebook was written."""
+    since = sorted((mark for mark in marks if mark.number > as_of), key=lambda mark: mark.number)
+    typed_here = [mark for mark in since if not mark.via]
+    return any(mark.value == value for mark in (*since[-1:], *typed_here[-1:]))
+
+
 class _Taker:
     def __init__(self, term: Term) -> None:
         self.term, self.record = term, term.record
@@ -76,13 +83,12 @@ class _Taker:
             earlier = [
                 m for m in earlier if m.member in (None, member) and m.lesson in ("", lesson)
             ]
-            last = max(earlier, key=lambda mark: mark.number, default=None)
             if value == base.get(key) and exercise not in reviewed:
                 # The record has moved on since, unless this came from another marker's record.
                 if item == "extension" or any(mark.value == value for mark in earlier):
                     continue
-            elif last and last.value == value and last.number > written.get("as_of", 0):
-                continue  # A command that was killed has entered it already.
+            elif _is_entered(value, earlier, written.get("as_of", 0)):
+                continue
             was_flagged = "stale" not in written and exercise in submission.flagged_exercises()
             mark = Mark(
                 handin=handin,

@@ -64,7 +64,7 @@ class Record:
         self._by_kind[type(entry)].append(entry)
 
     def add(self, entry: AnEntry) -> AnEntry:
-        time = entry.time or datetime.now(UTC).isoformat(timespec="seconds")
+        time = entry.time or datetime.now(UTC).isoformat(timespec="milliseconds")
         self._keep(entry := replace(entry, number=len(self.entries) + 1, time=time))
         return entry
 
