@@ -1,5 +1,6 @@
 import gc
 import sys
+import uuid
 
 import pytest
 
@@ -11,8 +12,9 @@ gc.set_threshold(100_000, 20, 100)
 
 @pytest.fixture(autouse=True)
 def _fresh_session(monkeypatch, tmp_path_factory):
-    """No test sees another's session or dtype policy, or writes to the real home folder."""
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
+    """No test sees another's session, course folder or dtype policy, or writes to the real home."""
+    config = tmp_path_factory.getbasetemp() / "config" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(config))
     vars(SESSION).update(vars(Session()))
     yield
     if keras := sys.modules.get("keras"):
