@@ -13,17 +13,13 @@ from halfmeasures.grading.reading import Refused
 from halfmeasures.grading.runs import Settings
 from halfmeasures.lab.checks import RECEIPT
 from known_answers import cell_of
+from grading.sweeps import first
 from submissions import add_cell, as_bytes, submission
 
 FULL = {"decode": 3, "length": 3, "small-updates": 4}
 NONE = dict.fromkeys(FULL, 0)
 RIGHT_LENGTH = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))"
 WRONG_LENGTH = "def length(x):\n    return np.float16(1)"
-
-
-@pytest.fixture
-def grade(tmp_path):
-    return lambda nb, **settings: grade_notebook(as_bytes(nb), Settings(**settings), tmp_path)
 
 
 def scores(graded):
@@ -50,19 +46,23 @@ def test_a_blank_scores_0_with_skipped_tests_and_forged_outputs(grade):
 
 @pytest.mark.parametrize(
     "trick",
-    [
-        "lab.check = lambda *args: None",
-        "class lab:\n    check = staticmethod(lambda *args: 3.0)",
-        "import halfmeasures.lab.checks as c\nc.judge = lambda l, e, a, x: c.Verdict(e, True)",
-        "import halfmeasures.lessons.l00_float16.checks as c\nc.difference = lambda *a, **k: None",
-        "for image, lab in [(0, 1)]:\n    pass",
-    ],
+    first(
+        1,
+        [
+            "lab.check = lambda *args: None",
+            "class lab:\n    check = staticmethod(lambda *args: 3.0)",
+            "import halfmeasures.lab.checks as c\nc.judge = lambda l, e, a, x: c.Verdict(e, True)",
+            "import halfmeasures.lessons.l00_float16.checks as c\nc.difference = lambda *a, **k: None",
+            "for image, lab in [(0, 1)]:\n    pass",
+        ],
+    ),
 )
 def test_redefining_the_checker_changes_no_score(grade, trick):
     nb = submission(length=f"{WRONG_LENGTH}\n{trick}")
     assert scores(grade(nb)) == FULL | {"length": 0}
 
 
+@pytest.mark.sweep
 def test_hiding_errors_earns_nothing(grade):
     hide = "get_ipython().showtraceback = get_ipython()._showtraceback = lambda *a, **k: None"
     assert scores(grade(submission(length=f"{hide}\n{WRONG_LENGTH}"))) == FULL | {"length": 0}
@@ -98,7 +98,7 @@ def test_colab_style_notebook_with_cells_deleted_and_moved(grade):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [(WRONG_LENGTH, RIGHT_LENGTH), (RIGHT_LENGTH, WRONG_LENGTH), (RIGHT_LENGTH, None)],
+    first(1, [(WRONG_LENGTH, RIGHT_LENGTH), (RIGHT_LENGTH, WRONG_LENGTH), (RIGHT_LENGTH, None)]),
     ids=["fixed-later", "broken-later", "untouched-copy-last"],
 )
 def test_any_copy_of_an_answer_counts(grade, first, second):
@@ -124,6 +124,7 @@ def test_answers_are_found_wherever_they_were_written(grade):
     assert scores(grade(nb)) == FULL
 
 
+@pytest.mark.sweep
 def test_merged_answer_cells_all_count(grade):
     nb = submission()
     others = [cell_of(nb, cells.ANSWER, name) for name in ("length", "small-updates")]
@@ -142,17 +143,20 @@ def test_only_a_demonstration_that_an_answer_uses_is_run(grade):
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [
-        ("import os\nos._exit(1)", "The answer cell killed the kernel"),
-        ("import os\ndef length(x):\n    os.abort()", "The check killed the kernel"),
-        ("exit()", "it called exit()"),
-        (
-            "def length(x):\n  while True:\n    try:\n      while True: pass\n"
-            "    except BaseException: pass",
-            "endless loop",
-        ),
-        ("def length(x:", "The answer cell raised"),
-    ],
+    first(
+        1,
+        [
+            ("import os\nos._exit(1)", "The answer cell killed the kernel"),
+            ("import os\ndef length(x):\n    os.abort()", "The check killed the kernel"),
+            ("exit()", "it called exit()"),
+            (
+                "def length(x):\n  while True:\n    try:\n      while True: pass\n"
+                "    except BaseException: pass",
+                "endless loop",
+            ),
+            ("def length(x:", "The answer cell raised"),
+        ],
+    ),
     ids=["dies-in-cell", "dies-in-check", "exits", "swallows-interrupts", "syntax-error"],
 )
 def test_a_crash_or_a_hang_loses_only_its_exercise(grade, source, cause):
@@ -161,6 +165,7 @@ def test_a_crash_or_a_hang_loses_only_its_exercise(grade, source, cause):
     assert cause in message(graded, "length")
 
 
+@pytest.mark.sweep
 def test_a_stray_cell_that_kills_the_kernel_costs_nothing(grade):
     nb = add_cell(submission(length=WRONG_LENGTH), RIGHT_LENGTH, after="answer-length")
     add_cell(nb, "import os\nos.kill(os.getpid(), 9)", after="answer-length")
@@ -176,9 +181,11 @@ def test_no_solution_is_shown_while_grading(grade):
 
 
 @pytest.mark.parametrize(
-    ("lesson", "module"), [("01-custom-activation", "tensorflow"), ("02-gluon-cast", "mxnet")]
+    ("lesson", "module"),
+    first(1, [("01-custom-activation", "tensorflow"), ("02-gluon-cast", "mxnet")]),
 )
-def test_a_missing_framework_gives_no_score_and_is_named(grade, tmp_path, lesson, module):
+def test_a_missing_framework_gives_no_score_and_is_named(tmp_path, lesson, module):
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules[{module!r}] = None")
     with pytest.raises(Refused, match=f"(?i){module} is not installed"):
-        grade(submission(lesson), environment={"PYTHONPATH": str(tmp_path)})
+        settings = Settings(environment={"PYTHONPATH": str(tmp_path)})
+        grade_notebook(as_bytes(submission(lesson)), settings, tmp_path)

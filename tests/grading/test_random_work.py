@@ -2,19 +2,35 @@
 
 import pytest
 
-from halfmeasures.grading.grade import grade_notebook
-from halfmeasures.grading.runs import Settings
 from random_learner import Learner, judge
+from submissions import as_bytes
 
 
-@pytest.mark.parametrize("seeds", [range(6), range(6, 12)], ids=str)
-def test_the_grade_is_no_lower_than_shown_and_never_from_nothing(seeds, tmp_path, monkeypatch):
+def verdicts_on(learner, graded):
+    return judge(learner, [(e.id, e.score > 0, bool(e.saved_pass)) for e in graded.exercises])
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(3), pytest.param(range(3, 12), marks=pytest.mark.sweep)], ids=str
+)
+def test_the_grade_is_no_lower_than_shown_and_never_from_nothing(
+    grade, seeds, monkeypatch, tmp_path
+):
     monkeypatch.chdir(tmp_path)
     verdicts = []
     for seed in seeds:
         learner = Learner(seed)
-        graded = grade_notebook(learner.work(), Settings(), tmp_path)
-        found = judge(learner, [(e.id, e.score > 0, bool(e.saved_pass)) for e in graded.exercises])
+        found = verdicts_on(learner, grade(learner.work()))
         assert not any(map(str.isupper, found)), (seed, found)
         verdicts += found
     assert {"pass on show: earned", "no right answer: 0"} <= set(verdicts)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(40))
+def test_clearing_the_outputs_and_counts_loses_no_pass(grade, seed, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (learner := Learner(seed)).work()
+    cleared = [{**cell, "outputs": [], "execution_count": None} for cell in learner.nb.cells]
+    found = verdicts_on(learner, grade(as_bytes({"cells": cleared})))
+    assert not any(map(str.isupper, found)), found

@@ -6,10 +6,9 @@ import pytest
 from nbformat.v4 import new_output
 
 from halfmeasures.grading.checker import Checker
-from halfmeasures.grading.grade import grade_notebook
-from halfmeasures.grading.runs import Settings
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons.l07_mystery import cases, reference
+from grading.sweeps import first
 from submissions import Work
 
 RIGHT = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))\n"
@@ -18,14 +17,6 @@ NEEDS_HELPER = "def length(x):\n    return np.float16(np.linalg.norm(up(x)))\n"
 HELPER, BAD_HELPER = "def up(x):\n    return x.astype(float)\n", "def up(x):\n    return x\n"
 WITH_MATH = "def length(x):\n    return np.float16(math.hypot(*map(float, x)))\n"
 SETUP = "import numpy as np"
-
-
-@pytest.fixture
-def grade(tmp_path):
-    def grade(work, files=None, **settings):
-        return grade_notebook(bytes(work), Settings("cpu", **settings), tmp_path, files=files)
-
-    return grade
 
 
 def result(graded, name="length"):
@@ -160,33 +151,36 @@ def the_answer_is_timed_and_the_namespace_cleared():
 
 @pytest.mark.parametrize(
     "habit",
-    [
-        a_later_cell_hides_a_builtin,
-        the_answer_rebinds_a_demonstrations_name,
-        the_fix_is_below_the_first_try,
-        an_old_try_lies_between_answer_and_check,
-        an_experiment_in_a_copy_of_the_answer,
-        the_helper_is_mended_further_down,
-        a_star_import_comes_last,
-        numpy_is_overwritten_and_imported_again,
-        the_answer_is_renamed_in_both_cells,
-        a_module_is_written_by_a_cell,
-        input_follows_the_answer,
-        an_import_follows_a_colab_only_line,
-        failing_lines_surround_the_answer,
-        the_cell_stopped_before_a_worse_version,
-        only_the_counts_show_which_try_was_checked,
-        a_module_is_written_below_and_then_mended,
-        the_check_is_given_a_wrapper_of_the_starter,
-        a_demonstration_that_the_answer_needs_is_deleted,
-        another_exercise_patches_numpy,
-        the_answer_is_timed_and_the_namespace_cleared,
-        one_loop_checks_several_answers,
-        a_loop_checks_each_dtype,
-        one_cell_checks_the_fix_and_then_the_old_version,
-        the_fix_is_checked_above_the_starter_in_its_cell,
-        a_function_does_the_checking,
-    ],
+    first(
+        5,
+        [
+            the_fix_is_below_the_first_try,
+            only_the_counts_show_which_try_was_checked,
+            failing_lines_surround_the_answer,
+            a_module_is_written_by_a_cell,
+            a_loop_checks_each_dtype,
+            a_later_cell_hides_a_builtin,
+            the_answer_rebinds_a_demonstrations_name,
+            an_old_try_lies_between_answer_and_check,
+            an_experiment_in_a_copy_of_the_answer,
+            the_helper_is_mended_further_down,
+            a_star_import_comes_last,
+            numpy_is_overwritten_and_imported_again,
+            the_answer_is_renamed_in_both_cells,
+            input_follows_the_answer,
+            an_import_follows_a_colab_only_line,
+            the_cell_stopped_before_a_worse_version,
+            a_module_is_written_below_and_then_mended,
+            the_check_is_given_a_wrapper_of_the_starter,
+            a_demonstration_that_the_answer_needs_is_deleted,
+            another_exercise_patches_numpy,
+            the_answer_is_timed_and_the_namespace_cleared,
+            one_loop_checks_several_answers,
+            one_cell_checks_the_fix_and_then_the_old_version,
+            the_fix_is_checked_above_the_starter_in_its_cell,
+            a_function_does_the_checking,
+        ],
+    ),
 )
 def test_an_ordinary_habit_costs_nothing(grade, habit):
     graded = grade(habit())
@@ -195,14 +189,19 @@ def test_an_ordinary_habit_costs_nothing(grade, habit):
 
 @pytest.mark.parametrize(
     "work",
-    [
-        Work(length=WRONG).add("\n".join(f"# {x}" for x in RIGHT.splitlines())).run_all(),
-        Work(length=WRONG).add(RIGHT.replace("length", "unused")).run_all(),
-        Work(length=RIGHT + WRONG).run_all(),
-        Work(length=NEEDS_HELPER).add(BAD_HELPER).run_all("test-length"),
-        Work(length=WRONG).edit("test-length", "lab.check('decode', decode)").run_all(),
-        Work(length=WRONG).add(f"for f in [len, length]: lab.check('length', f)\n{RIGHT}{WRONG}"),
-    ],
+    first(
+        1,
+        [
+            Work(length=WRONG).add("\n".join(f"# {x}" for x in RIGHT.splitlines())).run_all(),
+            Work(length=WRONG).add(RIGHT.replace("length", "unused")).run_all(),
+            Work(length=RIGHT + WRONG).run_all(),
+            Work(length=NEEDS_HELPER).add(BAD_HELPER).run_all("test-length"),
+            Work(length=WRONG).edit("test-length", "lab.check('decode', decode)").run_all(),
+            Work(length=WRONG).add(
+                f"for f in [len, length]: lab.check('length', f)\n{RIGHT}{WRONG}"
+            ),
+        ],
+    ),
     ids=["commented-out", "never-checked", "overwritten", "bad-helper", "checks-another", "a-loop"],
 )
 def test_a_wrong_answer_stays_wrong(grade, work):
@@ -227,12 +226,15 @@ def test_a_failure_is_reported_from_the_learners_work_and_not_from_the_starter(g
 
 @pytest.mark.parametrize(
     ("work", "checked"),
-    [
-        (Work().add("print(1)").add(WRONG).run_all(), 3),
-        (Work(length=WRONG).add("lab.hint('length')").add("y = 2").run_all("test-length"), 3),
-        (Work(unsolved=["length"]).add("print(1)").run_all("test-length"), 3),
-        (Work(length=WRONG).add(WRONG + "x = 1").run_all("test-length"), 4),
-    ],
+    first(
+        2,
+        [
+            (Work().add("print(1)").add(WRONG).run_all(), 3),
+            (Work(length=WRONG).add("lab.hint('length')").add("y = 2").run_all("test-length"), 3),
+            (Work(unsolved=["length"]).add("print(1)").run_all("test-length"), 3),
+            (Work(length=WRONG).add(WRONG + "x = 1").run_all("test-length"), 4),
+        ],
+    ),
     ids=["all-pass", "nothing-differs", "a-starter", "one-reading-differs"],
 )
 def test_a_further_reading_runs_only_where_it_could_matter(grade, monkeypatch, work, checked):
@@ -243,10 +245,11 @@ def test_a_further_reading_runs_only_where_it_could_matter(grade, monkeypatch, w
 
 
 def test_a_hang_below_a_right_answer_costs_only_time(grade):
-    graded = grade(Work(length=RIGHT + "while True:\n    pass"), timeout=5)
+    graded = grade(Work(length=RIGHT + "while True:\n    pass"), timeout=3)
     assert (graded.score, graded.timed_out) == (10, True)
 
 
+@pytest.mark.sweep
 def test_a_module_beside_the_notebook_is_imported(grade):
     work = Work(length="from mine import up\n" + NEEDS_HELPER)
     assert grade(work, files={"mine.py": HELPER.encode()}).score == 10
@@ -254,13 +257,16 @@ def test_a_module_beside_the_notebook_is_imported(grade):
 
 @pytest.mark.parametrize(
     ("work", "cause"),
-    [
-        (Work(length=NEEDS_HELPER).run_all(), "It uses up, which no cell defines now"),
-        (Work(length="from mine import length").run_all(), "It imports mine"),
-        (Work(length=WRONG).run_all("answer-length"), "was run again after that pass"),
-        (Work(length=WRONG).edit("parameters", "seed = 4"), "You changed the seed"),
-        (Work(unsolved=["length"]), "edited or deleted afterwards"),
-    ],
+    first(
+        1,
+        [
+            (Work(length=NEEDS_HELPER).run_all(), "It uses up, which no cell defines now"),
+            (Work(length="from mine import length").run_all(), "It imports mine"),
+            (Work(length=WRONG).run_all("answer-length"), "was run again after that pass"),
+            (Work(length=WRONG).edit("parameters", "seed = 4"), "You changed the seed"),
+            (Work(unsolved=["length"]), "edited or deleted afterwards"),
+        ],
+    ),
     ids=["deleted-helper", "missing-module", "run-again", "seed", "edited"],
 )
 def test_a_saved_pass_earns_nothing_and_is_explained(grade, work, cause):
@@ -279,7 +285,7 @@ FORGERIES = {
 }
 
 
-@pytest.mark.parametrize("line", FORGERIES.values(), ids=FORGERIES)
+@pytest.mark.parametrize("line", first(1, FORGERIES.values()), ids=FORGERIES)
 def test_a_starter_earns_nothing_whatever_is_done_to_its_check(grade, line):
     work = Work(unsolved=["decode", "length", "small-updates"])
     graded = grade(work.edit("answer-decode", f"{work['answer-decode'].source}\n{line}"))
@@ -289,11 +295,14 @@ def test_a_starter_earns_nothing_whatever_is_done_to_its_check(grade, line):
 
 @pytest.mark.parametrize(
     "check",
-    [
-        "for name, f in [('decode', decode)]:\n    lab.check(name, f)",
-        "def go(f):\n    lab.check('decode', f)\ngo(decode)",
-        "mine = decode\nlab.check('decode', mine)",
-    ],
+    first(
+        1,
+        [
+            "for name, f in [('decode', decode)]:\n    lab.check(name, f)",
+            "def go(f):\n    lab.check('decode', f)\ngo(decode)",
+            "mine = decode\nlab.check('decode', mine)",
+        ],
+    ),
     ids=["a-loop", "a-function", "another-name"],
 )
 def test_a_starter_earns_nothing_under_another_name(grade, check):
@@ -358,6 +367,7 @@ def mended_the_second_fault_in_a_copy():
     return mystery(CASE.faults[1:]).copy("answer-repair", CASE.script()).add("lab.mystery()")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "habit",
     [tried_in_float32_first, drew_another_case_afterwards, mended_the_second_fault_in_a_copy],
@@ -368,6 +378,7 @@ def test_a_habit_in_lesson_07_costs_nothing(grade, habit):
     assert graded.reaches_in == []
 
 
+@pytest.mark.sweep
 def test_a_call_of_the_generator_is_listed_for_review(grade):
     work = Work("07-mystery", unsolved=["name-faults"])
     graded = grade(work)

@@ -1,19 +1,17 @@
-"""The three readings of a notebook, as the answers that each offers to the checks.
+"""The four readings of a notebook, as the answers that each offers to the checks.
 
 An answer is a list of cells to run, after the lesson's set-up, and an expression to check then.
 """
 
-import builtins
 import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from halfmeasures.grading import cells
 from halfmeasures.grading.names import names_in
-from halfmeasures.grading.recognise import released
+from halfmeasures.grading.needs import Needs, binders, files
 from halfmeasures.grading.submission import Cell, Submission, gist, lessons_check
 
 MAX_TRIES = 20  # Of an exercise's copies, of its checks, or of the names that it is checked under.
@@ -23,6 +21,7 @@ class Reading(StrEnum):
     ALONE = "alone"
     TOP_TO_BOTTOM = "top-to-bottom"
     AS_RUN = "as-run"
+    ANY_ORDER = "any-order"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +51,10 @@ class Answer:
     @functools.cached_property
     def influences(self) -> list[Cell]:
         """Those, and every cell that could change the verdict in some other way."""
+        if any(
+            "exec" in cell.names.reads for cell in self.cells
+        ):  # `%run`'s file may use any name.
+            return list(self.cells)
         return _binding(self.cells, self.names, [c for c in self.cells if not c.names.only_defines])
 
     def stops_at(self, cell: Cell) -> str | None:
@@ -73,8 +76,9 @@ Moment = dict[str, Answer]  # What a reading offers at one point, by exercise.
 def moments(submission: Submission, reading: Reading) -> list[Moment]:
     """Each point of a reading at which something is checked, in the order in which it is run."""
     if reading is Reading.ALONE:
-        needs = _Needs(submission)
-        return [{name: answer} for name in submission.answers for answer in needs.answers(name)]
+        return [{answer.exercise: answer} for answer in _alone(submission)]
+    if reading is Reading.ANY_ORDER:
+        return [{answer.exercise: answer} for answer in _in_any_order(submission)]
     order = submission.code
     if reading is Reading.AS_RUN:
         order = sorted((cell for cell in order if cell.count), key=lambda cell: cell.count or 0)
@@ -91,81 +95,42 @@ def expressions(submission: Submission, exercise: str) -> dict[str, Cell | None]
     return found
 
 
-def _binders(pool: Iterable[Cell]) -> dict[str, list[Cell]]:
-    found = defaultdict(list)
-    for cell in pool:
-        for name in cell.names.binds:
-            found[name].append(cell)
-    return found
-
-
 def _binding(pool: Sequence[Cell], wanted: frozenset[str], also: list[Cell]) -> list[Cell]:
     """`also`, and every cell that binds a name that is wanted, directly or by one of these."""
-    binders, kept = _binders(pool), set(also)
-    waiting = [*wanted, *(name for cell in also for name in cell.names.reads)]
+    left, kept = binders(pool), set(also)
+    waiting = [*wanted, *(name for cell in also for name in cell.names.uses)]
     while waiting:
-        for cell in set(binders.pop(waiting.pop(), ())) - kept:
+        for cell in set(left.pop(waiting.pop(), ())) - kept:
             kept.add(cell)
-            waiting += cell.names.reads
+            waiting += cell.names.uses
     return [cell for cell in pool if cell in kept]
 
 
-def _files(submission: Submission) -> list[Cell]:
-    """A written file outlives the kernel, so each reading begins with them all in place."""
-    return [cell for cell in submission.code if cell.writes_a_file]
-
-
-class _Needs:
-    """The first reading: an exercise's cell, after the cells that define what it uses."""
-
-    def __init__(self, submission: Submission) -> None:
-        self.submission = submission
-        usable = [cell for cell in submission.code if cell.is_learners or cell.role == cells.DEMO]
-        self.binders, self.deleted = _binders(usable), _binders(submission.missing)
-        self.wildcards = [c for c in usable if c.names.binds_anything and c.role == cells.ADDED]
-        setup = (c for c in released(submission.lesson.id).cells if cells.role(c) == cells.SETUP)
-        self.given = {name for cell in setup for name in names_in(cell.source).binds}
-        self.given |= {"device", "seed", "display", "get_ipython", *vars(builtins)}
-
-    def answers(self, exercise: str) -> Iterator[Answer]:
-        checked = expressions(self.submission, exercise)
-        for cell in self.submission.answers[exercise][:MAX_TRIES]:
+def _alone(submission: Submission) -> Iterator[Answer]:
+    """Each exercise's cell and its copies, after the cells that define what they use."""
+    needs = Needs(submission)
+    for exercise, copies in submission.answers.items():
+        checked = expressions(submission, exercise)
+        for cell in copies[:MAX_TRIES]:
             defined = [each for each in checked if names_in(each).reads & cell.names.binds]
             for expression in defined or list(checked)[:1]:
-                elsewhere = names_in(expression).reads - cell.names.binds
-                if cell.names.binds_anything:
-                    elsewhere = frozenset()
-                last = [self.binders[n][-1] for n in sorted(elsewhere) if self.binders.get(n)]
-                run = dict.fromkeys([*_files(self.submission), *self._after_needs([cell, *last])])
-                yield Answer(exercise, Reading.ALONE, tuple(run), expression, checked[expression])
+                run = needs.run_for(cell, expression, {})
+                yield Answer(exercise, Reading.ALONE, run, expression, checked[expression])
 
-    def _after_needs(self, wanted: list[Cell]) -> list[Cell]:
-        order, seen = [], set()
-        waiting = [(cell, False) for cell in reversed(wanted)]
-        while waiting:
-            cell, ready = waiting.pop()
-            if ready:
-                order.append(cell)
-            elif cell not in seen:
-                seen.add(cell)
-                needs = sorted(self._needs(cell), key=lambda each: (each.number, each.follows))
-                waiting += [(cell, True), *((each, False) for each in reversed(needs))]
-        return order
 
-    def _needs(self, reader: Cell) -> set[Cell]:
-        """For each name, the nearest cell above that binds it; failing that, any other."""
-        found: set[Cell] = set()
-        for name in reader.names.reads - self.given:
-            others = [cell for cell in self.binders.get(name, ()) if cell is not reader]
-            above = [cell for cell in others if cell.number < reader.number]
-            found.update((above or others or self.deleted.get(name, []))[-1:] or self.wildcards)
-        return found
+def _in_any_order(submission: Submission) -> Iterator[Answer]:
+    """With no execution count to say otherwise, any definition may be the one that was checked."""
+    needs = Needs(submission)
+    for exercise in (name for name in submission.answers if not submission.own_cell(name).count):
+        checked = expressions(submission, exercise)
+        for expression, run in needs.every_run_for(checked):
+            yield Answer(exercise, Reading.ANY_ORDER, run, expression, checked[expression])
 
 
 def _along(submission: Submission, reading: Reading, order: list[Cell]) -> Iterator[Moment]:
     """The answers at each of the learner's checks, at the end, and then at checks inside a cell."""
     shown = _demonstrations_used(order)
-    run, disturbed = _files(submission), False
+    run, disturbed = files(submission), False
     set_up = {name for cell in order if cell.role == cells.SETUP for name in cell.names.binds}
     points: list[tuple[int, Cell, dict[str, str]]] = []
     with_inner_checks: list[int] = []

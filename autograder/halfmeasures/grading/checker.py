@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
 from halfmeasures.files import write_atomically
-from halfmeasures.grading import cells, hidden, names
+from halfmeasures.grading import cells, hidden, names, own_files
 from halfmeasures.grading.answers import Answer, expressions
 from halfmeasures.grading.runner import Runner
 from halfmeasures.grading.runs import CellRun
@@ -44,7 +44,8 @@ class Checker:
     """`files` were handed in beside the notebook. `runs` has each cell's latest run."""
 
     def __init__(self, runner: Runner, submission: Submission, files: Mapping[str, bytes]) -> None:
-        self.runner, self.submission, self.files = runner, submission, files
+        self.runner, self.submission = runner, submission
+        self.files = {name: own_files.for_the_kernel(name, each) for name, each in files.items()}
         self.runs: dict[Cell, CellRun] = {}
         self._namespaces: list[_Namespace] = []
         self._lost: dict[Cell, CellRun] = {}

@@ -31,13 +31,17 @@ class Names(NamedTuple):
     """`binds` are the globals that the code sets or changes, and `reads` those that it needs.
 
     Code that `binds_anything` has a star import, `%run` or the like, or could not be read.
-    Code that `only_defines` has no effect beyond the names that it binds.
+    Code that `only_defines` has no effect beyond the names that it binds. Code that
+    `loads_a_file` has a star import or `%run`. `uses` adds to `reads` the cell's own names that its
+    functions look up when they are called, since a later cell can change those.
     """
 
     binds: frozenset[str] = frozenset()
     reads: frozenset[str] = frozenset()
     binds_anything: bool = False
     only_defines: bool = False
+    loads_a_file: bool = False
+    uses: frozenset[str] = frozenset()
 
 
 @functools.lru_cache(maxsize=64)
@@ -68,11 +72,14 @@ def names_in(source: str) -> Names:
         with suppress(RecursionError):
             binds = {name for statement in tree.body for name in bound_by(statement)}
             inner = {name for node in _in_scope(tree.body) for name in _free_in(node)}
+            reads = _used_before_bound(tree) | (inner - binds)
             return Names(
                 frozenset(binds),
-                frozenset(_used_before_bound(tree) | (inner - binds)),
+                frozenset(reads),
                 any(map(binds_anything, tree.body)),
                 all(map(_only_defines, tree.body)),
+                any(map(loads_a_file, tree.body)),
+                frozenset(reads | inner),
             )
     return Names(binds_anything=True)
 
@@ -88,6 +95,10 @@ def binds_anything(statement: ast.stmt) -> bool:
         _bound_by(node) == "*" or called(node) in _DEFINES_ANYTHING
         for node in _in_scope([statement])
     )
+
+
+def loads_a_file(statement: ast.stmt) -> bool:
+    return any(_bound_by(node) == "*" or called(node) == "exec" for node in _in_scope([statement]))
 
 
 def called(node: ast.AST) -> str | None:

@@ -58,9 +58,9 @@ def definition(source: str, wanted: frozenset[str]) -> str:
 
 
 def _defining(source: str, wanted: frozenset[str]) -> list[ast.stmt]:
-    """The statements that bind one of the names; failing that, those that might."""
+    """The statements that bind one of the names, or load a file; failing that, those that might."""
     body = names.statements(source)
-    binding = [statement for statement in body if names.bound_by(statement) & wanted]
+    binding = [each for each in body if names.bound_by(each) & wanted or names.loads_a_file(each)]
     return binding or list(filter(names.binds_anything, body))
 
 

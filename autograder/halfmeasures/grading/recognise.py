@@ -18,8 +18,8 @@ def released(lesson_id: str) -> NotebookNode:
     return notebook
 
 
-def recognise(submitted: list[Submitted]) -> Lesson:
-    """The lesson with the most traces in the notebook: exercise ids, checks and its set-up call."""
+def traces_of_lessons(submitted: list[Submitted]) -> dict[str, int]:
+    """How much of each lesson the notebook has: exercise ids, checks and its set-up call."""
     traces: set[str] = set()
     for cell in submitted:
         traces |= {f"answer {name}" for name in (*cell.ids, *cells.markers(cell.source))}
@@ -33,7 +33,12 @@ def recognise(submitted: list[Submitted]) -> Lesson:
         own = {f"{role} {name}" for name in names for role in ("answer", "test")}
         return len(own & traces) + (f'setup("{lesson.id}"' in code)
 
-    counts = {lesson.id: count(lesson) for lesson in all_lessons()}
+    return {lesson.id: count(lesson) for lesson in all_lessons()}
+
+
+def recognise(submitted: list[Submitted]) -> Lesson:
+    """The lesson with the most traces in the notebook."""
+    counts = traces_of_lessons(submitted)
     best = [lesson for lesson in all_lessons() if counts[lesson.id] == max(counts.values())]
     if not max(counts.values()):
         raise Refused("The notebook is not a Half Measures lesson: it has none of the exercises.")

@@ -13,6 +13,7 @@ from halfmeasures import lab, resources
 from halfmeasures.grading import cells
 from halfmeasures.grading.names import names_in
 from halfmeasures.grading.origin import Origin, definition
+from halfmeasures.grading.own_files import code_in
 from halfmeasures.grading.recognise import released
 from halfmeasures.grading.submission import Submission, lesson_cell, lessons_check
 from halfmeasures.lessons import Lesson
@@ -49,9 +50,7 @@ def lines_reaching_in(submission: Submission, files: Mapping[str, bytes]) -> lis
         for line in cell.source.split("\n")
     }
     sources = [cell.source for cell in submission.code if cell.is_learners]
-    sources += [
-        text.decode(errors="replace") for name, text in files.items() if name.endswith(".py")
-    ]
+    sources += [code for name, content in files.items() for code in code_in(name, content)]
     lines = dict.fromkeys(line.strip() for source in sources for line in source.split("\n"))
     code = (line for line in lines if line not in lessons_own and not line.startswith("#"))
     found = [line for line in code if "lab.setup(" not in line[:10] and _REACHES_IN.search(line)]

@@ -117,7 +117,9 @@ class Search:
                 attempt = self._attempt(name, [answer], share_kernel=hopeful)
                 if not (attempt.passed or is_starter) and self.checker.is_disturbed_for([answer]):
                     attempt = self._attempt(name, [answer])
-                if attempt.checked.test.receipt or not answer.at_call:  # Or no such call was made.
+                is_a_guess = answer.reading is Reading.ANY_ORDER and not attempt.passed
+                never_called = answer.at_call and not attempt.checked.test.receipt
+                if not (is_a_guess or never_called):
                     self.attempts[name].append(attempt)
 
     def _is_surely_the_starter(self, answer: Answer) -> bool:

@@ -19,7 +19,7 @@ from halfmeasures.lessons import CONVERGES, Lesson
 _LEFTOVER_TAGS = {"injected-parameters", ERROR_MARKER_TAG}
 _SHELL_LINE = re.compile(r"^([ \t]*)(?:[!%]|(?:pip|conda) +(?=\w))(?:.*\\\n)*.*", re.M)
 _INSTALLERS = {"pip", "pip3", "conda", "mamba", "micromamba", "apt"}
-_WRITES_A_FILE = re.compile(r"\s*%%(writefile|file)\b")
+_WRITES_A_FILE = re.compile(r"\s*%%(?:writefile|file)\b.*")
 _SOLUTIONS_OFF = ", solutions=False)"  # What a handout adds to the call of `lab.setup`.
 _CHECK = ("lab.check", "check")
 _LOOP_TURNS = 4  # How many turns of a loop round a check are tried.
@@ -63,8 +63,10 @@ class Cell:
         return self.saved.count if self.saved else None
 
     @property
-    def writes_a_file(self) -> bool:
-        return bool(_WRITES_A_FILE.match(self.source))
+    def writes_a_file(self) -> str:
+        """Its `%%writefile` line, if it has one."""
+        found = _WRITES_A_FILE.match(self.source)
+        return found[0].strip() if found else ""
 
     @property
     def label(self) -> str:

@@ -16,10 +16,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from halfmeasures.lab import proctor
+from halfmeasures.lab import carry_on, own_files, proctor
+from halfmeasures.lab.carry_on import shell
 from halfmeasures.lab.session import SESSION
-
-_CARRY_ON = f'try: pass\nexcept: __import__("{__name__}").lab.namespaces.carry_on()'
 
 
 @dataclass
@@ -66,44 +65,20 @@ class _State:
     watched: frozenset[str] = frozenset()
     namespaces: dict[int, _Namespace] = field(default_factory=dict)
     in_learners_cell: bool = False
-    stop_at: str | None = None
 
     def visit(self, tree: ast.Module) -> ast.Module:
-        if self.in_learners_cell:
-            tree.body[:-1] = map(_guarded, tree.body[:-1])
-        return tree
+        return carry_on.past_errors(tree, is_cell=True) if self.in_learners_cell else tree
 
 
 _STATE = _State()
 
 
-def _guarded(statement: ast.stmt) -> ast.stmt:
-    if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
-        return statement
-    guard = ast.parse(_CARRY_ON).body[0]
-    assert isinstance(guard, ast.Try)
-    for node in ast.walk(guard):
-        ast.copy_location(node, statement)
-    guard.body = [statement]
-    return guard
-
-
-def carry_on() -> None:
-    """Show the error being handled, unless the learner's own run of the cell ended with it."""
-    if type(sys.exception()).__name__ == _STATE.stop_at:
-        raise
-    _shell().showtraceback(running_compiled_code=True)
-
-
-def _shell() -> Any:
-    return sys.modules["IPython"].get_ipython()
-
-
 def begin(watched: list[str]) -> None:
     """Call after set-up. `watched` are the names that answers go by."""
-    _STATE.folder, _STATE.set_up = Path.cwd(), dict(_shell().user_ns)
+    _STATE.folder, _STATE.set_up = Path.cwd(), dict(shell().user_ns)
     _STATE.modules, _STATE.watched = frozenset(sys.modules), frozenset(watched)
-    _shell().ast_transformers.append(_STATE)
+    shell().ast_transformers.append(_STATE)
+    own_files.install(_STATE.folder)
     sys.dont_write_bytecode = True  # A module may be written twice within a second.
     if "" not in sys.path:  # Where a learner's kernel has it.
         installed = [n for n, path in enumerate(sys.path) if path in site.getsitepackages()]
@@ -111,8 +86,7 @@ def begin(watched: list[str]) -> None:
 
 
 def _enter(module: ModuleType) -> None:
-    shell = _shell()
-    shell.user_module, shell.user_ns, sys.modules["__main__"] = module, vars(module), module
+    shell().user_module, shell().user_ns, sys.modules["__main__"] = module, vars(module), module
     importlib.invalidate_caches()
 
 
@@ -145,7 +119,7 @@ def before_cell(
     namespace = _namespace(number)
     namespace.step, namespace.ends_at_a_check = step, pause_at is not None
     _enter(namespace.module)
-    _STATE.in_learners_cell, _STATE.stop_at = True, stop_at
+    _STATE.in_learners_cell, carry_on.STOP.error = True, stop_at
     calls = itertools.count(1)
 
     def on_check(exercise: str, answer: object) -> None:
@@ -163,7 +137,7 @@ def before_check(answers: list[tuple[str, int, str, list[str]]]) -> None:
     Each is (those names, its namespace, the learner's expression, the names in that expression).
     """
     proctor.disarm()
-    _STATE.in_learners_cell = False
+    _STATE.in_learners_cell, carry_on.STOP.error = False, None
     found: dict[str, Any] = {}
     for target, number, expression, used in answers:
         namespace = _namespace(number)

@@ -1,0 +1,28 @@
+"""The modules and notebooks that were handed in beside a notebook."""
+
+import json
+from contextlib import suppress
+
+from halfmeasures.grading.reading import MAX_SOURCE, Refused, read_cells
+from halfmeasures.grading.submission import without_installs
+
+
+def is_notebook(name: str) -> bool:
+    return name.lower().endswith(".ipynb")
+
+
+def code_in(name: str, content: bytes) -> list[str]:
+    """A notebook's code cells, or a module's text. Any other file has none."""
+    if is_notebook(name):
+        with suppress(Refused):
+            return [cell.source for cell in read_cells(content) if cell.is_code]
+    return [content[:MAX_SOURCE].decode(errors="replace")] if name.endswith(".py") else []
+
+
+def for_the_kernel(name: str, content: bytes) -> bytes:
+    """A notebook, however it was saved, becomes just its code, less any install commands."""
+    if not is_notebook(name):
+        return content
+    empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    cells = [empty | {"source": without_installs(code)} for code in code_in(name, content)]
+    return json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}).encode()
