@@ -5,10 +5,10 @@ import json
 import pytest
 from nbformat.v4 import new_output
 
+from grading.sweeps import first
 from halfmeasures.grading.checker import Checker
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons.l07_mystery import cases, reference
-from grading.sweeps import first
 from submissions import Work
 
 RIGHT = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))\n"

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from grading.sweeps import named
 from halfmeasures.classroom.intake import companions, sources
 from halfmeasures.grading.reading import Refused
-from grading.sweeps import named
 from submissions import Work
 
 RIGHT = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))\n"
