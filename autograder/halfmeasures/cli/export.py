@@ -1,15 +1,17 @@
 """`export`."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from halfmeasures.classroom.exports.formats import FORMATS
 from halfmeasures.cli import common, terminal
 from halfmeasures.cli.instructor import GRADES, add_term_options, course_of, lesson_ids
 from halfmeasures.cli.terminal import say, warn
-from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.files import write_atomically
 
-_FORMATS = ("csv", "canvas", "moodle", "canvas-feedback", "moodle-feedback", "gradescope")
+if TYPE_CHECKING:
+    from halfmeasures.classroom.records.attention import Item
 
 
 def register(commands: common.Commands) -> None:
@@ -18,8 +20,8 @@ def register(commands: common.Commands) -> None:
     )
     add = export.add_argument
     add("grades", nargs="?", type=Path, metavar="DIR", help=f"grade's --out (default {GRADES})")
-    add("--format", choices=_FORMATS, default="csv")
-    add("--worksheet", type=Path, metavar="CSV", help="Moodle's worksheet, or Canvas's export")
+    add("--format", choices=list(FORMATS), default="csv")
+    add("--worksheet", type=Path, metavar="CSV", help="the LMS's own gradebook or worksheet")
     add("--out", type=Path, metavar="FILE", help="default a file in DIR, named after the format")
     export.set_defaults(run=_export)
 
@@ -27,24 +29,21 @@ def register(commands: common.Commands) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    folder, target, kind = arguments.grades, arguments.out, arguments.format
+    folder, target = arguments.grades, arguments.out
     into = target if target and target.is_dir() else None
     folder = folder or into or Path(GRADES)  # So that grade's --out can be repeated here.
     lessons, course = lesson_ids(arguments.lesson), course_of(arguments, folder)
-    from halfmeasures.classroom.exports import formats
+    from halfmeasures.classroom.exports import command
 
-    name, export, changes = formats.export(kind, folder, course, lessons, arguments.worksheet, warn)
-    target = target if target and not into else (into or folder) / name
-    files = {target: export.content}
-    files |= {target.with_stem(f"{target.stem}-{end}"): more for end, more in export.more.items()}
-    inputs = {each.resolve() for each in (arguments.worksheet, course.roster, course.path) if each}
-    for path in (path for path in files if path.resolve() in inputs):
-        raise HalfMeasuresError(f"{path} is an input, and is not written over. Give --out.")
-    for path, content in files.items():
-        write_atomically(path, content)
-    if changes:
-        terminal.print_changes(changes, dry_run=False)
+    chosen = FORMATS[arguments.format]
+    order = command.Order(chosen, folder, course, lessons, arguments.worksheet, target)
+    files, export = command.export(order, warn, _show_changes)
     for line in (*export.notices, *(f"Left out: {each}" for each in export.left_out)):
         warn(line)
     say(f"Wrote {', '.join(map(str, files))}.")
     return int(bool(export.left_out))
+
+
+def _show_changes(changes: Sequence["Item"]) -> None:
+    if changes:
+        terminal.print_changes(changes, dry_run=False)

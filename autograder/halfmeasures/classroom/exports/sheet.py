@@ -1,76 +1,103 @@
-"""What every export has in common, and the plain CSV: one row for each student and lesson."""
+"""What every format is given, and what it gives back: `Request` in, `Export` out."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
-from halfmeasures.classroom.intake.tables import as_csv
-from halfmeasures.classroom.records.standings import REFUSED, Standing, Term
+from halfmeasures.classroom.course import Course
+from halfmeasures.classroom.intake.tables import Table
+from halfmeasures.classroom.records.entries import Decision, HandIn, Upload
+from halfmeasures.classroom.records.standings import WAITING, Standing, Term
 from halfmeasures.errors import HalfMeasuresError
 
-_COLUMNS = (
-    "student",
-    "name",
-    "email",
-    "lesson",
-    "status",
-    "grade",
-    "out_of",
-    "days_late",
-    "late_penalty",
-    "comments",
-    "message",
-)
+if TYPE_CHECKING:
+    from halfmeasures.classroom.session import Session
 
 
 @dataclass
 class Export:
-    """`left_out` are grades that the file cannot carry, and `notices` what else to know.
+    """`left_out` is what the file cannot put right in the LMS, and `notices` what else to know.
 
-    `more` are further files to write beside it, by what is added to its name.
+    `more` are further files to write beside it, by the lesson that is added to its name.
+    `uploads` go into the record once the files are written.
     """
 
     content: bytes = b""
     left_out: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     more: dict[str, bytes] = field(default_factory=dict)
+    uploads: list[Upload] = field(default_factory=list)
+
+
+@dataclass
+class Request:
+    """`lessons` are those that were asked for, and none means all. A format may narrow them.
+
+    `held` is None only for a format that needs no grades, before anything has been graded.
+    """
+
+    held: "Session | None"
+    course: Course
+    lessons: list[str]
+    worksheet: Path | None
+
+    @property
+    def term(self) -> Term:
+        assert self.held
+        return self.held.refresh()
+
+    def known_lessons(self) -> list[str]:
+        """Those that were asked for. A lesson whose grades were all withdrawn is still known."""
+        term, record = self.term, self.term.record
+        named = {each.lesson for each in (*record.all(Decision), *record.all(Upload))}
+        named |= {each.lesson for each in record.all(HandIn) if not each.is_stray}
+        known = {*term.lessons, *filter(None, named)}
+        for lesson in self.lessons:
+            if lesson not in known:
+                raise HalfMeasuresError(f"Nothing in {record.out} was handed in for {lesson}.")
+        return sorted(self.lessons or known)
+
+    def one_lesson(self) -> str:
+        known = self.known_lessons()
+        self.lessons = self.lessons or list(self.term.lessons) or known
+        if len(self.lessons) != 1:
+            raise HalfMeasuresError("This export is for one assignment. Choose it with --lesson.")
+        return self.lessons[0]
+
+    def standings(self) -> list[Standing]:
+        lessons = set(self.known_lessons())
+        chosen = [each for each in self.term.standings if each.lesson in lessons]
+        if any(each.is_unfinished for each in chosen):
+            raise HalfMeasuresError(
+                f"The last run in {self.term.record.out} did not finish. Run it again first."
+            )
+        return chosen
+
+
+class Format(Protocol):
+    """One value of `--format`. It writes no file, and raises if it cannot be made."""
+
+    def __call__(self, request: Request) -> Export: ...
 
 
 def label(standing: Standing) -> str:
     return f"{standing.person.id} ({standing.lesson})"
 
 
-def selected(term: Term, lessons: Sequence[str]) -> list[Standing]:
-    """The standings in these lessons, or in all."""
-    for lesson in lessons:
-        if lesson not in term.lessons:
-            raise HalfMeasuresError(f"Nothing in {term.record.out} was handed in for {lesson}.")
-    chosen = [each for each in term.standings if not lessons or each.lesson in lessons]
-    if any(each.is_unfinished for each in chosen):
-        raise HalfMeasuresError(
-            f"The last run in {term.record.out} did not finish. Run it again first."
-        )
-    return chosen
+def waiting(standings: Sequence[Standing]) -> list[str]:
+    """A line for each grade that cannot be sent yet."""
+    return [
+        f"{label(each)} waits: {each.waits_for}" for each in standings if each.status == WAITING
+    ]
 
 
-def one_lesson(term: Term, lessons: Sequence[str]) -> str:
-    choices = lessons or term.lessons
-    if len(choices) != 1:
-        raise HalfMeasuresError("This export is for one assignment. Choose it with --lesson.")
-    return choices[0]
+def as_text(cell: str) -> str:
+    """With an apostrophe in front, if a spreadsheet would run it as a formula."""
+    return f"'{cell}" if re.match(r"\s*[=+@-].", cell, re.S) else cell
 
 
-def plain(term: Term, standings: Sequence[Standing]) -> Export:
-    rows: list[tuple[str | float | None, ...]] = []
-    for each in standings:
-        person, is_graded = each.person, each.grade is not None
-        said = [each.refusal] if each.refusal else each.run.notes if each.run else []
-        said = [*said, "The instructor set this grade."] if each.ruling and is_graded else said
-        who = person.id, person.name, person.email, each.lesson
-        late = (each.days_late, each.penalty) if is_graded else (None, None)
-        comments = "\n".join(f"{name}: {text}" for name, text in sorted(each.comments.items()))
-        rows.append((*who, each.status, each.grade, each.out_of, *late, comments, " ".join(said)))
-    for handin in term.unplaced:
-        for person in term.people.owners[handin.number]:
-            who = person.id, person.name, person.email, ""
-            rows.append((*who, REFUSED, None, None, None, None, "", handin.problem))
-    return Export(as_csv([_COLUMNS, *sorted(rows, key=lambda row: str(row[0]).casefold())]))
+def verbatim_csv(header: list[str], rows: list[list[str]]) -> bytes:
+    """Every cell just as it is given. Commas part them, which every LMS reads."""
+    return Table(Path(), header, rows, [], header, rows).filled({})

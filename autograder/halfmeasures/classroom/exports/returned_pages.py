@@ -1,0 +1,40 @@
+"""Feedback pages for an LMS that returns a file to whoever sent a hand-in, alone or as a team."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from halfmeasures.classroom.exports.sheet import Export, Request, label, waiting
+from halfmeasures.classroom.pages.feedback import feedback_of, render
+from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.standings import MISSING, WAITING, Standing
+
+
+def with_a_page(request: Request, export: Export) -> list[Standing]:
+    """A grade that waits has no page yet, and is listed."""
+    standings = request.standings()
+    export.left_out += waiting(standings)
+    return [each for each in standings if each.status not in (MISSING, WAITING)]
+
+
+def by_handin(
+    request: Request, lms: str, handins: Iterable[HandIn], export: Export
+) -> Iterator[tuple[HandIn, bytes]]:
+    """Each page, with the last of its student's `handins`. Every member sees a team's page."""
+    term, owners = request.term, request.term.people.owners
+    latest = {(person, h.assignment): h for h in handins for person in owners[h.number]}
+    senders: dict[int, list[Standing]] = defaultdict(list)
+    for each in with_a_page(request, export):
+        if handin := latest.get((each.person, each.lesson)):
+            senders[handin.number].append(each)
+        else:
+            export.left_out.append(f"{label(each)} has no file in {lms} to return a page to.")
+    for number, members in senders.items():
+        handin, pages = term.handins[number], [feedback_of(term, each) for each in members]
+        if len(owners[number]) > 1:
+            pages = [replace(page, name=handin.sender.name) for page in pages]
+        if len(members) < len(owners[number]) or any(page != pages[0] for page in pages):
+            why = f"is in a team whose members' feedback differs, and {lms} would show it to all."
+            export.left_out += [f"{label(each)} {why}" for each in members]
+        else:
+            yield handin, render(term, pages[0]).encode()
