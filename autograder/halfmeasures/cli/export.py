@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from halfmeasures.classroom import paths
 from halfmeasures.classroom.exports.formats import FORMATS
 from halfmeasures.cli import common, terminal
-from halfmeasures.cli.instructor import GRADES, add_term_options, course_of, lesson_ids
+from halfmeasures.cli.instructor import add_term_options, course_of, lesson_ids
 from halfmeasures.cli.terminal import say, warn
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def register(commands: common.Commands) -> None:
         "export", help="write the grades or the feedback as an LMS takes them"
     )
     add = export.add_argument
-    add("grades", nargs="?", type=Path, metavar="DIR", help=f"grade's --out (default {GRADES})")
+    add("grades", nargs="?", type=Path, metavar="DIR", help=f"grade's --out (default {paths.GRADES})")
     add("--format", choices=list(FORMATS), default="csv")
     add("--worksheet", type=Path, metavar="CSV", help="the LMS's own gradebook or worksheet")
     add("--out", type=Path, metavar="FILE", help="default a file in DIR, named after the format")
@@ -30,8 +31,9 @@ def register(commands: common.Commands) -> None:
 
 def _export(arguments: argparse.Namespace) -> int:
     folder, target = arguments.grades, arguments.out
-    into = target if target and target.is_dir() else None
-    folder = folder or into or Path(GRADES)  # So that grade's --out can be repeated here.
+    # So that grade's --out can be repeated here. Any other folder is only a place for the file.
+    into = target if target and target.is_dir() and _has_grades(target) else None
+    folder = paths.results_folder(folder or into)
     lessons, course = lesson_ids(arguments.lesson), course_of(arguments, folder)
     from halfmeasures.classroom.exports import command
 
@@ -42,6 +44,10 @@ def _export(arguments: argparse.Namespace) -> int:
         warn(line)
     say(f"Wrote {', '.join(map(str, files))}.")
     return int(bool(export.left_out))
+
+
+def _has_grades(folder: Path) -> bool:
+    return paths.holds_a_term(folder) or (folder / paths.GRADEBOOK).exists()
 
 
 def _show_changes(changes: Sequence["Item"]) -> None:

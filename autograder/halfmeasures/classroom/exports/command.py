@@ -43,21 +43,23 @@ def export(
     with ExitStack() as stack:
         if order.format.needs_grades or paths.holds_a_term(order.out):
             request.held = stack.enter_context(session.opened(order.out, order.course, say))
-            before = request.held.term
             request.held.enter_roster()
             rules = request.term.course
             request.course = replace(rules, path=order.course.path, roster=order.course.roster)
         made = order.format.load()(request)
         files = targets.files_of(made, _target(order, request))
         targets.require_replaceable(request, list(files), notes := Notes(order.out))
+        made.notices += targets.remove_earlier(request, list(files), notes)
         if held := request.held:
-            notes.forget(*filter(None, [order.worksheet]))  # An input is never removed as stale.
+            # These are no stale files to remove: they are about to be replaced, or are an input.
+            notes.forget(*files, *filter(None, [order.worksheet]))
             held.publish()
-            show_changes(attention.changes(before, held.term) if held.term is not before else [])
+            show_changes(held.changes())
         for path, content in files.items():
             write_atomically(path, content)
-        if held and order.format.needs_grades:
-            _keep_track(request, made, files, Notes(order.out))
+        if order.format.needs_grades:
+            made.notices += _reminders(request.standings())
+            _keep_track(request, made, files)
     return list(files), made
 
 
@@ -68,17 +70,9 @@ def _target(order: Order, request: Request) -> Path:
     return (order.target or order.out) / name
 
 
-def _keep_track(request: Request, made: Export, files: dict[Path, bytes], notes: Notes) -> None:
+def _keep_track(request: Request, made: Export, files: dict[Path, bytes]) -> None:
     term = request.term
-    made.notices += _reminders(request.standings())
-    for path, is_ours in list(targets.earlier_files(request, list(files), notes)):
-        if is_ours:
-            path.unlink()
-            notes.forget(path)
-            made.notices.append(f"Removed {path}, which an earlier export left.")
-        else:
-            made.notices.append(f"{path} is out of date, but was edited. Do not upload it.")
-    notes.add(term, request.lessons or term.lessons, files)
+    Notes(term.record.out).add(term, request.lessons or term.lessons, files)
     for upload in made.uploads:
         term.record.add(upload)
     term.record.save()

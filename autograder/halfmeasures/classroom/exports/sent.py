@@ -17,7 +17,8 @@ class Sent:
         self._grades: dict[str, list[str]] = {}
         self._times: dict[str, str] = {}
         self._new: dict[str, str] = {}
-        for upload in term.record.all(Upload):
+        # Undoing a join does not take back what the other marker sent.
+        for upload in sorted(term.record.all(Upload), key=lambda upload: upload.time):
             if (upload.to, upload.lesson) == (to, lesson):
                 for key, grade in upload.sent.items():
                     earlier = self._grades.get(key, [])

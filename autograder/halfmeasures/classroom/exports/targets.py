@@ -1,7 +1,6 @@
 """Where an export's files go, what they must never replace, and which earlier files they end."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from halfmeasures.classroom import paths
@@ -36,17 +35,22 @@ def require_replaceable(request: Request, files: list[Path], notes: Notes) -> No
             )
 
 
-def earlier_files(request: Request, files: list[Path], notes: Notes) -> Iterator[tuple[Path, bool]]:
-    """The further files of earlier exports to this name, and whether each is as we wrote it."""
-    for lesson in all_lessons():
-        path = _further(files[0], lesson.id)
+def remove_earlier(request: Request, files: list[Path], notes: Notes) -> list[str]:
+    """Remove the further files of earlier exports to this name, and say so."""
+    lines = []
+    for path in (_further(files[0], lesson.id) for lesson in all_lessons()):
         if path in files or not path.is_file() or _is_input(request, path, notes.out):
             continue
-        if note := notes.files.get(notes.place(path)):
-            if note.main == files[0].name:
-                yield path, notes.is_ours(path)
-        elif _has_our_shape(path):
-            yield path, True
+        note = notes.files.get(notes.place(path))
+        if note and note.main != files[0].name:
+            continue
+        if notes.is_ours(path) if note else _has_our_shape(path):
+            path.unlink()
+            notes.forget(path)
+            lines.append(f"Removed {path}, which an earlier export left.")
+        elif note:
+            lines.append(f"{path} is out of date, but was edited, so it stays. Do not upload it.")
+    return lines
 
 
 def _further(target: Path, lesson: str) -> Path:

@@ -77,7 +77,7 @@ def _out_of_reach(term: Term, lesson: str, standings: list[Standing]) -> list[st
     groups: dict[object, list[Person]] = defaultdict(list)
     for handin in term.handins.values():
         if handin.sender.kind == naming.GRADESCOPE and handin.assignment == lesson:
-            groups[handin.location] += term.people.owners[handin.number]
+            groups[handin.upload] += term.people.owners[handin.number]
     latest = {person: members for members in groups.values() for person in members}
     lines = []
     for each in (each for each in standings if each.status == GRADED and latest):
