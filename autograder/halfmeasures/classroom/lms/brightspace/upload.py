@@ -12,6 +12,7 @@ from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, Ro
 from halfmeasures.classroom.exports.sheet import Export, Request, as_text
 from halfmeasures.classroom.handout.wheel import zipped
 from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.intake.rosters import Student
 from halfmeasures.classroom.intake.tables import Table, fold, read_table
 from halfmeasures.classroom.records.people import Person, id_key
 from halfmeasures.classroom.records.standings import Term
@@ -38,12 +39,8 @@ def grades(request: Request) -> Export:
 def _from_record(request: Request, export: Export) -> Gradebook:
     """One kind of id for all: Brightspace wants a value in each column that the file has."""
     term = request.term
-    listed = [person.listed for person in term.students if person.listed]
-    by_username = any(each.username for each in listed)
-    if by_username:
-        ids = {each: each.username for each in listed}
-    else:
-        ids = {each: each.org_defined_id or each.id * (each.id != each.email) for each in listed}
+    by_username = any(person.listed and person.listed.username for person in term.students)
+    if not by_username:
         export.notices.append("Each student's id in the roster is given as their OrgDefinedId.")
     header, columns = [_IDS[by_username]], []
     for lesson in matching.graded_lessons(request):
@@ -58,10 +55,17 @@ def _from_record(request: Request, export: Export) -> Gradebook:
     rows = [
         Row(_keys([own], [person]), own, [person], [f"#{own}", *[""] * len(columns), "#"])
         for person in term.students
-        if person.listed and (own := ids[person.listed].removeprefix("#"))
+        if person.listed
+        and (own := person.listed.username if by_username else _org_id(person.listed))
     ]
     no_id = f"has no {header[0]}. Give Brightspace's own export as --roster."
     return Gradebook(_BRIGHTSPACE, [*header, _END], rows, columns, [0, len(header)], no_row=no_id)
+
+
+def _org_id(listed: Student) -> str:
+    """The id that Brightspace's own roster gave, or else the first that is no address."""
+    ids = sorted((each for each in listed.ids if "@" not in each), key=lambda id_: id_[0] != "#")
+    return ids[0].removeprefix("#") if ids else ""
 
 
 def _from_worksheet(request: Request, path: Path, export: Export) -> Gradebook:
