@@ -1,6 +1,7 @@
 """From an LMS download to the file that goes back, with manual marks on the way."""
 
 import csv
+import functools
 import io
 import json
 import os
@@ -52,7 +53,7 @@ GERMAN = (
 ).replace("Participant ", "Teilnehmer/in")
 
 
-@pytest.fixture(scope="module")
+@functools.cache
 def graded(tmp_path_factory):
     """Ada is right, Bob is partly right and late, Cy came through Moodle, Di's file is cut."""
     folder = write(tmp_path_factory.mktemp("term"), {"course.toml": COURSE, "roster.csv": ROSTER})
@@ -70,8 +71,8 @@ def graded(tmp_path_factory):
 
 
 @pytest.fixture
-def term(graded, tmp_path):
-    return shutil.copytree(graded, tmp_path, dirs_exist_ok=True)
+def term(run_once, tmp_path_factory, tmp_path):
+    return shutil.copytree(graded(tmp_path_factory), tmp_path, dirs_exist_ok=True)
 
 
 def export(term, kind, *options, status=0):
@@ -160,8 +161,8 @@ def test_moodle_would_return_each_page_to_its_student(term, capsys):
 
 
 def test_export_warns_of_days_late_for_nobody(term, capsys):
-    write(term, {"course.toml": COURSE + 'days_late = { s9 = 1, "ada@example.org" = 2 }'})
-    assert export(term, "csv")[1][5] == "16"
+    write(term, {"course.toml": COURSE + 'days_late = { s9 = 1, "bob@example.org" = 0 }'})
+    assert export(term, "csv")[2][5] == "14"
     warnings = [line for line in capsys.readouterr().err.splitlines() if "days_late" in line]
     assert warnings == [f"days_late names s9, but no one of that id has handed in {LIGHT}."]
 
@@ -287,8 +288,10 @@ SHEETS = {
     "blackboard": (blackboard_sheet, 2, 6),
     "brightspace": (brightspace_sheet, 0, 2),
 }
-every_lms = pytest.mark.parametrize("lms", SHEETS)
-two_lmss = pytest.mark.parametrize("lms", ["canvas", "moodle", *map(sweep, list(SHEETS)[2:])])
+
+
+def every_lms(*quick):
+    return pytest.mark.parametrize("lms", [lms if lms in quick else sweep(lms) for lms in SHEETS])
 
 
 def filled(lms, points="50", held=(), *options, status=0, age=0):
@@ -307,7 +310,7 @@ def decide(capsys, *command):
     return re.search(r"undo (\d+)", capsys.readouterr().out)[1]
 
 
-@two_lmss
+@every_lms("canvas")
 def test_a_lesson_worth_no_points_is_scaled_by_its_share(term, lms):
     write(term, {"course.toml": COURSE.replace("points = 20", "points = 0")})
     assert filled(lms) == {1: "50", 2: "30", 3: "35"}
@@ -323,7 +326,7 @@ def test_no_export_gives_a_silent_zero_for_a_lesson_worth_no_points(term, capsys
     assert "The score is 70%" in export(term, "csv")[3][10]
 
 
-@every_lms
+@every_lms("canvas", "moodle")
 def test_a_grade_above_the_maximum_is_named(term, capsys, lms):
     decide(capsys, "set-grade", "s1", "00", 36)
     assert filled(lms) == {1: "50" if lms == "moodle" else "90", 2: "30", 3: "35"}
@@ -342,7 +345,7 @@ def test_a_number_is_read_rightly_or_not_at_all(text, number):
     assert numbers.read(text) == number
 
 
-@every_lms
+@every_lms("canvas")
 def test_a_thousand_points(term, capsys, lms):
     assert filled(lms, "1,000.00") == {1: "1000", 2: "600", 3: "700"}
     write(term, {"w.csv": SHEETS[lms][0]("1,000", {})})
@@ -382,7 +385,7 @@ def test_a_worksheet_in_a_doubtful_encoding_is_refused(term, capsys):
 @pytest.mark.parametrize(
     "resaved",
     [
-        lambda text: text,
+        sweep(lambda text: text),
         lambda text: text.replace("<br>", ""),
         sweep(lambda text: text.replace("<br>", "<br />\n").replace("&#x27;", "'")),
     ],
@@ -390,7 +393,7 @@ def test_a_worksheet_in_a_doubtful_encoding_is_refused(term, capsys):
 )
 def test_only_our_own_comment_is_replaced(term, resaved):
     mark("s3", 1.5, "It's close.\nTry float32.")
-    write(term, {"w.csv": ENGLISH})
+    write(term, {"w.csv": moodle_sheet("100.00", {})})
     first = export(term, "moodle", "--worksheet", "w.csv")
     before, after = (
         "Half Measures, as you know, is hard. ",
@@ -407,7 +410,7 @@ def test_only_our_own_comment_is_replaced(term, resaved):
     ]
 
 
-@two_lmss
+@every_lms("brightspace")
 def test_a_grade_that_waits_is_left_out(term, capsys, lms):
     write(term, {"course.toml": COURSE.replace("max_percent = 10", "")})
     assert filled(lms, status=1) == {1: "50", 3: "35"}
@@ -424,7 +427,7 @@ def test_a_grade_that_waits_has_a_row_but_no_page(term, capsys):
         assert "s2 (00-float16) waits" in capsys.readouterr().err
 
 
-@every_lms
+@every_lms("canvas", "blackboard")
 def test_a_withdrawn_grade_is_cleared_or_named(term, capsys, lms):
     wrong = decide(capsys, "set-grade", "s5", "00", 18)
     assert filled(lms)[5] == "45"
@@ -655,8 +658,6 @@ def test_export_from_inside_the_results_folder(term, monkeypatch):
     ],
 )
 def test_an_export_replaces_neither_the_record_nor_an_input(term, name):
-    assert run("export", "--roster", "roster.csv") == 0
-    run("grade", "d.zip")
     before = (term / name).read_bytes()
     assert run("export", "--out", name) == 2
     assert (term / name).read_bytes() == before
