@@ -1,6 +1,7 @@
 """Every file is someone's hand-in, is refused with a cause, or is listed as ignored."""
 
 import io
+import json
 import os
 import zipfile
 from contextlib import suppress
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 
 from classroom.support import right, write, write_zip
 from halfmeasures.classroom import admission
-from halfmeasures.classroom.intake import downloads, notebooks, sources
+from halfmeasures.classroom.intake import downloads, naming, notebooks, sources
+from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT, as_bytes, submission
 
@@ -27,13 +29,13 @@ def take(*paths, **options):
     return intake
 
 
+def take_as(student, *paths):
+    sender = naming.plain_sender(naming.GIVEN, student)
+    return downloads.collect_from([sender], notebooks.list_files(paths, Path("grades")), ()).found
+
+
 def who(intake):
     return sorted(each.sender.id for each in intake.found)
-
-
-def problem(path):
-    (handin,) = take(path).found
-    return handin.problem
 
 
 def test_a_plain_folder_names_students_by_file_or_by_folder(tmp_path):
@@ -145,9 +147,9 @@ def test_nbgraders_tree_gives_the_student_and_the_time(tmp_path):
     files[f"ada/{LIGHT}/timestamp.txt"] = "2027-03-01 12:00:00.000000 -0500"
     files[f"bob/{LIGHT}/timestamp.txt"] = "whenever"
     ada, bob = take(write(tmp_path / "submitted", files)).found
-    assert (ada.sender.id, ada.time.isoformat()) == ("ada", "2027-03-01T17:00:00+00:00")
-    assert (bob.sender.id, bob.time) == ("bob", None)
-    assert "cannot be read" in bob.notes[0]
+    assert (ada.sender.id, ada.stamp) == ("ada", Stamp("2027-03-01T12:00:00-05:00"))
+    assert (bob.sender.id, bob.stamp) == ("bob", None)
+    assert bob.notes == ["Its timestamp.txt cannot be read, so its time is not known."]
 
 
 @pytest.mark.parametrize(
@@ -189,18 +191,106 @@ def test_nothing_to_grade_is_an_error(tmp_path):
         take(write(tmp_path / "grades" / "autograded", {"a.ipynb": NB}))
 
 
-def test_a_zip_past_a_limit_is_refused(tmp_path, monkeypatch):
-    many = dict.fromkeys(map(str, range(sources.MAX_ENTRIES + 1)), "")
-    assert "20,000 entries" in problem(write_zip(tmp_path / "many.zip", many))
-    bomb = write_zip(tmp_path / "bomb.zip", {"a.ipynb": bytes(sources.MAX_BYTES + 9)})
-    assert "limit of 50 MB" in problem(bomb)
-    content = NB
-    for name in ("a.ipynb", "b.zip", "c.zip"):
-        content = write_zip(tmp_path / "deep.zip", {name: content}).read_bytes()
-    assert "past the limit" in problem(tmp_path / "deep.zip")
-    assert "damaged" in problem(write(tmp_path, {"cut.zip": content[:-30]}) / "cut.zip")
-    monkeypatch.setattr(sources, "MAX_UNPACKED", sources.MAX_BYTES)
-    assert "unpacks to more" in problem(bomb)
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", compression) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
+
+
+def problems(*paths, **options):
+    return {each.sender.id: each.problem for each in take(*paths, **options).found}
+
+
+def test_a_students_zip_past_a_limit_costs_nobody_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "STUDENTS_ZIP", sources.Limits(20, 2**30, 10_000))
+    litter = [f"{top}/{n}.py" for top in (".venv", "x/.git", "node_modules") for n in range(20)]
+    uploads = {
+        "litter": {"hw.ipynb": NB} | dict.fromkeys(litter, ""),
+        "full": {"hw.ipynb": NB} | dict.fromkeys(map(str, range(19)), ""),
+        "many": {"hw.ipynb": NB} | dict.fromkeys(map(str, range(20)), ""),
+        "long": {"hw.ipynb": NB} | {f".git/{n}": "" for n in range(200)},
+        "deep": {"a.zip": zipped({"hw.ipynb": NB})},
+        "last": {"hw.ipynb": NB} | dict.fromkeys(map(str, range(19)), ""),
+    }
+    files = {f"{name}_assignsubmission_file/a.zip": zipped(each) for name, each in uploads.items()}
+    files["cut_assignsubmission_file/a.zip"] = zipped({"hw.ipynb": NB})[:-30]
+    found = problems(write_zip(tmp_path / "d.zip", files))
+    assert found["litter"] is found["full"] is found["last"] is None
+    assert found["many"] == found["long"] == "The zip has more than the limit of 20 entries."
+    assert "past the limit" in found["deep"]
+    assert "truncated or damaged" in found["cut"]
+    monkeypatch.setattr(sources, "STUDENTS_ZIP", sources.Limits(20, 100, 10_000))
+    assert "unpacks to more" in problems(tmp_path / "d.zip", lessons=[LIGHT])["full"]
+
+
+def test_each_student_has_an_equal_share_of_the_files_that_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_LISTED", 8)
+    work = {f"{n}.png": "" for n in range(9)} | {"x/mine.py": "", "x/a.ipynb": right("import mine")}
+    files = {f"Ada_1_assignsubmission_file/{n}.zip": zipped({"a.txt": ""}) for n in range(9)}
+    files["Bob_2_assignsubmission_file/a.zip"] = zipped(work)
+    intake = take(write_zip(tmp_path / "d.zip", files))
+    assert [(f.problem is None, list(f.files)) for f in intake.found] == [
+        (False, []),
+        (True, ["mine.py"]),
+    ]
+    assert intake.ignored[0].endswith("a.zip/ (7 of its files)")
+
+
+@pytest.mark.sweep
+def test_3000_students_zips_and_one_whole_environment(tmp_path):
+    own = zipped({"hw.ipynb": NB} | {f"pictures/{n}.png": "" for n in range(19)})
+    files = {
+        "ada_9999_99_a.zip": zipped({"hw.ipynb": NB} | {f".venv/{n}": "" for n in range(30_000)})
+    }
+    files |= {f"s{n}_{n}_{1000 + n}_hw.zip": own for n in range(1, 3000)}
+    assert list(problems(write_zip(tmp_path / "d.zip", files)).values()) == [None] * 3000
+
+
+def test_an_oversized_notebook_has_no_digest(tmp_path):
+    bomb = write_zip(tmp_path / "bomb.zip", {"a.ipynb": NB + b" " * sources.MAX_BYTES})
+    (found,) = take(bomb).found
+    assert "limit of 50 MB" in found.problem
+    assert found.sha256 == ""
+
+
+def test_a_damaged_download_is_no_student(tmp_path):
+    week = {"ada_1_100_a.zip": zipped({"a.ipynb": NB}), "bob_2_101_b.ipynb": NB}
+    whole = zipped(week, zipfile.ZIP_STORED)
+    end_of_adas = whole.index(b"PK\x05\x06") + 22
+    flipped = whole.replace(b"lab.setup", b"lab.setop")
+    for content in (whole[:100], whole[: end_of_adas + 50], flipped, b"<html>Sign in</html>"):
+        folder = write(tmp_path / "in", {"week1.zip": whole, "week2.zip": content})
+        mail = write(tmp_path, {"cy.ipynb": NB}) / "cy.ipynb"
+        for given_paths in ([folder / "week2.zip"], [folder], [folder / "week2.zip", mail]):
+            with pytest.raises(HalfMeasuresError, match=r"week2\.zip cannot be graded.* damaged"):
+                take(*given_paths)
+
+
+def test_one_students_damaged_zip_is_their_hand_in(tmp_path):
+    own = zipped({f"{LIGHT}.ipynb": NB})
+    folder = write(tmp_path / "in", {"ada.zip": own, "bob.zip": own[:-30]})
+    for found in (problems(folder), problems(folder / "ada.zip", folder / "bob.zip")):
+        assert found["ada"] is None
+        assert "truncated" in found["bob"]
+    (found,) = take_as("bob", folder / "bob.zip")
+    assert "truncated" in found.problem
+
+
+def test_an_unrelated_notebook_is_a_file_beside_the_lesson(tmp_path):
+    work, other = right("%run helpers.ipynb"), json.dumps({"cells": []})
+    files = {"ada_1_100_hw.ipynb": work, "ada_1_101_helpers-1.ipynb": other}
+    files |= {"bob_2_102_hw.ipynb": NB, "bob_2_103_hw-1.ipynb": NB[:99], "cy_3_104_a.ipynb": other}
+    ada, _, damaged, lone = take(write_zip(tmp_path / "d.zip", files)).found
+    assert ada.files["helpers.ipynb"].parts[-1] == "ada_1_101_helpers-1.ipynb"
+    assert (damaged.sender.id, damaged.is_unrelated, lone.is_unrelated) == ("bob_2", False, True)
+
+    files = {"ada/hw.ipynb": work, "ada/helpers.ipynb": other, "bob/hw.ipynb": NB}
+    folder = write(tmp_path / "in", files | {"bob/x.ipynb": other, "cy/x.ipynb": other})
+    assert who(take(folder)) == ["ada", "bob", "cy"]
+    for ada in (take(folder).found[0], *take_as("ada", folder / "ada")):
+        assert (ada.problem, list(ada.files)) == (None, ["helpers.ipynb"])
 
 
 _PART = st.one_of(
@@ -237,6 +327,10 @@ def test_any_damage_to_a_zip_is_refused_or_harmless(tmp_path_factory, damage):
     content = bytearray(stream.getvalue())
     for position, value in damage:
         content[position] = value
-    found = take(write(tmp_path_factory.mktemp("damage"), {"d.zip": content}) / "d.zip")
-    for handin in found.found:
+    try:
+        found = take(write(tmp_path_factory.mktemp("damage"), {"d.zip": content}) / "d.zip").found
+    except HalfMeasuresError as error:
+        assert "d.zip cannot be graded" in str(error)
+        return
+    for handin in found:
         assert handin.problem or handin.source.read() == NB

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence, Sized
 from pathlib import Path
 
-from halfmeasures.classroom.intake import naming
+from halfmeasures.classroom.intake import layouts, naming
 from halfmeasures.classroom.intake.downloads import Found
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.notebooks import Listing
@@ -34,9 +34,7 @@ def named_students(term: Term, typed: Sequence[str]) -> list[Sender]:
 
 def require_one_sender(listing: Listing) -> None:
     """`--student` on a whole download would make one student of a class."""
-    names = (part for source in listing.notebooks for part in source.parts[source.given - 1 :])
-    found = (naming.moodle_sender(name) or naming.canvas_sender(name) for name in names)
-    if len({each[0].label for each in found if each}) > 1:
+    if len(layouts.senders_in(listing)) > 1:
         raise HalfMeasuresError("--student is for one student's files, and these are from several.")
 
 

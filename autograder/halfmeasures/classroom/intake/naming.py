@@ -1,4 +1,4 @@
-"""What a file's name says: an LMS's sender, a lesson, or a student's id."""
+"""Who sent a file, and what its name says: a lesson, or a student's id."""
 
 import re
 import unicodedata
@@ -13,20 +13,6 @@ GIVEN = "given"
 ANONYMOUS = "anon"
 MAX_ID_BYTES = 100
 
-# A team with no group has no number.
-_MOODLE = re.compile(
-    r"(?P<name>.*?)(?:_(?P<id>[0-9]{1,18}))?_assignsubmission_[a-z]+(?:_(?P<file>.*))?", re.S
-)
-_CANVAS = re.compile(
-    r"(?P<early>LATE_)?(?P<name>.*?)(?P<late>_(?:LATE|late))?_(?P<id>[1-9][0-9]{0,17})"
-    r"_(?:(?P<attachment>[1-9][0-9]{0,17})_(?P<file>.+)|(?:text|link)\.html)",
-    re.S,
-)
-_ANONYMOUS = re.compile(
-    r"(?P<early>LATE_)?(?P<name>anon)(?P<late>)_(?P<id>[A-Za-z0-9]+)"
-    r"_(?P<attachment>[0-9]{1,18})_(?P<file>.+)",
-    re.S,
-)
 _COPY_MARK = re.compile(r"^copy of |(?: ?\(\d+\)|-\d{1,2}|[ _-]{1,3}copy ?\d*){1,3}$", re.I)
 _EXTENSIONS = re.compile(r"(\.(ipynb|json|txt|zip)){1,4}$", re.I)
 
@@ -91,23 +77,3 @@ def lesson_named(name: str) -> str | None:
 
 def plain_sender(kind: str, name: str) -> Sender:
     return Sender(kind, safe_id(name), name)
-
-
-def moodle_sender(part: str) -> tuple[Sender, str] | None:
-    """The sender, and what is left of the name. The number holds for one assignment only."""
-    if not (found := _MOODLE.fullmatch(part)):
-        return None
-    name, number = found["name"], found["id"]
-    return Sender(MOODLE, safe_id(name or number or ""), name, number), found["file"] or ""
-
-
-def canvas_sender(part: str) -> tuple[Sender, str] | None:
-    """The sender, and the file's own name, if this could be Canvas's name for a file."""
-    found = _ANONYMOUS.fullmatch(part) or _CANVAS.fullmatch(part)
-    # Canvas keeps numbers out of the student's name, since it finds the ids by them.
-    if not found or "." not in part or any(map(str.isdigit, found["name"].split("_")[1:])):
-        return None
-    name, number = found["name"], found["id"]
-    student = safe_id(f"{name[:20] if len(name.encode()) > 80 else name}_{number}")
-    late, attachment = bool(found["early"] or found["late"]), int(found["attachment"] or 0)
-    return Sender(CANVAS, student, name, number, late, attachment), found["file"] or part

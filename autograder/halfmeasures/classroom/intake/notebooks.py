@@ -8,25 +8,28 @@ from pathlib import Path
 
 from halfmeasures.classroom import paths
 from halfmeasures.classroom.intake import sources
-from halfmeasures.classroom.intake.layouts import Notebook
-from halfmeasures.classroom.intake.sources import Source
+from halfmeasures.classroom.intake.groups import Notebook
+from halfmeasures.classroom.intake.sources import Damaged, Source
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.grading.reading import Refused, Submitted, read_cells
-from halfmeasures.grading.recognise import recognise, released
+from halfmeasures.grading.reading import MAX_BYTES, Refused, Submitted, read_cells
+from halfmeasures.grading.recognise import recognise, released, traces_of_lessons
 from halfmeasures.grading.submission import gist
 from halfmeasures.lessons import all_lessons
 
-_LITTER = {"__MACOSX", "__pycache__", ".ipynb_checkpoints", ".git", ".DS_Store", "Thumbs.db"}
 _JSON_START = re.compile(rb'\W{0,20}\{\s*"(cells|nbformat|nbformat_minor|metadata)"\s*:')
 
 
 @dataclass
 class Listing:
-    """`notebooks` are those of the `files` that are meant as one. `skipped` are folders."""
+    """`notebooks` are those of the `files` that are meant as one. `skipped` were not looked at.
+
+    `damaged` has each zip on the disk that cannot be read whole, with the cause.
+    """
 
     files: list[Source] = field(default_factory=list)
     notebooks: dict[Source, Notebook] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+    damaged: dict[Source, str] = field(default_factory=dict)
 
 
 def list_files(given: Sequence[Path], out: Path) -> Listing:
@@ -34,43 +37,61 @@ def list_files(given: Sequence[Path], out: Path) -> Listing:
 
     def skip(folder: Path) -> bool:
         is_environment = (folder / "pyvenv.cfg").is_file()
-        skipped = folder.name in _LITTER or is_environment or paths.is_generated(folder, out)
-        if skipped and folder.name not in _LITTER:
+        skipped = is_environment or paths.is_generated(folder, out)
+        if skipped:
             listing.skipped.append(sources.printable(f"{folder}/"))
-        return skipped
+        return skipped or folder.name in sources.LITTER
 
     seen: set[tuple[str, ...]] = set()
     for path in given:
         if not path.exists():
             raise HalfMeasuresError(f"There is no file or folder {str(path)!r}.")
         paths.require_outside(path, out)
-        found = [each for each in sources.walk(path, skip) if each.parts not in seen]
+        found = [
+            each for each in sources.walk(path, skip, listing.skipped) if each.parts not in seen
+        ]
         seen |= {each.parts for each in found}
-        listing.files += [each for each in found if not _is_litter(each)]
-    listing.notebooks = {each: examine(each) for each in listing.files if _is_meant_as_one(each)}
+        listing.files += [each for each in found if not sources.is_litter(each.parts[each.given :])]
+    for source in listing.files:
+        if _is_meant_as_one(source):
+            listing.notebooks[source] = examine(source)
+        if source.zips <= 1 and (damage := _damage(source, listing.notebooks.get(source))):
+            listing.damaged.setdefault(source.archive or source, damage)
     return listing
 
 
+def _damage(source: Source, notebook: Notebook | None) -> str | None:
+    """What this file shows to be wrong with the zip on the disk that it is, or is in."""
+    if not source.zips:
+        return source.problem if source.parts[-1].lower().endswith(".zip") else None
+    if notebook and notebook.sha256:
+        return None
+    try:
+        source.read()
+    except Damaged as damage:
+        return f"{source.parts[-1]}: {damage}"
+    except Refused:
+        pass
+    return None
+
+
 def examine(source: Source) -> Notebook:
-    content, digest = b"", ""
+    """A file that was not read whole has no digest, so that no part of it is kept as the whole."""
+    content, digest, cells = b"", "", None
     try:
         content = source.read()
-        digest = hashlib.sha256(content).hexdigest()
+        digest = hashlib.sha256(content).hexdigest() if len(content) <= MAX_BYTES else ""
         cells = read_cells(content)
         lesson = recognise(cells).id
     except Refused as refusal:
-        return Notebook(_guess_lesson(source, content), digest, str(refusal))
+        is_unrelated = cells is not None and not any(traces_of_lessons(cells).values())
+        return Notebook(_guess_lesson(source, content), digest, str(refusal), False, is_unrelated)
     return Notebook(lesson, digest, is_starter=_is_starter(cells, lesson))
 
 
 def _is_starter(cells: list[Submitted], lesson: str) -> bool:
     own = {gist(cell.source) for cell in released(lesson).cells}
     return all(gist(c.source) in own or "lab.setup(" in c.source for c in cells if c.is_code)
-
-
-def _is_litter(source: Source) -> bool:
-    found = source.parts[source.given :]
-    return any(part in _LITTER or part.startswith("._") for part in found)
 
 
 def _is_meant_as_one(source: Source) -> bool:

@@ -1,7 +1,7 @@
 """The class list: a plain table, or an LMS's own export of its gradebook or participants."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from halfmeasures.classroom.intake import naming
@@ -47,6 +47,8 @@ class Student:
     sis_login_id: str = ""
     section: str = ""
     group: str = ""
+    # Not compared, so that a roster stored without it is not taken for a changed one.
+    username: str = field(default="", compare=False)
 
 
 def read_roster(path: Path) -> tuple[Student, ...]:
@@ -111,4 +113,5 @@ def _student(table: Table, row: list[str], line: int) -> Student | None:
         sis_login_id=cell("sis login id"),
         section=cell("section", "sections"),
         group=cell("group", "team", "group name", "team name", "groups"),
+        username=cell("username").removeprefix("#"),
     )

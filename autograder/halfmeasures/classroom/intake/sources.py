@@ -7,24 +7,44 @@ import stat
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
 from halfmeasures.grading.reading import MAX_BYTES, Refused
 
-MAX_ENTRIES = 20_000
-MAX_UNPACKED = 8 * 2**30
+
+@dataclass(frozen=True)
+class Limits:
+    """For one zip alone. `directory` is the bytes of its list of entries, litter included."""
+
+    entries: int
+    unpacked: int
+    directory: int
+
+
+DOWNLOAD = Limits(200_000, 100 * 2**30, 32 * 2**20)
+STUDENTS_ZIP = Limits(20_000, 2 * 2**30, 8 * 2**20)
+MAX_LISTED = 600_000  # Files in all the zips of one download, of which each has an equal share.
 MAX_INNER_ZIP = 200 * 2**20
 MAX_NAME, MAX_PATH = 500, 4096
 MAX_ZIP_DEPTH = 2  # An LMS download, and a student's own zip in it.
 
-_MAX_DIRECTORY = MAX_ENTRIES * 1000
+LITTER = {
+    *("__MACOSX", "__pycache__", ".ipynb_checkpoints", ".git", ".DS_Store", "Thumbs.db"),
+    *(".venv", "venv", "site-packages", "node_modules"),
+}
+
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, NotImplementedError)
+
+
+class Damaged(Refused):
+    """The fault is in the zip that the file is in."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +58,19 @@ class Source:
     modified: float = 0
     zips: int = 0  # How many zips it is inside.
     problem: str | None = None
+    archive: "Source | None" = field(default=None, compare=False)  # The zip that it is in.
+    is_damaged: bool = False  # Whether its `problem` is that zip's.
 
     def read(self, limit: int = MAX_BYTES + 1) -> bytes:
         if self.problem:
-            raise Refused(self.problem)
+            raise (Damaged if self.is_damaged else Refused)(self.problem)
         try:
             with self.opener() as stream:
                 return stream.read(limit)
         except OSError as error:
             raise Refused(f"The file cannot be read: {error.strerror or error}.") from None
         except _DAMAGE as error:
-            raise Refused(f"Its zip is damaged: {error}.") from None
+            raise Damaged(f"Its zip is damaged: {error}.") from None
 
 
 def printable(name: str) -> str:
@@ -56,8 +78,17 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def walk(root: Path, skip: Callable[[Path], bool]) -> Iterator[Source]:
-    """Every file at or under `root`, with zips opened, except in folders that `skip` names."""
+def is_litter(parts: Sequence[str]) -> bool:
+    return any(part in LITTER or part.startswith("._") for part in parts)
+
+
+def walk(
+    root: Path, skip: Callable[[Path], bool], left_out: list[str] | None = None
+) -> Iterator[Source]:
+    """Every file at or under `root`, with zips opened, except in folders that `skip` names.
+
+    `left_out` is told of each zip that has more files than its share.
+    """
     given = len(Path(os.path.abspath(root)).parts)  # noqa: PTH100 (a link keeps its own name)
     waiting = [root]
     while waiting:
@@ -80,53 +111,89 @@ def walk(root: Path, skip: Callable[[Path], bool]) -> Iterator[Source]:
         parts = tuple(map(printable, Path(os.path.abspath(path)).parts))  # noqa: PTH100
         opener = functools.partial(_open, path)
         source = Source(printable(str(path)), parts, given, opener, modified, 0, problem)
-        yield from _opened(source, [MAX_ENTRIES, MAX_UNPACKED])
+        yield from _opened(source, DOWNLOAD.entries, [] if left_out is None else left_out)
 
 
 def _open(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def _opened(source: Source, room: list[int]) -> Iterator[Source]:
-    """A zip's files, or else the file itself. `room` is the entries and bytes still allowed."""
+def _is_zip(source: Source) -> bool:
     name = source.parts[-1].lower()
-    if source.problem or not name.endswith(".zip") or name.startswith("._"):
+    return name.endswith(".zip") and not name.startswith("._") and not source.problem
+
+
+def _opened(source: Source, share: int, left_out: list[str]) -> Iterator[Source]:
+    """A zip's files, or else the file itself."""
+    if not _is_zip(source):
         yield source
         return
     try:
-        inside = _entries(source, room)
+        inside = _entries(source, share, left_out)
     except Refused as refusal:
-        yield replace(source, problem=str(refusal))
+        yield replace(source, problem=str(refusal), is_damaged=isinstance(refusal, Damaged))
         return
-    if not inside:
-        yield replace(source, problem="The zip is empty.")
+    shares = _shares([entry.parts for entry in inside if _is_zip(entry)])
     for entry in inside:
-        yield from _opened(entry, room)
+        yield from _opened(entry, shares.get(entry.parts, 0), left_out)
 
 
-def _entries(source: Source, room: list[int]) -> list[Source]:
+def _shares(zips: list[tuple[str, ...]]) -> dict[tuple[str, ...], int]:
+    """Each folder divides its share evenly, so that nothing in one takes from another's."""
+    shares: dict[tuple[str, ...], int] = {}
+    waiting = [(zips, 0, MAX_LISTED)]
+    while waiting:
+        paths, depth, share = waiting.pop()
+        branches = defaultdict(list)
+        for path in paths:
+            branches[path[: depth + 1]].append(path)
+        for start, branch in branches.items():
+            if deeper := [path for path in branch if path != start]:
+                waiting.append((deeper, depth + 1, share // len(branches)))
+            if len(deeper) < len(branch):
+                shares[start] = share // len(branches) // len(branch)
+    return shares
+
+
+def _limits(source: Source) -> Limits:
+    return STUDENTS_ZIP if source.zips else DOWNLOAD
+
+
+def _entries(source: Source, share: int, left_out: list[str]) -> list[Source]:
     if source.zips >= MAX_ZIP_DEPTH:
         raise Refused(f"It is a zip inside {MAX_ZIP_DEPTH} others, which is past the limit.")
     try:
-        infos = _archive(source).infolist()
+        named = {info: _name(info) for info in _archive(source).infolist()}
     except (*_DAMAGE, OSError) as error:
         raise Refused(f"The zip is truncated or damaged: {error}.") from None
-    size = sum(info.file_size for info in infos)
-    if len(infos) > room[0]:
-        raise _too_many()
-    if size > room[1]:
-        raise Refused(f"The zip unpacks to more than the limit of {MAX_UNPACKED >> 30} GB.")
-    room[:] = room[0] - len(infos), room[1] - size
-    return [_entry(source, info) for info in infos if _name(info).rpartition("/")[2]]
+    infos = [i for i, n in named.items() if n.rpartition("/")[2] and not is_litter(n.split("/"))]
+    limits = _limits(source)
+    if not infos:
+        raise Refused("The zip is empty.")
+    if len(infos) > limits.entries:
+        raise _too_many(limits.entries)
+    if sum(min(info.file_size, MAX_INNER_ZIP) for info in infos) > limits.unpacked:
+        raise Refused(f"The zip unpacks to more than the limit of {limits.unpacked >> 30} GB.")
+    if len(infos) > share:
+        if sum(".ipynb" in named[info].lower() for info in infos) > share or not share:
+            raise _too_many(share)
+        left_out.append(f"{source.path}/ ({len(infos) - share:,} of its files)")
+        infos = sorted(infos, key=lambda info: _rank(named[info].lower()))[:share]
+    return [_entry(source, info) for info in infos]
 
 
-def _too_many() -> Refused:
-    return Refused(f"The zip has more than the limit of {MAX_ENTRIES:,} entries.")
+def _rank(name: str) -> tuple[bool, bool, int]:
+    """Notebooks first, then modules, then the files nearest the top."""
+    return ".ipynb" not in name, not name.endswith(".py"), name.count("/")
+
+
+def _too_many(limit: int) -> Refused:
+    return Refused(f"The zip has more than the limit of {limit:,} entries.")
 
 
 @functools.lru_cache(maxsize=3)
 def _archive(source: Source) -> zipfile.ZipFile:
-    """An open zip. Its last record gives its size away before the directory is parsed."""
+    """An open zip. Its last records give its directory's size away before that is parsed."""
     if source.zips:
         content = source.read(MAX_INNER_ZIP + 1)
         if len(content) > MAX_INNER_ZIP:
@@ -134,14 +201,18 @@ def _archive(source: Source) -> zipfile.ZipFile:
         stream: IO[bytes] = io.BytesIO(content)
     else:
         stream = source.opener()
-    stream.seek(max(0, stream.seek(0, os.SEEK_END) - 2**16 - 22))
-    _, found, record = stream.read().rpartition(b"PK\x05\x06")
-    if found and len(record) >= 12:
-        count, directory = struct.unpack_from("<HI", record, 6)
-        # All bits set means that the true value is in a zip64 record.
-        if MAX_ENTRIES < count < 0xFFFF or _MAX_DIRECTORY < directory < 0xFFFFFFFF:
-            raise _too_many()
-    return zipfile.ZipFile(stream)
+    starts_with_entry = stream.read(4) == b"PK\x03\x04"
+    stream.seek(max(0, stream.seek(0, os.SEEK_END) - 2**16 - 98))
+    before, _, record = stream.read().rpartition(b"PK\x05\x06")
+    is_zip64 = before[-20:].startswith(b"PK\x06\x07")
+    size = before[-36:-28] if is_zip64 else record[8:12] if before else b""
+    if int.from_bytes(size, "little") > _limits(source).directory:
+        raise _too_many(_limits(source).entries)
+    archive = zipfile.ZipFile(stream)
+    # A download that was cut just after a student's zip ends as that zip does, and opens as it.
+    if starts_with_entry and all(info.header_offset for info in archive.infolist()):
+        raise zipfile.BadZipFile("its list of files is missing")
+    return archive
 
 
 def _name(info: zipfile.ZipInfo) -> str:
@@ -174,4 +245,6 @@ def _entry(archive: Source, info: zipfile.ZipInfo) -> Source:
         modified,
         archive.zips + 1,
         problem,
+        archive,
+        bool(info.flag_bits & _ENCRYPTED_FLAG),
     )

@@ -5,10 +5,24 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from halfmeasures.classroom.intake.dates import read_stamp
 from halfmeasures.classroom.intake.tables import Table, fold, read_table
 from halfmeasures.classroom.intake.times import Stamp
+from halfmeasures.classroom.lms.moodle import status
 
 _PARTICIPANT = re.compile(r"([^\W\d_][^\d,;\t|]*?)([0-9]+)")
+_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
+_STATUS = (
+    "status",
+    "statut",
+    "estado",
+    "estatus",
+    "stato",
+    "estat",
+    "статус",
+    "状态",
+    "ステータス",
+)
 _NOT_ONE = (
     "is not a Moodle grading worksheet: it has no Identifier column of participants. "
     "In the assignment, choose Download grading worksheet."
@@ -55,12 +69,31 @@ def participants(table: Table, senders: Collection[str]) -> tuple[Participant, .
         folded = set(map(fold, senders)) - {""}
         others = range(2, len(table.header))
         group = next((n for n in others if any(fold(r[n]) in folded for r in table.rows)), group)
-    found = []
+    found, (state, submitted) = [], _status_and_time(table)
     for row in table.rows:
         parts = _PARTICIPANT.fullmatch(row[identifier or 0])
         assert parts
-        ids = [cell for cell in row if re.fullmatch(r"[^\s@]+@[^\s@]+", cell)][:1]
+        ids = [cell for cell in row if _ADDRESS.fullmatch(cell)][:1]
         ids += [row[id_number]] if id_number is not None and row[id_number] else []
         called = parts[1].strip() if name is None else row[name]
-        found.append(Participant(parts[2], called, tuple(ids), "" if group is None else row[group]))
+        team, said, time = ("" if n is None else row[n] for n in (group, state, submitted))
+        is_english, stamp = identifier is not None, read_stamp(time)
+        # Of a student who has sent nothing, the Status says how long that has been overdue.
+        late_by = status.late_by(said, is_english) if is_english or time.strip("-") else None
+        found.append(
+            Participant(parts[2], called, tuple(ids), team, stamp, late_by, status.is_draft(said))
+        )
     return tuple(found)
+
+
+def _status_and_time(table: Table) -> tuple[int | None, int | None]:
+    """The columns of Status and "Last modified (submission)". In other languages, order tells."""
+    state, time = table.column(*_STATUS), table.column("last modified (submission)")
+    if time is not None:
+        return state, time
+    # The second of these is "Last modified (grade)".
+    dated = [n for n, heading in enumerate(table.header) if re.search(r"[(（]", heading)]
+    if state is None and table.column("identifier") is None and table.rows:
+        addresses = [n for n, cell in enumerate(table.rows[0][:-1]) if _ADDRESS.fullmatch(cell)]
+        state = addresses[0] + 1 if addresses else None
+    return state, dated[-2] if len(dated) > 1 else None
