@@ -231,10 +231,9 @@ def test_each_student_has_an_equal_share_of_the_files_that_are_listed(tmp_path, 
     files = {f"Ada_1_assignsubmission_file/{n}.zip": zipped({"a.txt": ""}) for n in range(9)}
     files["Bob_2_assignsubmission_file/a.zip"] = zipped(work)
     intake = take(write_zip(tmp_path / "d.zip", files))
-    assert [(f.problem is None, list(f.files)) for f in intake.found] == [
-        (False, []),
-        (True, ["mine.py"]),
-    ]
+    *adas, bob = intake.found
+    assert all("more than the limit" in each.problem for each in adas)
+    assert (bob.problem, list(bob.files)) == (None, ["mine.py"])
     assert intake.ignored[0].endswith("a.zip/ (7 of its files)")
 
 

@@ -63,8 +63,7 @@ def _clues(
 ) -> Clues:
     def count_senders(folder: Folder) -> int:
         by_names = Clues(listing.notebooks, None, is_known, lambda _: 0)
-        named = (entry.sender for _, _, entry in _named(folder, by_names))
-        return len({sender.label for sender in named if sender.is_from_lms})
+        return len({entry.sender.label for _, _, entry in _named(folder, by_names)})
 
     return Clues(listing.notebooks, chosen, is_known, count_senders)
 

@@ -35,9 +35,8 @@ def _homes(folder: Folder, student: str, clues: Clues) -> list[Folder]:
             is_home = is_stamped and bool(naming.lesson_named(name))
         if is_submitted and home.entries and not is_home:
             # An instructor may keep other downloads in a folder of this name.
-            is_home = is_stamped or (
-                any(map(home.file, home.entries))
-                and (bool(naming.lesson_named(name)) or not clues.count_senders(own))
+            is_home = bool(is_stamped or naming.lesson_named(name)) or (
+                any(map(home.file, home.entries)) and not clues.count_senders(own)
             )
         homes += [home] * is_home
     return homes
