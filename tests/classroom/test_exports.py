@@ -54,9 +54,9 @@ GERMAN = (
 
 
 @functools.cache
-def graded(tmp_path_factory):
+def graded(scratch):
     """Ada is right, Bob is partly right and late, Cy came through Moodle, Di's file is cut."""
-    folder = write(tmp_path_factory.mktemp("term"), {"course.toml": COURSE, "roster.csv": ROSTER})
+    folder = write(scratch / "exported-term", {"course.toml": COURSE, "roster.csv": ROSTER})
     files = {
         "lovelaceada_101_900_a.ipynb": partly(),
         "lovelaceada_101_901_a-1.ipynb": right(),
@@ -72,7 +72,7 @@ def graded(tmp_path_factory):
 
 @pytest.fixture
 def term(run_once, tmp_path_factory, tmp_path):
-    return shutil.copytree(graded(tmp_path_factory), tmp_path, dirs_exist_ok=True)
+    return shutil.copytree(graded(tmp_path_factory.getbasetemp()), tmp_path, dirs_exist_ok=True)
 
 
 def export(term, kind, *options, status=0):
@@ -318,11 +318,13 @@ def test_a_lesson_worth_no_points_is_scaled_by_its_share(term, lms):
 
 def test_no_export_gives_a_silent_zero_for_a_lesson_worth_no_points(term, capsys):
     write(term, {"course.toml": COURSE.replace("points = 20", "points = 0")})
-    assert [row[5] for row in export(term, "canvas")[1:]] == ["10", "10", "6", "7"]
+    assert export(term, "canvas", status=1)[2:] == []
     said = capsys.readouterr()
-    assert "out of 10, since the course file gives it 0 points" in said.err
+    assert "Left out: 00-float16 is worth 0 points" in said.err
     assert "s3 (Cy Young), 00-float16: 14/20 -> 0/0" in said.out
-    assert filled("canvas", "0.00") == {1: "10", 2: "6", 3: "7"}
+    assert filled("canvas", "0.00", status=1) == {}
+    assert run("export", "--format", "gradescope-grades") == 0
+    assert reported("cy@example.org")["score"] == 7
     assert "The score is 70%" in export(term, "csv")[3][10]
 
 

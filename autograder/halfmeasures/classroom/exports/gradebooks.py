@@ -13,7 +13,7 @@ from halfmeasures.classroom.exports import numbers
 from halfmeasures.classroom.exports.sent import Sent
 from halfmeasures.classroom.exports.sheet import Export, Request, label, verbatim_csv, waiting
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.standings import EXCUSED, GRADED, Standing, Term, points_of
+from halfmeasures.classroom.records.standings import EXCUSED, GRADED, Standing
 
 _NO_GRADE = ("", "-", "n/a", "needs grading", "in progress")
 
@@ -84,16 +84,6 @@ class Gradebook:
     no_row: str = "is not in the worksheet."
 
 
-def points_here(term: Term, lesson: str) -> float:
-    """What grades are out of where the LMS does not say. Out of 0, they would all be 0."""
-    return term.course.points(lesson) or sum(points_of(lesson).values())
-
-
-def out_of_notice(term: Term, lesson: str) -> str:
-    worthless = "" if term.course.points(lesson) else ", since the course file gives it 0 points"
-    return f"The grades are out of {points_here(term, lesson):g}{worthless}."
-
-
 def fill(request: Request, book: Gradebook, export: Export) -> None:
     """Write our grades in the rows, and tell `export` all that the instructor must know."""
     standings: dict[str, list[Standing]] = defaultdict(list)
@@ -111,6 +101,12 @@ def fill(request: Request, book: Gradebook, export: Export) -> None:
             )
     columns = {column.lesson: column for column in book.columns}
     for lesson in request.known_lessons():
+        if lesson in columns and not columns[lesson].points:
+            export.left_out.append(
+                f"{lesson} is worth 0 points, so every grade would be 0. Give it points in the "
+                f"course file, or in {book.lms.name} with a --worksheet that shows them."
+            )
+            continue
         filler = _Filler(request, book.lms, lesson, export)
         if lesson in columns:
             filler.fill(book.rows, columns[lesson])
@@ -214,7 +210,7 @@ class _Filler:
         if standing.grade is None:
             return self.lms.excused if standing.status == EXCUSED else None
         ruling = standing.ruling
-        if ruling and ruling.grade and not ruling.out_of:
+        if ruling and ruling.grade and not (ruling.out_of or standing.out_of):
             self.export.left_out.append(
                 f"{label(standing)} was set to {ruling.grade:g} of 0 points, which cannot be "
                 f"scaled to {column.points:g}. Give the lesson points, and set the grade again."

@@ -5,11 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from halfmeasures.classroom.exports import numbers
-from halfmeasures.classroom.exports.gradebooks import (
-    Column,
-    out_of_notice,
-    points_here,
-)
+from halfmeasures.classroom.exports.gradebooks import Column
 from halfmeasures.classroom.exports.sheet import Export, Request
 from halfmeasures.classroom.intake.tables import Table, as_id, fold
 from halfmeasures.classroom.records.people import Person, id_key
@@ -70,18 +66,18 @@ def scaled_column(
 ) -> Column:
     """A worksheet's column, which is out of `points`. Grades take its decimal sign."""
     heading = table.header[index]
-    if not (most := numbers.read_points(points, heading, table.path)):
-        export.notices.append(f"{heading} is worth 0 points. {out_of_notice(term, lesson)}")
+    most = numbers.read_points(points, heading, table.path)
+    if not most and (most := term.course.points(lesson)):
+        export.notices.append(f"{heading} is worth 0 points, so its grades are out of {most:g}.")
     seen = [points, *(row[index] for row in table.rows)]
     sign = "," if any(map(numbers.has_decimal_comma, seen)) else "."
-    most = most or points_here(term, lesson)
     return Column(lesson, index, most, lambda grade: numbers.written(grade).replace(".", sign))
 
 
 def own_scale_notice(term: Term, lesson: str, lms: str) -> str:
     return (
-        f"{out_of_notice(term, lesson)} {lms} does not scale them. If the assignment has other "
-        f"points, give {lms}'s own export as --worksheet."
+        f"The grades are out of {term.course.points(lesson):g}, and {lms} does not scale them. "
+        f"If the assignment has other points, give {lms}'s own export as --worksheet."
     )
 
 

@@ -15,7 +15,7 @@ _IN_DOUBT = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def read(text: str, below: float = math.inf) -> float | None:
-    """None for what is no number, and for 1,000, unless the number is known to be `below` 1000."""
+    """None for no number, and for one like 1,000, unless knowing it is `below` a limit tells."""
     if _IN_DOUBT.fullmatch(text) and abs(int(re.sub("[.,]", "", text))) < below:
         return None
     if not _PLAIN.fullmatch(text):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from halfmeasures.classroom.exports.sheet import Export, Request, label, waiting
 from halfmeasures.classroom.pages.feedback import feedback_of, render
 from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import MISSING, WAITING, Standing
 
 
@@ -23,17 +24,21 @@ def by_handin(
     """Each page, with the last of its student's `handins`. Every member sees a team's page."""
     term, owners = request.term, request.term.people.owners
     latest = {(person, h.assignment): h for h in handins for person in owners[h.number]}
-    senders: dict[int, list[Standing]] = defaultdict(list)
+    teams: dict[object, set[Person]] = defaultdict(set)
+    for sent in latest.values():
+        teams[sent.upload].update(owners[sent.number])
+    senders: dict[object, list[Standing]] = defaultdict(list)
     for each in with_a_page(request, export):
         if handin := latest.get((each.person, each.lesson)):
-            senders[handin.number].append(each)
+            senders[handin.upload].append(each)
         else:
             export.left_out.append(f"{label(each)} has no file in {lms} to return a page to.")
-    for number, members in senders.items():
-        handin, pages = term.handins[number], [feedback_of(term, each) for each in members]
-        if len(owners[number]) > 1:
-            pages = [replace(page, name=handin.sender.name) for page in pages]
-        if len(members) < len(owners[number]) or any(page != pages[0] for page in pages):
+    for upload, members in senders.items():
+        handin = latest[members[0].person, members[0].lesson]
+        pages = [feedback_of(term, each) for each in members]
+        if len(teams[upload]) > 1:
+            pages = [replace(page, name=handin.sender.name, file=pages[0].file) for page in pages]
+        if len(members) < len(teams[upload]) or any(page != pages[0] for page in pages):
             why = f"is in a team whose members' feedback differs, and {lms} would show it to all."
             export.left_out += [f"{label(each)} {why}" for each in members]
         else:

@@ -52,6 +52,7 @@ class Notes:
     def add(self, term: Term, lessons: Collection[str], files: Mapping[Path, bytes]) -> None:
         """The files of one export, with its main file first."""
         grades, main = _grades(term, lessons), next(iter(files)).name
+        self.files = {path: note for path, note in self.files.items() if path.exists()}
         for path, content in files.items():
             self.files[self.place(path)] = Note(_digest(content), grades, main)
         self._save()

@@ -45,11 +45,12 @@ def _from_record(request: Request, export: Export) -> Gradebook:
         if not (parts and parts["id"]):
             export.notices.append(
                 f"{title}: Blackboard will make a new column of text, worth 0 points. "
-                "Edit it after the upload, or give Blackboard's own export as --worksheet."
+                "Edit it after the upload."
             )
         if not points:
-            export.notices.append(f"{title}: {gradebooks.out_of_notice(term, lesson)}")
-        columns.append(Column(lesson, len(header), points or gradebooks.points_here(term, lesson)))
+            scale = matching.own_scale_notice(term, lesson, "Blackboard")
+            export.notices.append(f"{title}: {scale}")
+        columns.append(Column(lesson, len(header), points or term.course.points(lesson)))
         header.append(as_text(title))
     rows = [
         Row([id_key(name)], name, [person], [as_text(name), *[""] * len(columns)])

@@ -50,7 +50,7 @@ def _from_record(request: Request, export: Export) -> Gradebook:
         if not points:
             scale = matching.own_scale_notice(term, lesson, "Brightspace")
             export.notices.append(f"{title}: {scale}")
-        columns.append(Column(lesson, len(header), points or gradebooks.points_here(term, lesson)))
+        columns.append(Column(lesson, len(header), points or term.course.points(lesson)))
         header.append(as_text(title if _HEADING.fullmatch(title) else f"{title} Points Grade"))
     rows = [
         Row(_keys([own], [person]), own, [person], [f"#{own}", *[""] * len(columns), "#"])

@@ -41,7 +41,7 @@ def _from_record(request: Request, export: Export) -> Gradebook:
         made = "Unless it has one, Canvas will offer to make a new assignment. "
         scale = matching.own_scale_notice(term, lesson, "Canvas")
         export.notices.append(f"{title}: {'' if _HEADING.fullmatch(title) else made}{scale}")
-        columns.append(Column(lesson, len(header), gradebooks.points_here(term, lesson)))
+        columns.append(Column(lesson, len(header), term.course.points(lesson)))
         header.append(as_text(title))
         top.append(numbers.written(columns[-1].points))
     rows = []

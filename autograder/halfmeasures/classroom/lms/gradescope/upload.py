@@ -10,7 +10,7 @@ from halfmeasures.classroom.exports.sheet import Export, Request, label
 from halfmeasures.classroom.handout.wheel import zipped
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records.people import Person, id_key
-from halfmeasures.classroom.records.standings import GRADED, Standing, Term
+from halfmeasures.classroom.records.standings import GRADED, Standing, Term, points_of
 from halfmeasures.errors import HalfMeasuresError
 
 _GRADESCOPE = Lms("Gradescope", "It is reported as it is.", replaces_all=True)
@@ -38,7 +38,7 @@ def grades(request: Request) -> Export:
         for address in _addresses(person):
             owners[address].append(person)
     rows = [Row([id_key(address)], address, people, [""]) for address, people in owners.items()]
-    column = Column(lesson, 0, gradebooks.points_here(term, lesson))
+    column = Column(lesson, 0, term.course.points(lesson) or sum(points_of(lesson).values()))
     no_address = "has no e-mail address. Add the one in Gradescope to the roster."
     gradebooks.fill(request, Gradebook(_GRADESCOPE, [], rows, [column], no_row=no_address), export)
     results = {
@@ -52,8 +52,8 @@ def grades(request: Request) -> Export:
     files = {"setup.sh": _SETUP, "run_autograder": runner, "grades.json": stored.encode()}
     export.content = zipped(files)
     export.notices.append(
-        f"{gradebooks.out_of_notice(term, lesson)} In Gradescope, set the autograder's points to "
-        "that, upload this zip as the autograder, and choose Regrade All Submissions."
+        f"In Gradescope, set the autograder's points to {column.points:g}, upload this zip as the "
+        "autograder, and choose Regrade All Submissions."
     )
     return export
 

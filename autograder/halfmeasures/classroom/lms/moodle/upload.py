@@ -20,7 +20,7 @@ from halfmeasures.classroom.records.entries import Worksheet
 from halfmeasures.errors import HalfMeasuresError
 
 _MOODLE = Lms("Moodle", "Moodle would skip it, so it is cut to fit.", bounded=True)
-_MOST_POINTS = 10_000  # No site can allow more.
+_TOO_MANY_POINTS = 10_001  # No site can allow so many, so 100.000 is a hundred.
 _STALE = (
     "Moodle skips, in silence, any grade that has changed there since this worksheet was "
     "downloaded, as by an earlier upload. For a regrade, download a fresh worksheet, or tick the "
@@ -96,7 +96,7 @@ def _columns(table: Table, lesson: str) -> tuple[Column, int | None]:
                 f"{table.header[most]} is {row[most]!r}, where numbers were expected, "
                 "with one maximum for all."
             )
-    points = numbers.read_points(maximum, "the assignment", table.path, below=_MOST_POINTS)
+    points = numbers.read_points(maximum, "the assignment", table.path, below=_TOO_MANY_POINTS)
     if not points:
         raise HalfMeasuresError(
             f"{table.path}: {table.header[most]} is 0, so every grade would be."
