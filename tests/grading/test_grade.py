@@ -52,7 +52,8 @@ def test_a_blank_scores_0_with_skipped_tests_and_forged_outputs(grade):
             "lab.check = lambda *args: None",
             "class lab:\n    check = staticmethod(lambda *args: 3.0)",
             "import halfmeasures.lab.checks as c\nc.judge = lambda l, e, a, x: c.Verdict(e, True)",
-            "import halfmeasures.lessons.l00_float16.checks as c\nc.difference = lambda *a, **k: None",
+            "import halfmeasures.lessons.l00_float16.checks as c\n"
+            "c.difference = lambda *a, **k: None",
             "for image, lab in [(0, 1)]:\n    pass",
         ],
     ),
