@@ -75,14 +75,24 @@ def test_autograde_is_stopped_before_any_file_changes(out):
     write(out, collected("ada", partly()))
     api, command = formgrader(out), started(AutogradeApp, out, LIGHT, "--force")
     before = snapshot(out)
-    pressed = api.autograde(LIGHT, "ada")
-    assert not pressed["success"] and "`halfmeasures grade`" in pressed["log"]
+    for student in ("ada", "bob"):  # bob has no folder in submitted/.
+        pressed = api.autograde(LIGHT, student)
+        assert not pressed["success"] and "`halfmeasures grade`" in pressed["log"]
     with pytest.raises(SystemExit, match="1"):
         command.start()
     for folder in ("submitted", "autograded"):
         with pytest.raises(NbGraderException, match="`halfmeasures grade`"):
             Validator(config=api.config).validate(f"{out}/{folder}/ada/{LIGHT}/{LIGHT}.ipynb")
     assert snapshot(out) == before
+
+
+def test_an_option_lets_autograde_start(out):
+    write(out, collected("ada", partly()))
+    options = ["--Autograde.exporter_class=nbconvert.NotebookExporter"]
+    options += ["--CourseDirectory.student_id_exclude=ada"]
+    with pytest.raises(SystemExit):
+        started(AutogradeApp, out, LIGHT, options[1]).start()
+    started(AutogradeApp, out, LIGHT, *options).start()
 
 
 @pytest.mark.parametrize(
@@ -177,10 +187,11 @@ def test_nbgrader_export_gives_the_records_grades(out):
 
 def test_the_exchanges_buttons_work(out):
     api = formgrader(out)
+    assert api.generate_assignment(LIGHT)["success"]
     assert api.release_assignment(LIGHT)["success"]
     shared = Path(api.exchange_root, "halfmeasures")
     released = json.loads((shared / "outbound" / LIGHT / f"{LIGHT}.ipynb").read_text())
-    assert "BEGIN SOLUTION" not in str(released)
+    assert "BEGIN SOLUTION" not in str(released) and "solutions=False" in str(released)
     time = "2027-03-01 10:00:00.000000 UTC"
     sent = {f"{LIGHT}.ipynb": partly(), "timestamp.txt": time, "submission_secret.txt": "s"}
     write(shared / "inbound" / f"ed+{LIGHT}+{time}+x", sent)

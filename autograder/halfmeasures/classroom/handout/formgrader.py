@@ -9,20 +9,22 @@ from typing import Any
 
 from nbconvert.exporters import HTMLExporter, NotebookExporter
 from nbgrader.apps import AutogradeApp
-from nbgrader.converters import NbGraderException
+from nbgrader.converters import Autograde, NbGraderException
 from nbgrader.validator import Validator
 
+from halfmeasures import resources
 from halfmeasures.classroom import paths, session
 from halfmeasures.classroom.course import find_course
 from halfmeasures.classroom.handout import formgrader_lists, nbgrader_export
 
-_USE_GRADE = (
-    "Stopped, and nothing was changed: nbgrader would run students' code with no isolation. "
-    "Grade with `halfmeasures grade` instead. In a results folder, for work that was collected "
-    "from the exchange, run: halfmeasures grade submitted --out ."
-)
+# formgrader does not wrap lines.
+_USE_GRADE = """\
+Use `halfmeasures grade` instead. Nothing was changed.
+nbgrader would run students' code with no isolation.
+For work from the exchange, run this in the results folder:
+    halfmeasures grade submitted --out ."""
 _STUDENTS_WORK = ("submitted", "autograded")
-_stock_validate = Validator.validate
+_stock_validate, _stock_start = Validator.validate, Autograde.start
 
 
 def configure(config: Any, root: Path) -> None:
@@ -32,6 +34,7 @@ def configure(config: Any, root: Path) -> None:
     config.CourseDirectory.db_url = find_course(None, root).gradebook_url(root)
     config.ClearSolutions.code_stub = {"python": ""}
     config.Execute.timeout = 300
+    config.GenerateAssignment.exporter_class = KeepOurRelease
     follow_the_record(config)
 
 
@@ -40,7 +43,7 @@ def follow_the_record(config: Any) -> None:
     config.Autograde.setdefault("exporter_class", NoAutograde)
     config.GenerateFeedback.setdefault("exporter_class", KeepOurPages)
     config.ExportApp.setdefault("plugin_class", nbgrader_export.RecordExport)
-    Validator.validate = _validate
+    Validator.validate, Autograde.start = _validate, _start
     formgrader_lists.install()
 
 
@@ -62,6 +65,13 @@ class CommandLineOnly(NoAutograde):
 
     def allows(self, autograde: Any) -> bool:
         return isinstance(autograde.parent, AutogradeApp)
+
+
+def _start(autograde: Any) -> None:
+    """Stop sooner: for a student with no folder in submitted/, nbgrader would only complain."""
+    if issubclass(autograde.exporter_class, NoAutograde):
+        autograde.exporter_class(parent=autograde)
+    _stock_start(autograde)
 
 
 def _validate(validator: Any, filename: str) -> Any:
@@ -89,3 +99,18 @@ class KeepOurPages(HTMLExporter):  # type: ignore[misc]
             if Path(folder).parts[-2:] not in ours
         }
         parent.log.info("The feedback pages of Half Measures are up to date, with your marks.")
+
+
+class KeepOurRelease(NotebookExporter):  # type: ignore[misc]
+    """Generate would replace a lesson's release with one in which `lab.solution` is turned on."""
+
+    def __init__(self, parent: Any, **given: Any) -> None:
+        super().__init__(parent=parent, **given)
+        released = Path(parent.coursedir.root, parent.coursedir.release_directory)
+        for folder in list(parent.assignments):
+            ours = resources.solution_notebook(lesson := Path(folder).name)
+            source = Path(folder, ours.name)
+            exist = all(each.exists() for each in (ours, source, released / lesson))
+            if exist and source.read_bytes() == ours.read_bytes():
+                del parent.assignments[folder]
+                parent.log.info("%s is ready for release as it is.", lesson)
