@@ -339,6 +339,14 @@ def test_odd_names_and_huge_files_concern_only_their_sender(canvas, capsys):
     assert f"{tempfile.gettempdir()}/hm-" not in kept
 
 
+def test_a_zip_is_its_senders_whatever_its_files_are_called(canvas):
+    names = (f"antada_101_9001_{NOTEBOOK}", f"nobody_777_9002_{NOTEBOOK}")
+    packed = write_zip(Path("work.zip"), dict.fromkeys(names, partly()))
+    canvas.hand_in(CY, {"work.zip": packed.read_bytes()})
+    assert sync(canvas) == 0
+    assert canvas.grades() == {ADA: 20, BEN: 14, CY: 14}
+
+
 def test_a_download_stops_at_the_limit(canvas):
     [file] = canvas.hand_in(CY, {"large.ipynb": bytes(2**22)})
     content = client.Client(client.read_address(canvas.address), TOKEN).download(file["url"], 100)
