@@ -89,9 +89,9 @@ def _from_worksheet(request: Request, path: Path, export: Export) -> Gradebook:
 def _column(term: Term, table: Table, lesson: str, index: int, export: Export) -> Column:
     parts = _HEADING.fullmatch(heading := table.header[index])
     assert parts
-    if parts["kind"].strip() not in ("Score", ""):
+    if fold(parts["kind"]) not in ("score", ""):
         advice = "Blackboard must show the column as a Score, since the grades are points."
-        if parts["label"] == "Total Pts":
+        if fold(parts["label"]) == "totalpts":
             raise HalfMeasuresError(f"{heading}: {advice} Edit the column, and download it again.")
         export.notices.append(f"{heading}: {advice}")
     return matching.scaled_column(term, table, lesson, index, parts["points"], export)

@@ -21,8 +21,8 @@ from halfmeasures.errors import HalfMeasuresError
 _BRIGHTSPACE = Lms("Brightspace", "Brightspace cuts it down, unless the item is set to Can Exceed.")
 _IDS, _END = ["OrgDefinedId", "Username"], "End-of-Line Indicator"
 # Such as "Week 1 Points Grade <Numeric MaxPoints:50 Weight:10>".
-_HEADING = re.compile(r"(?P<title>.*) Points Grade(?: <(?P<about>.*)>)?", re.S)
-_POINTS = re.compile(r"Numeric MaxPoints: ?([0-9](?:[0-9.,'’\s]*[0-9])?)")
+_HEADING = re.compile(r"(?P<title>.*) Points Grade(?: <.*>)?", re.S | re.I)
+_POINTS = re.compile(r"Numeric Max ?Points: ?([0-9](?:[0-9.,'’\s]*[0-9])?)", re.I)
 _SUBMISSION = re.compile(r"[0-9]+-[0-9]+ - ")
 _NOT_ONE = (
     "is not an export of Brightspace's grades: it has no OrgDefinedId or Username column. "

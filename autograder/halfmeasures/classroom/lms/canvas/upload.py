@@ -62,7 +62,7 @@ def _from_worksheet(request: Request, path: Path, export: Export) -> Gradebook:
     chosen = {lesson: _chosen(term, lesson) for lesson in request.known_lessons()}
     top, columns = [_POINTS, *[""] * (start - 1 + len(table.header))], []
     for lesson, index in matching.find_columns(request, table, _HEADING, chosen).items():
-        points = _points_row(table)[index]
+        points = _points_row(table)[index] or "0"  # Canvas lets an assignment have none.
         most = matching.scaled_column(term, table, lesson, index, points, export).points
         columns.append(Column(lesson, start + index, most))
         top[start + index] = numbers.written(numbers.read(points) or 0)
