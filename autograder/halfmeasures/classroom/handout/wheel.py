@@ -15,7 +15,7 @@ from halfmeasures import resources
 from halfmeasures.errors import HalfMeasuresError
 
 NAME = f"halfmeasures-{halfmeasures.__version__}-py3-none-any.whl"
-_INFO = f"halfmeasures-{halfmeasures.__version__}.dist-info"
+INFO = f"halfmeasures-{halfmeasures.__version__}.dist-info"
 _TAGS = b"Wheel-Version: 1.0\nGenerator: halfmeasures\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -51,12 +51,12 @@ def build(course: Mapping[str, bytes]) -> bytes:
     files = {f"halfmeasures/{name}": content for name, content in package.items()}
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := installed.read_text(name):
-            files[f"{_INFO}/{name}"] = text.encode()
+            files[f"{INFO}/{name}"] = text.encode()
     if (project := resources.course_root() / "pyproject.toml").exists():
-        files[f"{_INFO}/METADATA"] = _metadata(tomllib.loads(project.read_text("utf-8"))["project"])
-    files[f"{_INFO}/WHEEL"] = _TAGS
+        files[f"{INFO}/METADATA"] = _metadata(tomllib.loads(project.read_text("utf-8"))["project"])
+    files[f"{INFO}/WHEEL"] = _TAGS
     record = [f"{name},sha256={_digest(body)},{len(body)}\n" for name, body in files.items()]
-    files[f"{_INFO}/RECORD"] = "".join([*record, f"{_INFO}/RECORD,,\n"]).encode()
+    files[f"{INFO}/RECORD"] = "".join([*record, f"{INFO}/RECORD,,\n"]).encode()
     return zipped(files)
 
 

@@ -1,4 +1,4 @@
-"""Where a class is graded, this machine or a cluster, and what it has: a sandbox and GPUs."""
+"""Where a class is graded, this machine or a cluster, and what it has: isolation and GPUs."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -9,25 +9,30 @@ from pathlib import Path
 
 from halfmeasures.classroom.workers import cache, cards, machine
 from halfmeasures.classroom.workers.cluster import Cluster
-from halfmeasures.classroom.workers.isolation import sandbox
+from halfmeasures.classroom.workers.container.engine import PROGRAMS, Engine
+from halfmeasures.classroom.workers.container.pool import ContainerPool
+from halfmeasures.classroom.workers.isolation import advice, sandbox
 from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
 from halfmeasures.classroom.workers.pool import LocalPool
 from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.lessons import find_lesson
+from halfmeasures.lessons.tracks import extras_for
 
 _NO_GPU = (
-    "A GPU was asked for, but nvidia-smi lists none {where}. It needs an NVIDIA card and its "
-    "driver. --device cpu grades every lesson."
+    "A GPU was asked for, but nvidia-smi lists none on this machine. It needs an NVIDIA card and "
+    "its driver. --device cpu grades every lesson."
 )
 _NO_SANDBOX = (
-    "No sandbox: {cause}. The notebooks' code will run with your rights: it can read and change "
-    "your files and reach the network. The limits on time, memory and disk still hold."
+    "No sandbox: it was turned off. The notebooks' code will run with your rights: it can read and "
+    "change your files and reach the network. The limits on time, memory and disk still hold."
 )
 
 
 class Backend:
-    """`plan` has the sandbox turned off if some worker lacks one.
+    """Raises `HalfMeasuresError` if the plan asks for isolation, and there is none to be had.
 
     `traits` are what can change a score here: whether there is a GPU, and the packages' versions.
+    `is_own` means that the notebook is the user's, who needs no warning about it.
     """
 
     def __init__(
@@ -38,26 +43,37 @@ class Backend:
         say: Callable[[str], None],
         is_own: bool = False,
     ) -> None:
-        self.stack, self.say, device = stack, say, plan.settings.device
-        self.cluster = stack.enter_context(closing(Cluster(scheduler))) if scheduler else None
+        self.plan, self.stack, self.say = plan, stack, say
+        self.cluster: Cluster | None = None
+        self.engine: Engine | None = None
         self.pool: LocalPool | None = None
-        self.cards = [] if self.cluster or device == "cpu" else machine.gpus()
-        if self.cluster:
-            places = {f"on {name}": found for name, found in self.cluster.workers.items()}
+        self.cards: list[str] = []
+        self.traits: object
+        if scheduler:
+            self.cluster = stack.enter_context(closing(Cluster(scheduler, plan, say)))
+            self.traits = sorted(self.cluster.traits)
+        elif plan.sandbox and (cause := sandbox.why_unusable()):
+            self.engine = self._find_engine(cause)
+            self.traits = self.engine.traits
         else:
-            here = {"no_sandbox": sandbox.why_unusable(), "versions": cache.versions()}
-            places = {"on this machine": here | {"gpu": bool(self.cards)}}
-        causes = [] if plan.sandbox else ["it was turned off"]
-        for where, found in places.items():
-            if device == "gpu" and not found["gpu"]:
-                raise HalfMeasuresError(_NO_GPU.format(where=where))
-            if found["no_sandbox"]:
-                causes.append(f"{where}, {found['no_sandbox']}")
-        if causes and not is_own:
-            say(_NO_SANDBOX.format(cause=causes[0]))
-        self.plan = replace(plan, sandbox=not causes)
-        traits = {(each["gpu"] and device != "cpu", each["versions"]) for each in places.values()}
-        self.traits = sorted(traits)
+            self.cards = [] if plan.settings.device == "cpu" else machine.gpus()
+            if plan.settings.device == "gpu" and not self.cards:
+                raise HalfMeasuresError(_NO_GPU)
+            self.traits = [(bool(self.cards), cache.versions())]
+        if not (plan.sandbox or is_own):
+            say(_NO_SANDBOX)
+
+    def _find_engine(self, why_no_bubblewrap: str) -> Engine:
+        causes, settings = [why_no_bubblewrap], self.plan.settings
+        if settings.device == "gpu" or settings.kernels:
+            causes.append("a container can use neither --device gpu nor --kernel")
+            raise advice.no_isolation(causes)
+        for program in PROGRAMS:
+            try:
+                return Engine(program, self.plan.limits, self.say)
+            except HalfMeasuresError as error:
+                causes.append(str(error))
+        raise advice.no_isolation(causes)
 
     def hide(self, paths: Iterable[Path]) -> None:
         hidden = (*self.plan.hidden, *(str(path.resolve()) for path in paths))
@@ -75,6 +91,10 @@ class Backend:
         """
         if self.cluster:
             return self.cluster.run(self.plan, jobs(counts))
+        if self.engine:
+            images = {each: self.engine.image(extras_for([find_lesson(each)])) for each in counts}
+            pool = ContainerPool(self.plan, self.engine, images, at_once or self.engine.jobs)
+            return self.stack.enter_context(closing(pool)).run(jobs(counts))
         settings = self.plan.settings
         groups: dict[cards.Placement, list[str]] = defaultdict(list)
         for lesson in counts:

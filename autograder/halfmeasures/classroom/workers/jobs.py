@@ -7,17 +7,22 @@ from halfmeasures.classroom.workers.isolation.limits import Limits
 from halfmeasures.grading.runs import Settings
 
 WORKER_LOST = "Every worker that ran it died. Run the command again."
+MAX_OUTCOME = 32 * 2**20  # Bytes of JSON.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What all the jobs of a run have in common. No kernel may see the paths in `hidden`."""
+    """What all the jobs of a run have in common. No kernel may see the paths in `hidden`.
+
+    `other_user` runs each kernel as an unprivileged user, which takes a grader that is root.
+    """
 
     settings: Settings = field(default_factory=Settings)
     limits: Limits = field(default_factory=Limits)
     sandbox: bool = True
     fork: bool = True
     hidden: tuple[str, ...] = ()
+    other_user: bool = False
 
 
 @dataclass(frozen=True)

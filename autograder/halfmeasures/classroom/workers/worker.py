@@ -11,7 +11,7 @@ from nbformat.v4 import new_code_cell
 
 from halfmeasures.classroom.workers.defuse import defuse
 from halfmeasures.classroom.workers.isolation.host import ConfinedHost
-from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import MAX_OUTCOME, Job, Outcome, Plan
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells
@@ -25,6 +25,7 @@ from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 
 _MAX_MESSAGE = 4000
+_MAX_SCORES = 2**18  # Bytes of JSON. The whole class's scores are in memory at once.
 
 _TRAIN_TWIN = """\
 import json, pathlib
@@ -58,7 +59,7 @@ class Worker:
             self.lesson, self.host.framework = job.lesson, find_lesson(job.lesson).framework
             graded = grade_notebook(job.content, settings, self.folder, self.host, job.files)
             defuse(graded.notebook)
-            return Outcome(
+            outcome = Outcome(
                 device=_text(graded.device, 20),
                 exercises=[_exercise(e, graded.likenesses.get(e.id)) for e in graded.exercises],
                 notes=graded.notes,
@@ -66,6 +67,8 @@ class Worker:
                 reaches_in=graded.reaches_in,
                 timed_out=graded.timed_out and graded.score < graded.lesson.max_score,
             )
+            _require_small(outcome)
+            return outcome
         except HalfMeasuresError as error:
             return Outcome(refusal=_text(error, _MAX_MESSAGE))
         except Exception as error:
@@ -93,6 +96,13 @@ class Worker:
         if error := execution.setup_error or first_error(last):
             raise HalfMeasuresError(f"The float32 twin of {self.lesson} did not train: {error}")
         return dict(next(o.data for o in reversed(last.outputs) if "data" in o)["application/json"])
+
+
+def _require_small(outcome: Outcome) -> None:
+    scores = vars(replace(outcome, notebook=""))
+    for part, limit in ((scores, _MAX_SCORES), (vars(outcome), MAX_OUTCOME)):
+        if len(json.dumps(part)) >= limit:
+            raise HalfMeasuresError(f"What its run left is over the limit of {limit >> 10:,} kB.")
 
 
 def _text(value: object, limit: int) -> str | None:

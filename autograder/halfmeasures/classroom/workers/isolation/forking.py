@@ -88,9 +88,12 @@ class Provisioner(LocalProvisioner):
 
     fork: Callable[[list[str]], int | None]
     prefix: list[str]
+    user: int | None = None
 
     async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> Any:
         if (pid := self.fork(cmd)) is None:
+            if self.user:
+                kwargs |= {"user": self.user, "group": self.user, "extra_groups": []}
             return await super().launch_kernel([*self.prefix, *cmd], **kwargs)
         self.process, self.pid = _Forked(pid), pid  # type: ignore[assignment]
         return self.connection_info

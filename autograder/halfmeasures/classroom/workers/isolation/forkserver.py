@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from halfmeasures.classroom.workers.isolation import namespaces
+from halfmeasures.classroom.workers.isolation import namespaces, other_user
 
 READY = "ready"
 _PRELOADED = (
@@ -101,12 +101,16 @@ def _keep(path: Path, answer: int) -> dict[str, Any]:
             while True:
                 os.wait()
         os._exit(0)
-    namespaces.prctl(namespaces.SET_PDEATHSIG, signal.SIGKILL)
     os.setsid()
     nothing = os.open(os.devnull, os.O_RDWR)
     # Not closed: the object that owns a number could later close a file that has taken it.
     for descriptor in list(Path("/proc/self/fd").iterdir()):
         os.dup2(nothing, int(descriptor.name))
+    if request["user"]:
+        other_user.become(request["user"])
+        namespaces.prctl(namespaces.SET_NO_NEW_PRIVS, 1)
+        namespaces.prctl(namespaces.SET_DUMPABLE, 1)  # A change of user unsets it, and the next.
+    namespaces.prctl(namespaces.SET_PDEATHSIG, signal.SIGKILL)
     return request
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 from jupyter_client.kernelspec import KernelSpec
 
-from halfmeasures.classroom.workers.isolation import limits, sandbox
+from halfmeasures.classroom.workers.isolation import limits, other_user, sandbox
 from halfmeasures.classroom.workers.isolation.forking import CannotFork, ForkServer, Provisioner
 from halfmeasures.classroom.workers.jobs import Plan
 from halfmeasures.grading.kernels import Host, Kernel, kernel_spec, python_of
@@ -61,6 +61,7 @@ class _Confined(Kernel):
         environment = {**environment, **_home(self.own), twins.FOLDER_VARIABLE: str(self.given)}
         super().__init__(spec, self.own, self.own / "work", environment)
         self.ancestors: list[int] = []
+        self.user: int | None = None
 
     def roots(self) -> list[int]:
         return self.ancestors or super().roots()
@@ -147,6 +148,8 @@ class ConfinedHost(Host):
                 wrapper = self._sandbox(name, spec).command(kernel.own, kernel.given, kernel.folder)
             provisioner = Provisioner(kernel_spec=spec, parent=kernel.manager)
             provisioner.fork = lambda command: self._fork(server, kernel, command, wrapper, stack)
+            if self.plan.other_user:
+                provisioner.user = kernel.user = other_user.next_id()
             backstops = json.dumps(self.bounds.backstops())
             limiter = [sys.executable, "-I", "-S", "-c", _SET_LIMITS, backstops]
             provisioner.prefix = limiter + wrapper if os.name == "posix" else []
@@ -163,11 +166,14 @@ class ConfinedHost(Host):
         wrapper: list[str],
         stack: ExitStack,
     ) -> int | None:
+        if kernel.user:  # Only now is its connection file there.
+            other_user.hand_over(kernel.own, kernel.user)
         if not server:
             return None
         holder = stack.enter_context(sandbox.held_open(wrapper)) if wrapper else ()
         request = {
             "sandbox": holder[1] if holder else None,
+            "user": kernel.user,
             "folder": str(kernel.folder),
             "environment": kernel.environment,
             "limits": self.bounds.backstops(),

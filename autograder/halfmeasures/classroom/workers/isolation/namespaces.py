@@ -6,8 +6,8 @@ import itertools
 import os
 from pathlib import Path
 
-SET_PDEATHSIG, SET_DUMPABLE, SET_CHILD_SUBREAPER = 1, 4, 36
-_CAPBSET_READ, _CAPBSET_DROP, _SET_NO_NEW_PRIVS = 23, 24, 38
+SET_PDEATHSIG, SET_DUMPABLE, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 4, 36, 38
+_CAPBSET_READ, _CAPBSET_DROP = 23, 24
 _NS_GET_USERNS = 0xB701
 _CAPABILITY_VERSION = 0x20080522
 _KINDS = ("mnt", "pid", "net", "ipc", "uts", "cgroup")
@@ -40,5 +40,5 @@ def enter(pid: int) -> None:
             break
         prctl(_CAPBSET_DROP, capability)
     _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())
-    prctl(_SET_NO_NEW_PRIVS, 1)
+    prctl(SET_NO_NEW_PRIVS, 1)
     prctl(SET_DUMPABLE, 1)  # Or the grader could no longer measure its memory.

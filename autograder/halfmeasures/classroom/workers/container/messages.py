@@ -1,0 +1,32 @@
+"""A job as the one line of JSON that goes into a container."""
+
+import json
+from base64 import b64decode, b64encode
+from dataclasses import asdict
+
+from halfmeasures.classroom.workers.isolation.limits import Limits
+from halfmeasures.classroom.workers.jobs import Job, Plan
+from halfmeasures.grading.runs import Settings
+
+
+def pack(plan: Plan, job: Job, master: bytes) -> bytes:
+    """`master` is the lesson's, for its hidden tests. It is empty where there is none."""
+    message = {
+        "settings": {"seed": plan.settings.seed, "timeout": plan.settings.timeout},
+        "limits": asdict(plan.limits),
+        "fork": plan.fork,
+        "job": vars(job),
+        "master": master,
+    }
+    return json.dumps(message, default=lambda content: b64encode(content).decode()).encode() + b"\n"
+
+
+def unpack(line: bytes) -> tuple[Plan, Job, bytes]:
+    """The plan has no sandbox, since the container is one."""
+    message = json.loads(line)
+    settings, limits = Settings(**message["settings"]), Limits(**message["limits"])
+    job = message["job"]
+    job["content"] = b64decode(job["content"])
+    job["files"] = {name: b64decode(content) for name, content in job["files"].items()}
+    plan = Plan(settings, limits, sandbox=False, fork=message["fork"])
+    return plan, Job(**job), b64decode(message["master"])
