@@ -41,6 +41,7 @@ Adapter.start = lambda self, request: request != "cpu"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the fork server is for Linux")
+@pytest.mark.sweep
 def test_a_lesson_that_runs_on_the_cpu_keeps_every_core_and_the_fork_server(
     with_cards, tmp_path, monkeypatch
 ):

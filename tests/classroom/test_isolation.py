@@ -3,15 +3,17 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 import sysconfig
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from classroom.support import (
     RIGHT_LENGTH,
-    call,
+    command,
     grade,
     needs_sandbox,
     printed,
@@ -19,10 +21,16 @@ from classroom.support import (
     right,
     rows,
     scores,
+    snapshot,
     write,
 )  # fmt: skip
 from halfmeasures import resources
-from halfmeasures.classroom.workers.isolation import sandbox
+from halfmeasures.classroom.workers import pool, worker
+from halfmeasures.classroom.workers.isolation import advice, sandbox
+from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
+from halfmeasures.classroom.workers.jobs import Outcome
+from halfmeasures.cli import main
+from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT, Work, as_bytes, submission
 
 LOOK = """
@@ -85,7 +93,11 @@ def test_a_submission_leaves_nothing_for_the_next(tmp_path):
     assert ["sleep", "987.654"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]
 
 
-@pytest.mark.parametrize("options", [[], ["--no-sandbox", "--no-fork"]], ids=["usual", "bare"])
+@pytest.mark.parametrize(
+    "options",
+    [[], pytest.param(["--no-sandbox", "--no-fork"], marks=pytest.mark.sweep)],
+    ids=["usual", "bare"],
+)
 def test_a_limit_costs_only_the_exercise_that_passes_it(tmp_path, options):
     limits = "format = 1\n[limits]\nmemory_mb = 1024\ndisk_mb = 128\nprocesses = 16"
     greedy = {
@@ -108,28 +120,72 @@ def test_a_limit_costs_only_the_exercise_that_passes_it(tmp_path, options):
         assert name in found[name]["exercises"][1]["message"]
 
 
-def test_a_kernel_that_dies_once_or_shows_nonsense_costs_nothing(tmp_path):
+def test_a_kernel_that_dies_once_or_shows_nonsense_costs_nothing(tmp_path, monkeypatch, capsys):
     """The first kernel is killed in the middle of a check, as another program might do it."""
-    once = tmp_path / "once"
+    monkeypatch.setenv("LMS_TOKEN", "hunter2")
+    once, secret = tmp_path / "once", "import os\nprint(os.getenv('LMS_TOKEN'))"
     dies = f"\n    import os\n    if not os.path.exists({str(once)!r}):\n"
     dies += f"        open({str(once)!r}, 'w'), os.kill(os.getpid(), 9)\n"
     files = {"ada.ipynb": as_bytes(submission(length=RIGHT_LENGTH.replace("\n", dies)))}
+    files["cy.ipynb"] = right(secret)
     files["bob.ipynb"] = right("display({'text/plain': 3}, raw=True)\nprint('\\ud800\\0')")
     _, found = grade(write(tmp_path / "in", files), tmp_path / "out", "--no-sandbox")
     assert once.exists()
-    assert scores(found) == {"ada": 10, "bob": 10}
+    assert scores(found) == {"ada": 10, "bob": 10, "cy": 10}
+    assert printed(tmp_path / "out", "cy") == "None\n"
+    assert report(tmp_path / "out")["sandbox"] is False
+    assert "No sandbox: it was turned off" in capsys.readouterr().err
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap runs on Linux only")
-def test_without_bubblewrap_it_says_so_and_goes_on(tmp_path):
-    files = {"ada.ipynb": right("import os\nprint(os.environ.get('LMS_TOKEN'))")}
-    said = call(
-        "halfmeasures", "grade", write(tmp_path / "in", files), PATH=tmp_path, LMS_TOKEN="hunter2"
-    )
-    assert "No sandbox: on this machine, bubblewrap (bwrap) is not installed" in said
-    assert report(tmp_path / "grades")["sandbox"] is False
-    assert scores(rows(tmp_path / "grades")) == {"ada": 10}
-    assert printed(tmp_path / "grades", "ada") == "None\n"
+@pytest.mark.parametrize(
+    ("platform", "way"),
+    [
+        ("linux", "apt install bubblewrap"),
+        ("darwin", "podman machine"),
+        ("win32", "Docker Desktop"),
+    ],
+)
+def test_without_isolation_nothing_is_run_or_recorded(tmp_path, monkeypatch, capsys, platform, way):
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+    monkeypatch.setattr(advice, "sys", SimpleNamespace(platform=platform))
+    write(tmp_path / "in", {"ada.ipynb": right(f"open({str(tmp_path / 'marker')!r}, 'w')")})
+    before = snapshot(tmp_path)
+    assert main(["grade", "in"]) == 2
+    said = capsys.readouterr().err
+    assert way in said and "podman is not installed" in said and "--no-sandbox" in said
+    assert snapshot(tmp_path) == before and not (tmp_path / "grades").exists()
+
+
+@pytest.mark.sweep
+def test_the_grader_imports_without_linuxs_own_modules():
+    """For Windows, which lacks them: no module that the grader loads imports these."""
+    code = """
+import sys
+from halfmeasures.classroom import run
+from halfmeasures.classroom.lms.gradescope import autograder
+ours = [m for name, m in sys.modules.items() if name.startswith("halfmeasures")]
+print([m for m in ours if {"fcntl", "resource", "pwd", "grp"} & vars(m).keys()])"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_output_that_swells_a_worker_or_the_record_is_refused_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_GROWTH_MB", 200)
+    wide = "display({'application/json': {'x': [[]] * 6_000_000}}, raw=True)"
+    files = {"ada.ipynb": right(wide, "import time\ntime.sleep(30)"), "bob.ipynb": right()}
+    status, found = grade(write(tmp_path / "in", files), tmp_path / "out")
+    assert (status, scores(found)) == (1, {"ada": None, "bob": 10})
+    assert "Its output took more than the limit" in found["ada"]["message"]
+    with pytest.raises(HalfMeasuresError, match="over the limit"):
+        worker._require_small(Outcome(exercises=[{"convergence": {"losses": [0.5] * 10**5}}]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to ulimit -v")
+def test_a_grader_with_little_memory_still_grades_the_others(tmp_path):
+    wide = b'{"cells":[],"metadata":{"x":[' + b"[]," * (40 * 2**20 // 3) + b"[]]}}"
+    write(tmp_path / "in", {"ada.ipynb": wide, "bob.ipynb": right()})
+    grading = command("halfmeasures", "grade", "in", *["--no-sandbox"] * bool(why_unusable()))
+    done = subprocess.run(["/bin/sh", "-c", 'ulimit -v 1200000; exec "$@"', "sh", *grading])
+    assert (done.returncode, scores(rows(tmp_path / "grades"))) == (1, {"ada": None, "bob": 10})
 
 
 @needs_sandbox
@@ -146,6 +202,7 @@ def test_a_sandbox_that_breaks_is_a_refusal(tmp_path, monkeypatch):
 
 
 @needs_sandbox
+@pytest.mark.sweep
 def test_pytorch_lessons_are_graded_in_forked_kernels(tmp_path):
     look = "print('forkserver' in open('/proc/self/cmdline').read(), end='')"
     right_one, partly_right = Work("08-autocast"), Work("10-float8", unsolved=["delayed-scale"])

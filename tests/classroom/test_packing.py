@@ -1,23 +1,22 @@
-"""The handout and the Gradescope zip carry the package, and work once it is installed."""
+"""The handout carries the package, and works once it is installed."""
 
 import io
 import json
+import os
 import subprocess
+import sys
 import sysconfig
 import tomllib
-import venv
 import zipfile
 from importlib import metadata
-from pathlib import Path
 
 import nbformat
 import pytest
 from packaging.requirements import Requirement
 
-from classroom.support import RIGHT_LENGTH, call, grade, partly, printed, right, run, scores, write
+from classroom.support import RIGHT_LENGTH, call, grade, printed, right, run, scores, write
 from halfmeasures import resources
 from halfmeasures.classroom.handout import wheel
-from halfmeasures.classroom.lms.gradescope import autograder as gradescope
 from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
 from known_answers import cell_of
@@ -37,11 +36,12 @@ def _only_the_installed_copy(monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
-def install(packed, folder):
+def install(packed, folder, base=sys.executable):
     """A new environment with this wheel, which borrows every other package from ours."""
-    venv.create(folder)
+    subprocess.run([base, "-m", "venv", "--without-pip", folder], check=True)
     python = folder / "bin" / "python"
-    call("pip", "--python", python, "install", "--no-index", "--no-deps", "--no-compile", packed)
+    options = ("--no-index", "--no-deps", "--no-compile", "--ignore-installed")
+    call("pip", "--python", python, "install", *options, packed)
     site = next(folder.glob("lib/*/site-packages"))
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     return python
@@ -55,7 +55,7 @@ def unzip(path, folder):
     return folder
 
 
-@pytest.mark.parametrize("solutions", [False, True])
+@pytest.mark.parametrize("solutions", [False, pytest.param(True, marks=pytest.mark.sweep)])
 def test_a_handout_has_solutions_only_if_the_course_says_so(tmp_path, solutions):
     if solutions:
         write(tmp_path, {"course.toml": "format = 1\nsolutions = true"})
@@ -78,6 +78,7 @@ def test_a_handout_has_solutions_only_if_the_course_says_so(tmp_path, solutions)
     assert ("turned off" in done.stderr) != solutions
 
 
+@pytest.mark.sweep
 def test_a_learner_grades_their_own_notebook_from_a_handouts_wheel(tmp_path):
     assert run("handout", "00", "--out", "x.zip") == 0
     folder = unzip("x.zip", tmp_path / "week1")
@@ -86,18 +87,11 @@ def test_a_learner_grades_their_own_notebook_from_a_handouts_wheel(tmp_path):
         f"{LIGHT}.ipynb": as_bytes(submission(decode="decode = 1", length="from mine import *"))
     }
     write(folder, mine | {"mine.py": f"import numpy as np\n{RIGHT_LENGTH}"})
-    for what in ("0", f"{LIGHT}.ipynb"):
-        command = [python, "-m", "halfmeasures", "grade", what]
-        said = subprocess.check_output(command, cwd=folder, text=True)
-        assert f"{LIGHT}: 7/10\n  decode: 0/3\n    For decode" in said
+    command = [python, "-m", "halfmeasures", "grade", f"{LIGHT}.ipynb"]
+    no_isolation = os.environ | {"PATH": "/nowhere"}
+    said = subprocess.check_output(command, cwd=folder, env=no_isolation, text=True)
+    assert f"{LIGHT}: 7/10\n  decode: 0/3\n    For decode" in said
     assert [path.name for path in (folder / "grades/feedback").iterdir()] == ["you"]
-
-
-def test_gradescope_gives_no_score_where_it_has_too_little_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(gradescope.machine, "memory_limit", lambda: 768 << 20)
-    found = gradescope.results(tmp_path, "01-custom-activation", 10)
-    assert "score" not in found
-    assert "has only 768 MB" in found["output"]
 
 
 def test_the_wheel_asks_for_what_the_project_does():
@@ -133,7 +127,7 @@ def test_a_handout_installs_only_what_its_lessons_need(lessons, extras):
     assert "The PyTorch track, lessons 08 to 10." in instructions
 
 
-def test_a_notebook_from_a_handout_is_graded(tmp_path):
+def test_a_notebook_from_a_handout_is_graded(tmp_path, run_once):
     run("handout", "00")
     nb = nbformat.read(unzip("handout.zip", tmp_path / "x") / f"{LIGHT}.ipynb", as_version=4)
     answer = cell_of(submission(), cells.ANSWER, "decode").source
@@ -142,34 +136,10 @@ def test_a_notebook_from_a_handout_is_graded(tmp_path):
     assert scores(grade("ada.ipynb", tmp_path / "out")[1]) == {"ada": 3}
 
 
-def test_the_gradescope_zip_grades_from_an_installed_wheel(tmp_path):
-    """setup.sh needs the network, so `install` stands in for it. run_autograder is run as it is."""
-    write(tmp_path, {"course.toml": "format = 1\n[lessons.00]\npoints = 20"})
-    assert run("export", "--format", "gradescope", "--out", "g.zip") == 0
-    root = tmp_path / "autograder"
-    source = unzip("g.zip", root / "source")
-    subprocess.run(["bash", "-n", source / "setup.sh"], check=True)
-    assert f"source/{wheel.NAME}[classroom]" in (source / "setup.sh").read_text()
-    python = install(source / wheel.NAME, root / "venv")
-
-    def results(content):
-        write(root / "submission", {"x (1).ipynb": content})
-        environment = {"AUTOGRADER": str(root), "PATH": "/usr/bin:/bin", "HOME": str(Path.home())}
-        subprocess.run([source / "run_autograder"], env=environment, check=True)
-        return json.loads((root / "results" / "results.json").read_text())
-
-    found = results(partly())
-    assert found["score"] == 14
-    assert [(test["score"], test["max_score"]) for test in found["tests"]] == [
-        (6, 6),
-        (0, 6),
-        (8, 8),
-    ]
-    found = results(b"")
-    assert "score" not in found
-    assert "The file is empty" in found["output"]
-
-    # The installed copy packs itself again, and hides the solutions that are inside it.
+@pytest.mark.sweep
+def test_an_installed_copy_packs_itself_again_and_hides_its_solutions(tmp_path):
+    write(tmp_path, {wheel.NAME: wheel.build(wheel.notebooks("notebooks", "solutions"))})
+    python = install(tmp_path / wheel.NAME, tmp_path / "venv")
     subprocess.run([python, "-m", "halfmeasures", "handout", "00"], check=True)
     with zipfile.ZipFile("handout.zip") as handout:
         names = zipfile.ZipFile(io.BytesIO(handout.read(wheel.NAME))).namelist()

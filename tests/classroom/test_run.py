@@ -30,10 +30,12 @@ from classroom.support import (
     write_zip,
 )
 from halfmeasures.classroom.workers import cache, machine
+from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
 from known_answers import cell_of
 from submissions import LIGHT, as_bytes, submission
 
+UNLESS_ISOLATED = ["--no-sandbox"] * bool(why_unusable())
 CLASS = {"ada.ipynb": right(), "bob.ipynb": partly(), "cy.ipynb": blank()}
 CLASS["di.ipynb"] = right("import time\ntime.sleep(2)")
 SCORES = {"ada": 10, "bob": 7, "cy": 0, "di": 10}
@@ -44,7 +46,7 @@ def exported(out):
     return {row[0]: (row[4], row[5]) for row in read_csv(out / "grades.csv")[1:]}
 
 
-def test_every_file_is_reported_and_none_is_changed(tmp_path, capsys):
+def test_every_file_is_reported_and_none_is_changed(tmp_path, capsys, run_once):
     files = {"x (1).ipynb": b"\xef\xbb\xbf" + right(), "cy.ipynb": blank(), "empty.ipynb": b""}
     folder = write(tmp_path / "in", files | {"cut.ipynb": right()[:999]})
     before = {path: path.read_bytes() for path in folder.iterdir()}
@@ -131,15 +133,19 @@ def test_the_cache_follows_any_packages_version(tmp_path, monkeypatch):
     assert len(seen) == 2
 
 
+@pytest.mark.sweep
 def test_an_ascii_locale_takes_any_name(tmp_path):
     write_zip(tmp_path / "d.zip", {"Zoë 王_7_assignsubmission_file/é.ipynb": right("print('✓ é')")})
     locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0, "PYTHONIOENCODING": "ascii"}
-    assert "Zo? ?, 00-float16: 10/10" in call("halfmeasures", "grade", "d.zip", **locale)
+    assert "Zo? ?, 00-float16: 10/10" in call(
+        "halfmeasures", "grade", "d.zip", *UNLESS_ISOLATED, **locale
+    )
     assert printed(tmp_path / "grades", "Zoë 王") == "✓ é\n"
 
 
 @needs_sandbox
 @pytest.mark.parametrize("kilobytes", [16, 100, 230])
+@pytest.mark.sweep
 def test_a_full_disk_is_one_line(tmp_path, kilobytes):
     """The results folder is a small file system of its own."""
     write(tmp_path / "in", {"ada.ipynb": right()})
@@ -162,7 +168,7 @@ def test_a_full_disk_is_one_line(tmp_path, kilobytes):
 
 def start(folder, out):
     arguments = command("halfmeasures", "grade", folder, "--out", out, "--jobs", 1)
-    arguments += ["--device", "cpu"]
+    arguments += ["--device", "cpu", *UNLESS_ISOLATED]
     return subprocess.Popen(
         arguments,
         start_new_session=True,
@@ -172,7 +178,9 @@ def start(folder, out):
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.sweep), signal.SIGKILL]
+)
 def test_a_stopped_run_goes_on_from_where_it_was(tmp_path, capsys, number):
     folder, out = write(tmp_path / "in", CLASS), tmp_path / "out"
     with start(folder, out) as first:
@@ -189,6 +197,7 @@ def test_a_stopped_run_goes_on_from_where_it_was(tmp_path, capsys, number):
     assert (found["ada"]["cached"], found["di"]["cached"]) == (True, False)
 
 
+@pytest.mark.sweep
 def test_a_worker_that_is_killed_costs_no_one_a_point(tmp_path):
     out = tmp_path / "out"
     with start(write(tmp_path / "in", CLASS), out) as grader:
@@ -198,6 +207,7 @@ def test_a_worker_that_is_killed_costs_no_one_a_point(tmp_path):
     assert (grader.returncode, scores(rows(out))) == (0, SCORES)
 
 
+@pytest.mark.sweep
 def test_two_runs_at_once_share_a_gradebook(tmp_path):
     write(tmp_path, {"course.toml": 'format = 1\ngradebook = "book.db"'})
     one = write(tmp_path / "one", {"ada.ipynb": right(), "bob.ipynb": partly()})
@@ -236,6 +246,7 @@ def test_a_lesson_runs_in_a_kernel_of_its_own(tmp_path, monkeypatch):
     assert printed(tmp_path / "out", "ada") == "other\n"
 
 
+@pytest.mark.sweep
 def test_a_training_lesson_converges_beside_the_graders_own_twin(tmp_path):
     nb = submission("01-custom-activation")
     more = "import os\nprint(os.listdir(os.environ['HALFMEASURES_TWINS']))\n"
@@ -251,6 +262,7 @@ def test_a_training_lesson_converges_beside_the_graders_own_twin(tmp_path):
     assert "data:image/png" in page.partition('id="converges"')[2]
 
 
+@pytest.mark.sweep
 def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
     course, out = copy_of_course(tmp_path / "course"), tmp_path / "grades"
     environment = {"PYTHONPATH": course / "autograder"}
@@ -259,7 +271,7 @@ def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
         "\nprint(In)"
     )
     files = {"ada.ipynb": right(), "bob.ipynb": as_bytes(submission(length=tricky))}
-    call("halfmeasures", "grade", write(tmp_path / "in", files), **environment)
+    call("halfmeasures", "grade", write(tmp_path / "in", files), *UNLESS_ISOLATED, **environment)
     assert scores(rows(out)) == {"ada": 10, "bob": 10}
 
     master = course / "solutions" / LIGHT / f"{LIGHT}.ipynb"
@@ -274,7 +286,7 @@ def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
             "\ndef check_decode(answer, context, check=check_decode):\n"
             "    context.details['key'] = 'k-1'\n    return check(answer, context)\n"
         )
-    said = call("halfmeasures", "grade", tmp_path / "in", **environment)
+    said = call("halfmeasures", "grade", tmp_path / "in", *UNLESS_ISOLATED, **environment)
     found = rows(out)
     assert scores(found) == {"ada": 10, "bob": 7}
     assert "hidden tests" in found["bob"]["exercises"][1]["message"]
