@@ -39,7 +39,7 @@ def attempt(username, clock="2027-03-01-22-10-05", title="Week 1", date="", **fi
     names = {name.replace("_", "."): content for name, content in files.items()}
     receipt = (
         f"Name: Ada (Al) Lee ({username})\nAssignment: {title}\nDate Submitted: {date}\n\n"
-        "Comments:\nName: Bob (bob)\n\nFiles:\n"
+        "Comments:\r\nName: Bob (bob)\r\n\r\nFiles: \r\n"
     ) + "".join(f"\tOriginal filename: {n}\n\tFilename: {stem}_{n}\n\n" for n in names)
     return {f"{stem}.txt": receipt} | {f"{stem}_{n}": content for n, content in names.items()}
 
@@ -187,6 +187,11 @@ def test_brightspace_names(between):
     ]
 
 
+def test_a_brightspace_number_beside_two_names_does_not_join_them():
+    found = take({f"81-40 - {name} - Mar 1, 2027 915 AM/a.ipynb": NB for name in ("Ada", "Bob")})
+    assert len({each.sender.label for each in found}) == 2
+
+
 def test_a_file_sent_after_the_last_notebook_dates_it():
     work, name = right("import mine"), "81-40 - Ada - Mar {}, 2027 915 AM/{}".format
     files = {name(1, "a.ipynb"): work, name(2, "a.ipynb"): work, name(3, "mine.py"): ""}
@@ -301,7 +306,7 @@ def test_moodles_status_in_english():
     }
     for said, seconds in late.items():
         assert participant(ENGLISH, f"Submitted for grading - {said}") == (seconds, False), said
-    assert participant(ENGLISH, "Draft (not submitted) - 5 secs late") == ((5, 5), True)
+    assert participant(ENGLISH, "Draft (not submitted) – 5 secs late") == ((5, 5), True)
     assert participant(ENGLISH, "Reopened") == (None, True)
 
 

@@ -290,6 +290,8 @@ def test_an_unrelated_notebook_is_a_file_beside_the_lesson(tmp_path):
     assert who(take(folder)) == ["ada", "bob", "cy"]
     for ada in (take(folder).found[0], *take_as("ada", folder / "ada")):
         assert (ada.problem, list(ada.files)) == (None, ["helpers.ipynb"])
+    loose = write(tmp_path / "loose", {"ada.ipynb": work, "bob.ipynb": NB, "helpers.ipynb": other})
+    assert who(take(loose)) == ["ada", "bob"]
 
 
 _PART = st.one_of(

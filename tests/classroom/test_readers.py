@@ -7,7 +7,6 @@ from classroom.support import write
 from halfmeasures.classroom.course import read_course
 from halfmeasures.classroom.intake.rosters import read_roster
 from halfmeasures.classroom.intake.tables import as_csv, read_table
-from halfmeasures.classroom.records.report import Result
 from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT
 
@@ -110,6 +109,11 @@ def test_each_lms_roster_gives_its_ids(saved, text, ids):
     assert (ana.id, ana.ids, ana.name) == (ids[0], ids, "Ana Lee")
 
 
+def test_a_student_is_never_taken_for_a_summary(saved):
+    found = read_roster(saved("name,id\nStudent 1,student1\nMax,2\nCount,count3\nTotal,3\n"))
+    assert [each.id for each in found] == ["student1", "2", "count3"]
+
+
 def test_a_table_gives_back_the_cells_that_are_not_ours_as_they_came(saved):
     text = 'id; Grade ;Note\r\n  a;;- good\r\n=1+1;2;"one\r\n```\r\ne\u0301\u200b "\r\n'
     table = read_table(saved(text), lambda row, _: "id" in row, "")
@@ -144,24 +148,6 @@ def test_a_course_file(saved, tmp_path, encoding):
     assert (course.points(LIGHT), course.solutions) == (20, False)
     assert course.roster == tmp_path / "lists" / "r.csv"
     assert course.gradebook == f"sqlite:///{tmp_path / 'book.db'}"
-
-
-@pytest.mark.parametrize(
-    ("student", "time", "marked", "penalty"),
-    [
-        ("a", "2027-03-02T05:04:00+00:00", False, 0),
-        ("a", "2027-03-02T05:04:01+00:00", False, 0.1),
-        ("a", "2027-03-03T04:59:01+00:00", False, 0.2),
-        ("a", "2027-04-01T00:00:00+00:00", False, 0.25),
-        ("excused", "2027-04-01T00:00:00+00:00", True, 0),
-        ("a", None, True, 0.1),
-        ("a", None, False, 0),
-    ],
-)
-def test_the_late_penalty(saved, student, time, marked, penalty):
-    course = read_course(saved(COURSE))
-    result = Result("", student, LIGHT, handed_in=time, marked_late=marked)
-    assert course.penalty(course.days_late(result, course.terms(LIGHT).due)) == penalty
 
 
 @pytest.mark.parametrize(

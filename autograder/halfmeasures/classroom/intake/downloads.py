@@ -21,7 +21,8 @@ class Found:
 
     `stamp` is when its source says that it came: a file's own date proves nothing. `late_by` is the
     least and the most seconds by which its LMS says that it was late. `is_unrelated` marks a file
-    that can be read but is no lesson, from a sender who sent nothing better.
+    that can be read but is no lesson, from a sender who sent nothing better. `attempt` sorts
+    one sender's uploads within a download.
     """
 
     source: Source
@@ -130,6 +131,8 @@ def _collect(groups: list[Group], listing: Listing, lessons: Sequence[str]) -> I
             for own in by_sender.values()
             for each in _hand_ins(group, own, listing, wanted, loose)
         ]
+        needed = {source.parts for each in found for source in each.files.values()}
+        found = [each for each in found if not (each.is_unrelated and each.source.parts in needed)]
         intake.found += found
         intake.decided += [_describe(group, found)] if found else []
     used = {source.parts for f in intake.found for source in (f.source, *f.files.values())}

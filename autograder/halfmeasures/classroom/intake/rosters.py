@@ -27,7 +27,7 @@ _IDS = (
 _CANVAS_IDS = ("canvas id", "canvas user id", "lms user id")
 _SUMMARY = re.compile(
     r"(\d+ )?(grand |sub-?|class |(number|no\.) of )?"
-    r"(totals?|count|average|students?|participants|rows|records|gesamt|summe|anzahl|totale)"
+    r"(totals?|count|average|students|participants|rows|records|gesamt|summe|anzahl|totale)\b"
     r"( (of |number of )?(students|participants|enrolled|rows))?[\W\d]*(students)?\W*",
     re.I,
 )

@@ -31,7 +31,7 @@ DOWNLOAD = Limits(200_000, 100 * 2**30, 32 * 2**20)
 STUDENTS_ZIP = Limits(20_000, 2 * 2**30, 8 * 2**20)
 MAX_LISTED = 600_000  # Files in all the zips of one download, of which each has an equal share.
 MAX_INNER_ZIP = 200 * 2**20
-MAX_NAME, MAX_PATH = 500, 4096
+MAX_NAME, MAX_PATH, MAX_FOLDERS = 500, 4096, 50
 MAX_ZIP_DEPTH = 2  # An LMS download, and a student's own zip in it.
 
 LITTER = {
@@ -235,8 +235,8 @@ def _entry(archive: Source, info: zipfile.ZipInfo) -> Source:
         modified = datetime(*info.date_time, tzinfo=UTC).timestamp()
     name = _name(info)
     parts = (*archive.parts, *(part[-MAX_NAME:] for part in name.split("/") if part.strip(".")))
-    if len(name) > MAX_PATH:
-        parts, problem = (*archive.parts, parts[-1]), "Its name is longer than any disk allows."
+    if len(name) > MAX_PATH or len(parts) - len(archive.parts) > MAX_FOLDERS:
+        parts, problem = (*archive.parts, parts[-1]), "Its path in the zip is too long."
     return Source(
         f"{archive.path}/{name}",
         parts,

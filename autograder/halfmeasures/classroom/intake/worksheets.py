@@ -75,7 +75,7 @@ def participants(table: Table, senders: Collection[str]) -> tuple[Participant, .
         assert parts
         ids = [cell for cell in row if _ADDRESS.fullmatch(cell)][:1]
         ids += [row[id_number]] if id_number is not None and row[id_number] else []
-        called = parts[1].strip() if name is None else row[name]
+        called = parts[1].strip() if name is None else " ".join(row[name].split())
         team, said, time = ("" if n is None else row[n] for n in (group, state, submitted))
         is_english, stamp = identifier is not None, read_stamp(time)
         # Of a student who has sent nothing, the Status says how long that has been overdue.

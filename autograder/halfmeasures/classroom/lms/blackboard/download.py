@@ -83,7 +83,7 @@ def _read_receipt(source: Source | None) -> _Receipt:
     text = ""
     with suppress(Refused):
         text = source.read(_MAX_RECEIPT).decode("utf-8-sig", errors="replace") if source else ""
-    text = text.replace("\r\n", "\n")
+    text = "".join(f"{line.rstrip()}\n" for line in re.split(r"\r*\n|\r", text))
     who, _, date = (line.partition(":")[2].strip() for line in f"{text}\n\n".split("\n")[:3])
     name, _, username = who[:-1].rpartition("(") if who.endswith(")") else (who, "", "")
     last_section = re.split(r"\n(?=\S)", text)[-1]

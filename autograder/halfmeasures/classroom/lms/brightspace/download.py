@@ -1,6 +1,7 @@
 """Brightspace's download: a folder, or a prefix to each file's name, for each submission."""
 
 import re
+from collections import Counter
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.dates import read_stamp
@@ -18,10 +19,12 @@ _NAME = re.compile(
 
 
 def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
-    entries = {}
-    for found in filter(None, map(_NAME.fullmatch, folder.given())):
-        name = found["name"].strip()
-        sender = Sender(naming.BRIGHTSPACE, naming.safe_id(name), name, found["id"])
+    entries, matches = {}, list(filter(None, map(_NAME.fullmatch, folder.given())))
+    names = Counter(number for number, _ in {(m["id"], m["name"].strip()) for m in matches})
+    for found in matches:
+        # A number that stands beside two names is not one student's.
+        name, number = found["name"].strip(), found["id"] if names[found["id"]] == 1 else None
+        sender = Sender(naming.BRIGHTSPACE, naming.safe_id(name), name, number)
         stamp = read_stamp(f"{found['day']} {found['hour']}:{found['minute']}{found['half']}")
         notes = () if stamp else ("The date in its name cannot be read.",)
         entries[found[0]] = Entry(sender, found["file"] or "", stamp, notes)

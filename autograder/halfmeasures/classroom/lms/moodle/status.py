@@ -18,9 +18,13 @@ _REOPENED = (
 )
 
 
+def _parts(status: str) -> list[str]:
+    return re.split(r"\s+[-–—]\s+", unicodedata.normalize("NFKC", status).casefold())
+
+
 def is_draft(status: str) -> bool:
     """Translations of "Draft (not submitted)" keep its brackets, which no other state has."""
-    state = unicodedata.normalize("NFKC", status).casefold().split(" - ")[0]
+    state = _parts(status)[0]
     return "(" in state or state.startswith(("draft", *_REOPENED))
 
 
@@ -30,7 +34,7 @@ def late_by(status: str, is_english: bool) -> tuple[float, float] | None:
     Moodle puts lateness straight after the state. It writes the largest unit and the next, and
     drops the rest: "2 days" is less than 2 days and 1 hour.
     """
-    _, said, *_ = *unicodedata.normalize("NFKC", status).casefold().split(" - "), ""
+    _, said, *_ = *_parts(status), ""
     amounts = [(int(count), _seconds(word)) for count, word in _AMOUNT.findall(said)]
     if not 0 < len(amounts) == len(re.findall(r"\d+", said)) <= 2:
         return None  # Two numbers at most: an extension's date has more.
