@@ -51,7 +51,8 @@ class Request:
     def known_lessons(self) -> list[str]:
         """Those that were asked for. A lesson whose grades were all withdrawn is still known."""
         term, record = self.term, self.term.record
-        named = {each.lesson for each in (*record.all(Decision), *record.all(Upload))}
+        named = {each.lesson for each in record.all(Decision)}
+        named |= {each.lesson for each in record.all(Upload)}
         named |= {each.lesson for each in record.all(HandIn) if not each.is_stray}
         known = {*term.lessons, *filter(None, named)}
         for lesson in self.lessons:
