@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from halfmeasures.classroom.lms import LAYOUTS
 from halfmeasures.classroom.paths import GRADES, results_folder
 from halfmeasures.cli import common, terminal
 from halfmeasures.cli.terminal import say, warn
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from halfmeasures.classroom.course import Course
     from halfmeasures.classroom.records.report import Result
     from halfmeasures.classroom.run import Order, Summary
-
-_LAYOUTS = ("canvas", "moodle", "nbgrader", "folders", "files")
 
 
 def register(commands: common.Commands) -> None:
@@ -41,9 +40,9 @@ def register(commands: common.Commands) -> None:
     common.add_run_options(grade, out=GRADES)
     grade.set_defaults(out=None)
     add("--student", action="append", default=[], metavar="ID", help="whose it is; may be repeated")
-    add("--layout", choices=_LAYOUTS, help="how the files are named (default: tell from them all)")
+    add("--layout", choices=LAYOUTS, help="how the files are named (default: tell from them all)")
     add("--teams", action=argparse.BooleanOptionalAction, help="a file is its sender's team's")
-    add("--worksheet", type=Path, metavar="CSV", help="Moodle's, to tell teams and namesakes")
+    add("--worksheet", type=Path, metavar="CSV", help="Moodle's, for times, drafts and teams")
     add("--dry-run", action="store_true", help="show what would change, and change nothing")
     add("--jobs", type=common.positive, metavar="N", help="at once (default one a core or a GPU)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")

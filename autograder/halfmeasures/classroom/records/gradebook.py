@@ -21,7 +21,7 @@ from halfmeasures.classroom.records.entries import HandIn
 from halfmeasures.classroom.records.gradebook_tables import Contents, LessonIds, Submission
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.record import Record
-from halfmeasures.classroom.records.standings import OtherGrade, Standing, Term, points_of
+from halfmeasures.classroom.records.standings import MISSING, OtherGrade, Standing, Term, points_of
 
 
 def read(url: str) -> Contents:
@@ -101,9 +101,11 @@ def write(url: str, term: Term, book: Contents) -> None:
     changes, signature = _Changes(), _signature(term.record)
     changes.set_due_dates(term, book)
     kept = set()
+    listed = {each.person.id: each.person for each in term.standings if each.status != MISSING}
+    for person in listed.values():
+        changes.name(person, book.students)
     for standing in (each for each in term.standings if is_shown(term, each)):
         kept.add(whose := (standing.person.id, standing.lesson))
-        changes.name(standing.person, book.students)
         wanted, old = row_for(term, standing) | {"record": signature}, book.submissions.get(whose)
         if not (old and _is_up_to_date(old, wanted)):
             wanted["as_of"] = len(term.record.entries)
@@ -115,7 +117,7 @@ def write(url: str, term: Term, book: Contents) -> None:
     if changes.inserts or changes.updates or gone:
         with tables.transaction(url) as connection:
             changes.apply(connection)
-            _remove(connection, gone)
+            _remove(connection, gone, set(listed))
 
 
 def write_due_dates(url: str, term: Term) -> None:
@@ -226,8 +228,10 @@ class _Changes:
                 )
 
 
-def _remove(connection: sql.Connection, gone: dict[tuple[str, str], Submission]) -> None:
-    """Rows of ours that no longer stand, and a student who has no others."""
+def _remove(
+    connection: sql.Connection, gone: dict[tuple[str, str], Submission], listed: set[str]
+) -> None:
+    """Rows of ours that no longer stand, and a student who has no others and is not `listed`."""
     notebooks = [each.notebook for each in gone.values()]
     for table in (tables.GRADE, tables.COMMENT):
         _delete(connection, table, "notebook_id", notebooks)
@@ -235,7 +239,7 @@ def _remove(connection: sql.Connection, gone: dict[tuple[str, str], Submission])
         _delete(connection, table, "id", notebooks)
     _delete(connection, tables.SUBMISSION, "id", [each.id for each in gone.values()])
     if gone:
-        left = set(connection.scalars(sql.select(tables.SUBMISSION.c.student_id)))
+        left = listed.union(connection.scalars(sql.select(tables.SUBMISSION.c.student_id)))
         _delete(connection, tables.STUDENT, "id", list({student for student, _ in gone} - left))
 
 
