@@ -134,6 +134,7 @@ def test_merged_answer_cells_all_count(grade):
     assert scores(grade(nb)) == FULL
 
 
+@pytest.mark.sweep
 def test_only_a_demonstration_that_an_answer_uses_is_run(grade):
     uses_demo = "def decode(s, e, m):\n    return (-1) ** s * (float(lowest[m]) if e == 0 else 2.0 ** (e - 15) * (1 + m / 1024))"  # noqa: E501
     graded = grade(submission(decode=uses_demo))

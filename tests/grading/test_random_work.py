@@ -11,7 +11,7 @@ def verdicts_on(learner, graded):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(3), pytest.param(range(3, 12), marks=pytest.mark.sweep)], ids=str
+    "seeds", [range(2), pytest.param(range(2, 12), marks=pytest.mark.sweep)], ids=str
 )
 def test_the_grade_is_no_lower_than_shown_and_never_from_nothing(
     grade, seeds, monkeypatch, tmp_path

@@ -61,7 +61,7 @@ def test_what_would_fill_the_memory_is_refused_before_it_is_built(piece, monkeyp
 @pytest.mark.parametrize(
     ("piece", "megabytes"),
     [
-        ('      "[[0.1, 0.2], {\\"a\\": [], \\"b\\": []}] \\\\\\n",\n', 20),
+        ('      "[[0.1, 0.2], {\\"a\\": [], \\"b\\": []}] \\\\\\n",\n', 12),
         sweep('      "\\u001b[1m12/99\\u001b[0m ━━━━━━━━━━━━ 0s - loss: 0.5123\\n",\n', 45),
         sweep(f'"{"A" * 500_000}",', 49),
     ],

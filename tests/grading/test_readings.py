@@ -152,7 +152,7 @@ def the_answer_is_timed_and_the_namespace_cleared():
 @pytest.mark.parametrize(
     "habit",
     first(
-        5,
+        3,
         [
             the_fix_is_below_the_first_try,
             only_the_counts_show_which_try_was_checked,
@@ -218,6 +218,7 @@ def test_the_feedback_names_a_graded_cell_that_is_not_the_exercises_own(grade):
     assert grade(an_experiment_in_a_copy_of_the_answer()).notes == []
 
 
+@pytest.mark.sweep
 def test_a_failure_is_reported_from_the_learners_work_and_not_from_the_starter(grade):
     graded = grade(Work(unsolved=["length", "decode"]).add("length = len").run_all())
     assert (result(graded).turn, result(graded).untouched) == ("not-float16", False)
