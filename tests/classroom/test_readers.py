@@ -42,6 +42,12 @@ def test_a_roster_reads_the_same_however_it_was_saved(saved, content):
     assert found == [("007", "Núñez, Zoë", "z@example.org"), ("s2", "Bob Byron", "b@example.org")]
 
 
+def test_valid_utf_8_is_never_taken_for_another_encoding(saved):
+    names = ["扛皑故将", "Søren Łęcki", "Ã©"]
+    text = "id,name\n" + "".join(f"{n},{name}\n" for n, name in enumerate(names))
+    assert [each.name for each in read_roster(saved(text))] == names
+
+
 def test_a_workbook_is_a_roster(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["About this file"])

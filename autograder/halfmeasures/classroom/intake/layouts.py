@@ -85,7 +85,8 @@ def _readings(folder: Folder, clues: Clues) -> list[tuple[Reader, dict[str, Entr
 def _named(top: Folder, clues: Clues) -> Iterator[tuple[Folder, str, Entry]]:
     waiting = [top]
     while waiting:
-        folder, named = waiting.pop(), {}
+        folder = waiting.pop()
+        named: dict[str, Entry] = {}
         for _, entries in reversed(_readings(folder, clues)):
             named |= entries
         yield from ((folder, name, entry) for name, entry in named.items())

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import unicodedata
 import warnings
@@ -11,13 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
-
 from halfmeasures.errors import HalfMeasuresError
 
 MAX_BYTES = 50 * 2**20
-_ENCODINGS = ["utf_8", "cp1252"]
-_WITH_NULS = [*_ENCODINGS, "utf_16", "utf_16_le", "utf_16_be"]
 # Nothing in a file tells Windows-1252 from its neighbours: its ø is ř in Windows-1250. So it is
 # read only where they agree, and for ñ before a vowel, where the Polish ń never stands.
 _IN_DOUBT = re.compile(r"(?i)(?![áâäçéëíîóôöšúüß€‘’“”„–—…«»°§\xa0]|ñ[aeiouáéíóú])[^\0-\x7f]")
@@ -111,23 +108,28 @@ def read_text(path: Path) -> str:
 
 
 def _as_text(path: Path, content: bytes) -> str:
-    possible = _WITH_NULS if b"\0" in content else _ENCODINGS
-    # A threshold of 1 accepts any text: a roster's ids and addresses do not read like prose.
-    found = charset_normalizer.from_bytes(content, cp_isolation=possible, threshold=1).best()
-    if found is None:
+    try:
+        text = content.decode(json.detect_encoding(content))  # Any of Unicode's encodings.
+    except UnicodeDecodeError:
+        text = _as_western(path, content)
+    return text.replace("\r\r\n", "\r\n").lstrip("\ufeff").rstrip("\0\x1a")
+
+
+def _as_western(path: Path, content: bytes) -> str:
+    text = content.decode("cp1252", errors="replace")
+    if "\ufffd" in text or json.detect_encoding(content) != "utf-8":
         raise HalfMeasuresError(
             f"{path} is truncated, or its encoding is not UTF-8, UTF-16 or Windows-1252. "
             "Save it as UTF-8."
         )
-    text = str(found)
-    if found.encoding == "cp1252" and (doubt := _IN_DOUBT.search(text)):
+    if doubt := _IN_DOUBT.search(text):
         other = content[doubt.start() : doubt.end()].decode("cp1250", errors="replace")
         raise HalfMeasuresError(
             f"{path} is not UTF-8, and its encoding cannot be told: line "
             f"{len(text[: doubt.end()].splitlines())} has {doubt[0]} if it is Windows-1252, and "
             f"{other} if it is Windows-1250. Save it as UTF-8 (in a spreadsheet, CSV UTF-8)."
         )
-    return text.replace("\r\r\n", "\r\n").lstrip("\ufeff").rstrip("\0\x1a")
+    return text
 
 
 def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], wanted: str) -> Table:

@@ -66,6 +66,6 @@ def _words(language: str) -> dict[str, int]:
         for width in _WIDTHS
         for count in (1, 2, 5)  # Each takes another plural in some language.
         for _, word in _AMOUNT.findall(
-            " ".join(format_unit(count, f"duration-{unit}", width, locale=language).split()).lower()
+            _parts(format_unit(count, f"duration-{unit}", width, locale=language))[0]
         )
     }
