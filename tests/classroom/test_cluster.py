@@ -72,7 +72,6 @@ class Documented:
 
     def grade(self, folder):
         words = ["halfmeasures", "grade", folder, "--scheduler", self.address]
-        words += ["--no-sandbox"] * bool(why_unusable())
         return self.start(*words, stderr=subprocess.PIPE, text=True)
 
     def jobs_run_by(self, worker):

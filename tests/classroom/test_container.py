@@ -95,12 +95,6 @@ def test_a_container_keeps_a_kernel_in_and_hidden_tests_count(engine_log, tmp_pa
     assert (scores(rows(out)), report(out)["sandbox"]) == ({"ada": 10, "bob": 7}, True)
     assert "hidden tests" in rows(out)["bob"]["exercises"][1]["message"]
 
-    assert main(["grade", "in", "--seed", "3"]) == 0
-    assert all(row["cached"] for row in rows(out).values())
-    if engine_log:  # One trial for each command, and one container for each hand-in.
-        called = engine_log.read_text().split()
-        assert (called.count("build"), called.count("run")) == (1, 4)
-
 
 @pytest.mark.sweep
 def test_limits_hold_in_a_container_and_a_lesson_trains_there(engine_log, tmp_path):
@@ -111,6 +105,12 @@ def test_limits_hold_in_a_container_and_a_lesson_trains_there(engine_log, tmp_pa
     found = rows(tmp_path / "grades")
     assert scores(found) == {"ada": 7, "bob": 10}
     assert "limit of 1,500 MB" in found["ada"]["exercises"][1]["message"]
+
+    assert main(["grade", "in"]) == 0
+    assert all(row["cached"] for row in rows(tmp_path / "grades").values())
+    if engine_log:  # An image for each track, a trial for each command, a run for each hand-in.
+        called = engine_log.read_text().split()
+        assert (called.count("build"), called.count("run")) == (2, 4)
 
 
 TRIAL = """*describe) echo '{"versions": "1", "jobs": 1}';;"""

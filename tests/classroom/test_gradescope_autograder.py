@@ -144,6 +144,10 @@ def test_the_submitters_keys_go_to_the_grader_and_without_them_there_is_no_score
     assert scoring.results(root, MYSTERY, 10, Limits())["score"] == 1
     assert given == [None, ["Sample-0", "ada@example.org", "bob@example.org"]]
 
+    outcome.exercises[0]["untouched"] = True  # A starter, beside the real work, which is cut short.
+    write(root, {"submission/b.ipynb": as_bytes(submission(MYSTERY))[:999]})
+    assert "truncated" in scoring.results(root, MYSTERY, 10, Limits())["output"]
+
 
 @pytest.mark.parametrize(
     ("lesson", "content", "cause"),

@@ -27,7 +27,6 @@ from classroom.support import (
 from halfmeasures import resources
 from halfmeasures.classroom.workers import pool, worker
 from halfmeasures.classroom.workers.isolation import advice, sandbox
-from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.classroom.workers.jobs import Outcome
 from halfmeasures.cli import main
 from halfmeasures.errors import HalfMeasuresError
@@ -183,7 +182,7 @@ def test_output_that_swells_a_worker_or_the_record_is_refused_alone(tmp_path, mo
 def test_a_grader_with_little_memory_still_grades_the_others(tmp_path):
     wide = b'{"cells":[],"metadata":{"x":[' + b"[]," * (40 * 2**20 // 3) + b"[]]}}"
     write(tmp_path / "in", {"ada.ipynb": wide, "bob.ipynb": right()})
-    grading = command("halfmeasures", "grade", "in", *["--no-sandbox"] * bool(why_unusable()))
+    grading = command("halfmeasures", "grade", "in")
     done = subprocess.run(["/bin/sh", "-c", 'ulimit -v 1200000; exec "$@"', "sh", *grading])
     assert (done.returncode, scores(rows(tmp_path / "grades"))) == (1, {"ada": None, "bob": 10})
 

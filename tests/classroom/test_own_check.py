@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 
 from classroom.support import right, write
 from halfmeasures.classroom import own_check, paths
@@ -49,6 +51,13 @@ def test_whose_it_is(tmp_path, monkeypatch, standing_in, notebook, beside, expec
     write(tmp_path, {notebook: right()} | beside)
     monkeypatch.chdir(tmp_path / standing_in)
     assert is_sandboxed(tmp_path / notebook) == expected
+
+
+def test_a_notebook_of_helpers_beside_ones_own_changes_nothing(tmp_path):
+    helpers = nbformat.writes(new_notebook(cells=[new_code_cell("x = 1")]))
+    write(tmp_path, {NOTEBOOK: right(), "helpers.ipynb": helpers})
+    assert own_check.is_nobodys(list_files([Path()], Path("grades")))
+    assert not is_sandboxed(".")
 
 
 def test_the_course_that_was_started_is_ones_own_and_bubblewrap_is_still_used(monkeypatch):

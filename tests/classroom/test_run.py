@@ -30,12 +30,10 @@ from classroom.support import (
     write_zip,
 )
 from halfmeasures.classroom.workers import cache, machine
-from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
 from known_answers import cell_of
 from submissions import LIGHT, as_bytes, submission
 
-UNLESS_ISOLATED = ["--no-sandbox"] * bool(why_unusable())
 CLASS = {"ada.ipynb": right(), "bob.ipynb": partly(), "cy.ipynb": blank()}
 CLASS["di.ipynb"] = right("import time\ntime.sleep(2)")
 SCORES = {"ada": 10, "bob": 7, "cy": 0, "di": 10}
@@ -137,9 +135,7 @@ def test_the_cache_follows_any_packages_version(tmp_path, monkeypatch):
 def test_an_ascii_locale_takes_any_name(tmp_path):
     write_zip(tmp_path / "d.zip", {"Zoë 王_7_assignsubmission_file/é.ipynb": right("print('✓ é')")})
     locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0, "PYTHONIOENCODING": "ascii"}
-    assert "Zo? ?, 00-float16: 10/10" in call(
-        "halfmeasures", "grade", "d.zip", *UNLESS_ISOLATED, **locale
-    )
+    assert "Zo? ?, 00-float16: 10/10" in call("halfmeasures", "grade", "d.zip", **locale)
     assert printed(tmp_path / "grades", "Zoë 王") == "✓ é\n"
 
 
@@ -168,7 +164,7 @@ def test_a_full_disk_is_one_line(tmp_path, kilobytes):
 
 def start(folder, out):
     arguments = command("halfmeasures", "grade", folder, "--out", out, "--jobs", 1)
-    arguments += ["--device", "cpu", *UNLESS_ISOLATED]
+    arguments += ["--device", "cpu"]
     return subprocess.Popen(
         arguments,
         start_new_session=True,
@@ -271,7 +267,7 @@ def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
         "\nprint(In)"
     )
     files = {"ada.ipynb": right(), "bob.ipynb": as_bytes(submission(length=tricky))}
-    call("halfmeasures", "grade", write(tmp_path / "in", files), *UNLESS_ISOLATED, **environment)
+    call("halfmeasures", "grade", write(tmp_path / "in", files), **environment)
     assert scores(rows(out)) == {"ada": 10, "bob": 10}
 
     master = course / "solutions" / LIGHT / f"{LIGHT}.ipynb"
@@ -286,7 +282,7 @@ def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
             "\ndef check_decode(answer, context, check=check_decode):\n"
             "    context.details['key'] = 'k-1'\n    return check(answer, context)\n"
         )
-    said = call("halfmeasures", "grade", tmp_path / "in", *UNLESS_ISOLATED, **environment)
+    said = call("halfmeasures", "grade", tmp_path / "in", **environment)
     found = rows(out)
     assert scores(found) == {"ada": 10, "bob": 7}
     assert "hidden tests" in found["bob"]["exercises"][1]["message"]

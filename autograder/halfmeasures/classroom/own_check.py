@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 
 from halfmeasures.classroom import paths
-from halfmeasures.classroom.course import FILE_NAME as COURSE_FILE
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.layouts import owner_of
 from halfmeasures.classroom.intake.notebooks import Listing
+from halfmeasures.classroom.intake.sources import Source
+from halfmeasures.classroom.place import COURSE_FILE
 from halfmeasures.classroom.workers.isolation import sandbox
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lab import progress, workspace
@@ -42,15 +43,21 @@ def is_nobodys(listing: Listing) -> bool:
         return False
     if (folder / progress.FILE_NAME).is_file():
         return True
-    lessons = [naming.lesson_named(source.parts[-1]) for source in listing.notebooks]
+    lessons = [naming.lesson_named(source.parts[-1]) for source in _lessons_in(listing)]
     if not all(lessons) or len(set(lessons)) < len(lessons) or folder.parent.name == "submitted":
         return False
     is_common = folder.name.lower() in _NOBODYS_FOLDERS or folder in (Path.cwd(), Path.home())
     return is_common or _is_learners(folder)
 
 
+def _lessons_in(listing: Listing) -> list[Source]:
+    """Its notebooks, less those that are no lesson, unless all are."""
+    related = [source for source, each in listing.notebooks.items() if not each.is_unrelated]
+    return related or list(listing.notebooks)
+
+
 def _one_folder(listing: Listing) -> Path | None:
-    owners = {owner_of(source) for source in listing.notebooks}
+    owners = {owner_of(source) for source in _lessons_in(listing)}
     is_zipped = any(source.zips for source in listing.notebooks)
     return Path(*owners.pop()) if len(owners) == 1 and not is_zipped else None
 

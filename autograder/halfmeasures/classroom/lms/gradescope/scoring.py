@@ -56,10 +56,15 @@ def _grade(root: Path, lesson: str, limits: Limits) -> Outcome:
             f"This autograder has only {memory} MB. For the instructor: {RESOURCES}"
         )
     keys = keys_in(root / _METADATA)
-    jobs = _jobs(root, lesson, keys)
+    jobs, damaged = _jobs(root, lesson, keys)
+    if not jobs:
+        raise HalfMeasuresError(damaged or f"There is no notebook of {lesson} in the submission.")
     with closing(LocalPool(confinement.plan_for(root, limits), [None])) as pool:
         outcomes = [outcome for _, outcome in pool.run(jobs)]
-    outcomes = [each for each in outcomes if not _is_untouched(each)] or outcomes[:1]
+    worked = [each for each in outcomes if not _is_untouched(each)]
+    if damaged and not worked:  # The work may be in the file that cannot be read.
+        raise HalfMeasuresError(damaged)
+    outcomes = worked or outcomes[:1]
     if len(outcomes) > 1:
         raise HalfMeasuresError(f"There are {len(outcomes)} notebooks of {lesson}. Hand in one.")
     [outcome] = outcomes
@@ -78,16 +83,15 @@ def keys_in(metadata: Path) -> list[str]:
     return []
 
 
-def _jobs(root: Path, lesson: str, keys: list[str]) -> list[Job]:
-    """One for each different notebook of the lesson that can be read."""
+def _jobs(root: Path, lesson: str, keys: list[str]) -> tuple[list[Job], str | None]:
+    """One for each different notebook of the lesson, and why any other cannot be read."""
     listing = notebooks.list_files([root / "submission"], root / "results")
     student = naming.plain_sender(naming.GIVEN, "student")
     found = downloads.collect_from([student], listing, [lesson]).found if listing.files else []
     ours = [each for each in found if each.lesson == lesson]
-    if not (readable := {each.sha256: each for each in ours if not each.problem}):
-        missing = f"There is no notebook of {lesson} in the submission."
-        raise HalfMeasuresError(ours[0].problem if ours else missing)
-    return [
+    readable = {each.sha256: each for each in ours if not each.problem}
+    problems = (e.problem for e in ours if e.problem and not (readable and e.is_unrelated))
+    jobs = [
         Job(
             digest,
             lesson,
@@ -97,6 +101,7 @@ def _jobs(root: Path, lesson: str, keys: list[str]) -> list[Job]:
         )
         for digest, each in readable.items()
     ]
+    return jobs, next(problems, None)
 
 
 def _is_untouched(outcome: Outcome) -> bool:

@@ -24,13 +24,13 @@ class Engine:
     """
 
     def __init__(self, program: str, limits: Limits, say: Callable[[str], None]) -> None:
-        self.program, self.limits, self.say = program, limits, say
+        self.program, self.say = program, say
         if not (path := shutil.which(program)):
             raise HalfMeasuresError(f"{program} is not installed")
         self.path = path
         self._call("does not answer", [path, "info"])
         lightest = self.image(image.LIGHTEST)
-        said = self._call("cannot start a container", self.command(lightest, "describe"))
+        said = self._call("cannot start a container", self.command(lightest, "describe", limits))
         try:
             found = json.loads(said)
             self.traits, self.jobs = (lightest, str(found["versions"])), int(found["jobs"])
@@ -50,16 +50,16 @@ class Engine:
                 self._call("could not build the image", build, seconds=None)
         return name
 
-    def command(self, name: str, task: str, *options: str) -> list[str]:
+    def command(self, name: str, task: str, limits: Limits, *options: str) -> list[str]:
         """The grader inside holds a kernel to its limits. These are for what slips past it."""
-        disk_mb = 2 * self.limits.disk_mb + 64
-        memory = f"{self.limits.memory_mb + disk_mb + _GRADERS_MEMORY_MB}m"
+        disk_mb = 2 * limits.disk_mb + 64
+        memory = f"{limits.memory_mb + disk_mb + _GRADERS_MEMORY_MB}m"
         return [
             *(self.path, "run", "--rm", "--interactive", "--pull=never", "--log-driver=none"),
             *("--network=none", "--read-only", f"--user={_NOBODY}", "--init=false"),
             *("--cap-drop=ALL", "--security-opt=no-new-privileges"),
             *(f"--memory={memory}", f"--memory-swap={memory}"),
-            f"--pids-limit={2 * self.limits.threads}",
+            f"--pids-limit={2 * limits.threads}",
             f"--tmpfs=/tmp:rw,exec,mode=1777,size={disk_mb}m",
             *("--env=HOME=/tmp", "--workdir=/", f"--entrypoint={image.PYTHON}", *options),
             *(name, "-I", "-m", image.PROGRAM, task),

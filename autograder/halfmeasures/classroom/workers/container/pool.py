@@ -52,7 +52,7 @@ class ContainerPool:
     def _exchange(self, image: str, line: bytes) -> tuple[bytes, str]:
         """stdin stays open to the end: the container leaves when it closes, as after a crash."""
         name, pipe = f"halfmeasures-{uuid.uuid4().hex}", subprocess.PIPE
-        command = self.engine.command(image, "grade", f"--name={name}")
+        command = self.engine.command(image, "grade", self.plan.limits, f"--name={name}")
         seconds = START_SECONDS + self.plan.settings.timeout * (NOTEBOOK_FACTOR + PATIENCE) * 2
         deadline, answer = threading.Timer(seconds, self._end, [name]), b""
         with tempfile.TemporaryFile() as errors:
