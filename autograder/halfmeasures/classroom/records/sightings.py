@@ -47,12 +47,18 @@ def enter_rules(record: Record, course: Course, say: Say) -> None:
 
 def enter_roster(record: Record, remembered: list[Path], given: Path | None, say: Say) -> None:
     """Each of these, if it has changed since it was read."""
-    for path in filter(None, (*remembered, given)):
+    for path in {each.resolve(): each for each in filter(None, (*remembered, given))}.values():
         name = os.path.relpath(path.resolve(), record.out.resolve())
         earlier = [each for each in record.all(Roster) if each.path == name]
         if earlier and not path.exists():
             continue  # The record has it.
-        students, in_force = read_roster(path), record.in_force(Roster)
+        try:
+            students, in_force = read_roster(path), record.in_force(Roster)
+        except HalfMeasuresError as error:
+            if not earlier:
+                raise
+            say(f"{error} Until then, the roster stays as it was last read.")
+            continue
         is_in_use = bool(in_force) and students == in_force[-1].students
         seen = [each for each in earlier[-1:] or record.all(Roster) if each.students == students]
         if not seen or (is_in_use and not earlier):

@@ -1,6 +1,5 @@
 """Why a grade is held back: what is not known, and the command that settles it."""
 
-import math
 import shlex
 from typing import TYPE_CHECKING
 
@@ -39,7 +38,8 @@ def reason(term: "Term", standing: "Standing") -> str | None:
 
 
 def _about_time(term: "Term", standing: "Standing", handin: HandIn) -> str:
-    most = "or more" if math.isinf(standing.most_days_late) else f"to {standing.most_days_late:g}"
+    least, most = standing.days_late, standing.most_days_late
+    days = f"{least} or {most:g}" if most == least + 1 else f"{least} or more"
     remedies = [f"Give its days or its time: late {handin.number} DAYS"]
     if term.handins_in_download[handin.download] > 1:
         remedies.append(f"For all such files of its download: late {handin.download} DAYS")
@@ -48,7 +48,7 @@ def _about_time(term: "Term", standing: "Standing", handin: HandIn) -> str:
         remedies.append("Or set timezone in the course file")
     elif not stamp and handin.sender.kind == naming.MOODLE:
         remedies.append("Or grade it again with --worksheet")
-    return ". ".join([f"It may be {standing.days_late} {most} days late", *remedies])
+    return ". ".join([f"It may be {days} days late", *remedies])
 
 
 def about_conflict(subject: "Subject", first: Decision | Mark, second: Decision | Mark) -> str:
