@@ -96,8 +96,21 @@ def test_the_class_page_sorts_and_filters(out, page):
     assert shown()[0] == "ada"
     page.fill("#filter", "PÁT")
     assert shown() == [PAT]
+    page.locator("#students tr", has_text=PAT).get_by_role("link").click()
+    page.go_back()
+    playwright.expect(page.locator("#students tbody tr:visible")).to_have_count(1, timeout=60_000)
+    assert page.input_value("#filter") == "PÁT"
 
 
+def test_on_a_phone_the_reason_for_no_score_has_the_whole_width(out, page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto((out / "class.html").as_uri())
+    reason = page.get_by_role("cell", name="The file is empty.").bounding_box()
+    assert 280 < reason["width"] <= 360 - reason["x"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.sweep
 def test_the_class_pages_links_work_in_jupyterlab_trusted_or_not(out, page, tmp_path):
     with browser.jupyter(shutil.copytree(out, tmp_path / "grades"), tmp_path) as (address, token):
         page.goto(f"{address}/lab/tree/class.html{token}")

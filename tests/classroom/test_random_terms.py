@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack, chdir, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,7 @@ from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.records import gradebook, record
 from halfmeasures.classroom.records.entries import Decision, HandIn, Mark
 from submissions import LIGHT, as_bytes, submission
+from sweeps import sweep
 
 SECOND = "01-custom-activation"
 NOTEBOOKS = {
@@ -66,6 +68,31 @@ class Terms(RuleBasedStateMachine):
     @initialize(lms=st.sampled_from(["canvas", "moodle"]))
     def choose_an_lms(self, lms):
         self.lms = lms
+
+    @precondition(lambda self: self.sent)
+    @rule(points=st.sampled_from([10, 20]), percent=st.sampled_from([0, 10]))
+    def edit_the_course(self, points, percent):
+        late = f"[late]\npercent_per_day = {percent}\n"
+        lesson = f"[lessons.00]\npoints = {points}\ndue = 2026-03-01T12:00:00Z\n"
+        Path("course.toml").write_text(f"format = 1\n{late}{lesson}")
+        assert run("show") == 0
+
+    @precondition(lambda self: self.sent)
+    @rule()
+    def join_a_copy(self):
+        """Into this folder it brings nothing, and into an empty one every grade."""
+        for name in ("copy", "empty"):
+            shutil.rmtree(name, ignore_errors=True)
+        count = len(read(shutil.copytree("grades", "copy")).record.entries)
+        assert run("join", "copy") == 0
+        assert len(read("grades").record.entries) == count
+        course = read("grades").course
+        with session.opened(
+            Path("empty"), replace(course, path=Path("c")), print, create=True
+        ) as held:
+            held.join(Path("copy"))
+            joined = {(s.person.id, s.lesson): s.summary for s in held.refresh().standings}
+        assert joined == grades("grades")
 
     def do(self, *words, kill=None):
         self.commands.append(words)
@@ -149,7 +176,7 @@ class Terms(RuleBasedStateMachine):
 
     @precondition(lambda self: self.sent)
     @rule(
-        action=st.sampled_from(["choose", "drop", "set-grade", "excuse", "undo"]),
+        action=st.sampled_from(["choose", "drop", "set-grade", "excuse", "late", "extend", "undo"]),
         pick=picks,
         kill=kills,
     )
@@ -160,11 +187,12 @@ class Terms(RuleBasedStateMachine):
             if action == "undo"
             else list(term.handins)
         )
-        if action in ("set-grade", "excuse") and term.students:
+        if action in ("set-grade", "excuse", "extend") and term.students:
             person = term.students[pick % len(term.students)]
-            self.do(action, person.id, "00", *[pick % 10] * (action == "set-grade"), kill=kill)
-        elif numbers and action in ("choose", "drop", "undo"):
-            self.do(action, numbers[pick % len(numbers)], kill=kill)
+            self.do(action, person.id, "00", *[pick % 10] * (action != "excuse"), kill=kill)
+        elif numbers and action in ("choose", "drop", "late", "undo"):
+            days = [pick % 4] * (action == "late")
+            self.do(action, numbers[pick % len(numbers)], *days, kill=kill)
 
     @precondition(lambda self: self.commands)
     @rule(pick=picks)
@@ -191,10 +219,11 @@ class Terms(RuleBasedStateMachine):
 
 
 @pytest.mark.usefixtures("run_once")
-def test_random_terms():
-    """HALFMEASURES_TEST_TERMS sets how many."""
+@pytest.mark.parametrize("count", [2, sweep(25)])
+def test_random_terms(count):
+    """HALFMEASURES_TEST_TERMS sets another count."""
     chosen = settings(
-        max_examples=int(os.environ.get("HALFMEASURES_TEST_TERMS", "10")),
+        max_examples=int(os.environ.get("HALFMEASURES_TEST_TERMS", count)),
         stateful_step_count=14,
         derandomize=True,
         deadline=None,

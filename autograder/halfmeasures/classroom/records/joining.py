@@ -26,7 +26,8 @@ from halfmeasures.classroom.records.entries import (
     Worksheet,
 )
 from halfmeasures.classroom.records.record import Record
-from halfmeasures.classroom.records.standings import Term, said_by
+from halfmeasures.classroom.records.standings import Term
+from halfmeasures.classroom.records.words import said_by
 
 
 def join(ours: Term, theirs: Term, folder: str) -> Join | None:

@@ -15,12 +15,12 @@ from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.classroom.records.entries import Action, Decision, Due, HandIn, Mark, Rules
 from halfmeasures.classroom.records.people import Person
+from halfmeasures.classroom.records.words import EXTENSION
 
 if TYPE_CHECKING:
     from halfmeasures.classroom.records.standings import Standing, Term
 
 DAY, _INSTANT = 86_400, 1e-3
-EXTENSION = ("extension", "")
 
 
 class Span(NamedTuple):

@@ -5,15 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.classroom.intake.worksheets import Participant
-from halfmeasures.classroom.records import moodle_rows, precedence, waiting
+from halfmeasures.classroom.records import moodle_rows, precedence, waiting, words
 from halfmeasures.classroom.records.entries import (
-    Action,
-    Conflict,
     Decision,
     Due,
     Entry,
@@ -25,9 +23,10 @@ from halfmeasures.classroom.records.entries import (
     Rules,
     Worksheet,
 )
-from halfmeasures.classroom.records.lateness import EXTENSION, Lateness
+from halfmeasures.classroom.records.lateness import Lateness
 from halfmeasures.classroom.records.people import People, Person
 from halfmeasures.classroom.records.record import Record
+from halfmeasures.classroom.records.words import CHOSEN, RULING, Subject, Word
 from halfmeasures.lessons import find_lesson
 
 GRADED, REFUSED, MISSING, EXCUSED, WAITING = "graded", "refused", "missing", "excused", "waiting"
@@ -47,22 +46,6 @@ class OtherGrade(NamedTuple):
     scores: dict[str, float]
     penalty: float
     comments: dict[str, str]
-
-
-Word = Decision | Mark
-Subject = tuple[str, str]  # What a word is about: a mark's item and exercise, or one of these.
-MARKED = ("score", "extra", "comment")
-RULING, CHOSEN = ("ruling", ""), ("chosen", "")
-
-
-def said_by(word: Word) -> object:
-    """Equal for two words on one subject that come to the same."""
-    if isinstance(word, Mark):
-        return word.value
-    if word.action is Action.CLEAR_MARKS:
-        return None
-    share = word.grade and word.grade / (word.out_of or 1)
-    return word.action, word.target, share, word.days, word.stamp
 
 
 @dataclass(eq=False)
@@ -178,7 +161,7 @@ class Term:
         self._standings: dict[tuple[Person, str], Standing] = {}
         self._rows = moodle_rows.rows_by_handin(self)
         self.lateness = Lateness(self)
-        self._read_words()
+        words.read(self)
         self._sort_handins()
         for standing in self._standings.values():
             self._settle(standing)
@@ -204,7 +187,8 @@ class Term:
     def _blank(self, person: Person, lesson: str) -> Standing:
         return Standing(person, lesson, self.course.points(lesson))
 
-    def _open(self, person: Person, lesson: str) -> Standing:
+    def kept_standing(self, person: Person, lesson: str) -> Standing:
+        """One that is kept from now on, to be filled in while the term is worked out."""
         return self._standings.setdefault((person, lesson), self.standing(person, lesson))
 
     @functools.cached_property
@@ -256,89 +240,19 @@ class Term:
         """Call before the standings are first listed."""
         found = self.people.find(other.student)
         person = found[0] if len(found) == 1 else self.people.stranger(other.student)
-        standing = self._open(person, other.lesson)
+        standing = self.kept_standing(person, other.lesson)
         if standing.status == MISSING:
             standing.scores, standing.comments = other.scores, other.comments
             self._total(standing, other.penalty)
-
-    def _read_words(self) -> None:
-        where: dict[int, list[tuple[Standing, Subject]]] = {}
-        said: list[Word | Conflict] = [*self.decisions, *self.record.in_force(Mark)]
-        said += self.record.in_force(Conflict)
-        for entry in sorted(said, key=lambda entry: entry.number):
-            if isinstance(entry, Conflict):
-                self._read_conflict(entry, where)
-                continue
-            word = entry
-            if isinstance(entry, Mark):
-                where[entry.number] = self._subjects_of_mark(entry)
-            elif entry.action is Action.CHOOSE and entry.target in where:  # One side of a conflict.
-                word = cast(Word, self.record.get(entry.target))
-            else:
-                where[entry.number] = self._read_decision(entry)
-            for standing, subject in where[word.number]:
-                standing.words.setdefault(subject, []).append(word)
-                standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
-
-    def _read_conflict(
-        self, conflict: Conflict, where: Mapping[int, list[tuple[Standing, Subject]]]
-    ) -> None:
-        for standing, subject in where.get(conflict.first, ()):
-            words = {each.number: each for each in standing.words[subject]}
-            is_open = standing.words[subject][-1].number in (conflict.first, conflict.second)
-            if is_open and conflict.second in words:
-                standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
-                standing.conflicts.append((subject, words[conflict.first], words[conflict.second]))
-
-    def _subjects_of_mark(self, mark: Mark) -> list[tuple[Standing, Subject]]:
-        handin = self.handins.get(self.people.corrected(mark.handin))
-        if not (lesson := handin.lesson if handin else mark.lesson):
-            return []
-        if handin:
-            owners = self.people.owners[handin.number]
-            people = self.people.resolve(mark.member) if mark.member else owners
-        else:
-            people = self._or_stranger(self.people.resolve(mark.member or ""), mark.member or "")
-        return [(self._open(person, lesson), (mark.item, mark.exercise)) for person in people]
-
-    def _read_decision(self, decision: Decision) -> list[tuple[Standing, Subject]]:
-        """Returns what it is a word on."""
-        action = decision.action
-        if handin := self.handins.get(self.people.corrected(decision.target or 0)):
-            people = self.people.named_by(decision) or self.people.owners[handin.number]
-            if action is Action.DROP:
-                self.dropped[handin.number] = decision
-            elif action is Action.CHOOSE and handin.lesson:
-                self.dropped.pop(handin.number, None)
-                self.accepted.add(handin.number)
-                return [(self._open(person, handin.lesson), CHOSEN) for person in people]
-            elif action is Action.LATE and handin.lesson:
-                subject = action, str(handin.number)
-                return [(self._open(person, handin.lesson), subject) for person in people]
-        if not decision.lesson:
-            return []
-        people = self._or_stranger(self.people.named_by(decision), decision.students[0])
-        standings = [self._open(person, decision.lesson) for person in people]
-        if action in (Action.SET_GRADE, Action.EXCUSE, Action.EXTEND):
-            return [(each, EXTENSION if action is Action.EXTEND else RULING) for each in standings]
-        for standing in standings:
-            standing.reviewed = decision.number
-        cleared = standings if action is Action.CLEAR_MARKS else []
-        return [(s, subject) for s in cleared for subject in s.words if subject[0] in MARKED]
-
-    def _or_stranger(self, found: list[Person], reference: str) -> list[Person]:
-        """A grade that was set outlives the roster that named its student."""
-        kind, _, name = reference.partition(":")
-        return found or ([self.people.stranger(name)] if kind == "id" else [])
 
     def _sort_handins(self) -> None:
         for handin in sorted(self.handins.values(), key=lambda h: self._when(self._first_entry(h))):
             if handin.lesson and handin.number not in self.dropped:
                 for person in self.people.owners[handin.number]:
                     if handin.is_stray and handin.assignment:
-                        self._open(person, handin.assignment).strays.append(handin)
+                        self.kept_standing(person, handin.assignment).strays.append(handin)
                     if not handin.is_stray or handin.number in self.accepted:
-                        self._open(person, handin.lesson).history.append(handin)
+                        self.kept_standing(person, handin.lesson).history.append(handin)
 
     def _settle(self, standing: Standing) -> None:
         for subject, (*_, word) in standing.words.items():

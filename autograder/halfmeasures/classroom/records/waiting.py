@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records import precedence
-from halfmeasures.classroom.records.entries import Action, Decision, HandIn, Mark
+from halfmeasures.classroom.records.entries import Action, Decision, HandIn
+from halfmeasures.classroom.records.words import Subject, Word
 
 if TYPE_CHECKING:
-    from halfmeasures.classroom.records.standings import Standing, Subject, Term
+    from halfmeasures.classroom.records.standings import Standing, Term
 
 _CHANGES_NO_GRADE = ("comment", "flagged")
 
@@ -51,7 +52,7 @@ def _about_time(term: "Term", standing: "Standing", handin: HandIn) -> str:
     return ". ".join([f"It may be {days} days late", *remedies])
 
 
-def about_conflict(subject: "Subject", first: Decision | Mark, second: Decision | Mark) -> str:
+def about_conflict(subject: Subject, first: Word, second: Word) -> str:
     item, exercise = subject
     what = {
         "ruling": "the grade",
@@ -64,7 +65,7 @@ def about_conflict(subject: "Subject", first: Decision | Mark, second: Decision 
     return ". ".join([f"Two markers differ on {what}", *sides])
 
 
-def _side(word: Decision | Mark) -> str:
+def _side(word: Word) -> str:
     if isinstance(word, Decision):
         return word.gist or (f"hand-in {word.target}" if word.target else word.action)
     return "none" if word.value is None else word.gist

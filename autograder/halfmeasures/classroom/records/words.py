@@ -1,0 +1,100 @@
+"""Sort the marks and decisions by what each is about. On each subject, the last word holds."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, cast
+
+from halfmeasures.classroom.records.entries import Action, Conflict, Decision, Mark
+from halfmeasures.classroom.records.people import Person
+
+if TYPE_CHECKING:
+    from halfmeasures.classroom.records.standings import Standing, Term
+
+Word = Decision | Mark
+Subject = tuple[str, str]  # What a word is about: a mark's item and exercise, or one of these.
+_MARKED = ("score", "extra", "comment")
+RULING, CHOSEN, EXTENSION = ("ruling", ""), ("chosen", ""), ("extension", "")
+_Places = list[tuple["Standing", Subject]]
+
+
+def said_by(word: Word) -> object:
+    """Equal for two words on one subject that come to the same."""
+    if isinstance(word, Mark):
+        return word.value
+    if word.action is Action.CLEAR_MARKS:
+        return None
+    share = word.grade and word.grade / (word.out_of or 1)
+    return word.action, word.target, share, word.days, word.stamp
+
+
+def read(term: "Term") -> None:
+    """Put each in its standings' `words` and `conflicts`, and note what is dropped or accepted."""
+    where: dict[int, _Places] = {}
+    said: list[Word | Conflict] = [*term.decisions, *term.record.in_force(Mark)]
+    said += term.record.in_force(Conflict)
+    for entry in sorted(said, key=lambda entry: entry.number):
+        if isinstance(entry, Conflict):
+            _read_conflict(entry, where)
+            continue
+        word = entry
+        if isinstance(entry, Mark):
+            where[entry.number] = _subjects_of_mark(term, entry)
+        elif entry.action is Action.CHOOSE and entry.target in where:  # One side of a conflict.
+            word = cast(Word, term.record.get(entry.target))
+        else:
+            where[entry.number] = _read_decision(term, entry)
+        for standing, subject in where[word.number]:
+            standing.words.setdefault(subject, []).append(word)
+            standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
+
+
+def _read_conflict(conflict: Conflict, where: Mapping[int, _Places]) -> None:
+    for standing, subject in where.get(conflict.first, ()):
+        words = {each.number: each for each in standing.words[subject]}
+        is_open = standing.words[subject][-1].number in (conflict.first, conflict.second)
+        if is_open and conflict.second in words:
+            standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
+            standing.conflicts.append((subject, words[conflict.first], words[conflict.second]))
+
+
+def _subjects_of_mark(term: "Term", mark: Mark) -> _Places:
+    handin = term.handins.get(term.people.corrected(mark.handin))
+    if not (lesson := handin.lesson if handin else mark.lesson):
+        return []
+    if handin:
+        owners = term.people.owners[handin.number]
+        people = term.people.resolve(mark.member) if mark.member else owners
+    else:
+        people = _or_stranger(term, term.people.resolve(mark.member or ""), mark.member or "")
+    return [(term.kept_standing(person, lesson), (mark.item, mark.exercise)) for person in people]
+
+
+def _read_decision(term: "Term", decision: Decision) -> _Places:
+    """Returns what it is a word on."""
+    action = decision.action
+    if handin := term.handins.get(term.people.corrected(decision.target or 0)):
+        people = term.people.named_by(decision) or term.people.owners[handin.number]
+        if action is Action.DROP:
+            term.dropped[handin.number] = decision
+        elif action is Action.CHOOSE and handin.lesson:
+            term.dropped.pop(handin.number, None)
+            term.accepted.add(handin.number)
+            return [(term.kept_standing(person, handin.lesson), CHOSEN) for person in people]
+        elif action is Action.LATE and handin.lesson:
+            subject = action, str(handin.number)
+            return [(term.kept_standing(person, handin.lesson), subject) for person in people]
+    if not decision.lesson:
+        return []
+    people = _or_stranger(term, term.people.named_by(decision), decision.students[0])
+    standings = [term.kept_standing(person, decision.lesson) for person in people]
+    if action in (Action.SET_GRADE, Action.EXCUSE, Action.EXTEND):
+        return [(each, EXTENSION if action is Action.EXTEND else RULING) for each in standings]
+    for standing in standings:
+        standing.reviewed = decision.number
+    cleared = standings if action is Action.CLEAR_MARKS else []
+    return [(s, subject) for s in cleared for subject in s.words if subject[0] in _MARKED]
+
+
+def _or_stranger(term: "Term", found: list[Person], reference: str) -> list[Person]:
+    """A grade that was set outlives the roster that named its student."""
+    kind, _, name = reference.partition(":")
+    return found or ([term.people.stranger(name)] if kind == "id" else [])
