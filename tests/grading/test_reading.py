@@ -11,6 +11,7 @@ from halfmeasures.grading.recognise import recognise
 from halfmeasures.grading.submission import identify, without_installs
 from halfmeasures.lessons import all_lessons
 from submissions import LIGHT, as_bytes, submission
+from sweeps import sweep
 
 CLEAN = as_bytes(submission())
 JSON = st.recursive(
@@ -40,10 +41,6 @@ def with_output(piece, megabytes):
     pieces = piece.encode() * (megabytes * 2**20 // len(piece.encode()))
     output = b'"outputs": [{"text": [%b"\xf0\x9f\x8e\x89"]}]' % pieces
     return CLEAN.replace(b'"outputs": []', output, 1)
-
-
-def sweep(*values):
-    return pytest.param(*values, marks=pytest.mark.sweep)
 
 
 @pytest.mark.parametrize(

@@ -57,13 +57,13 @@ class Needs:
 
     def every_run_for(self, expressions: Iterable[str]) -> Iterator[tuple[str, tuple[Cell, ...]]]:
         """Each definition with its nearest helpers, then with one other helper, then with two."""
-        starts = (
+        starts: Iterator[tuple[Cell, str, Choices]] = (
             (cell, expression, {})
             for expression in expressions
             for cell in self._definers(names_in(expression).reads - self.given)
         )
-        waiting: deque[tuple[Cell, str, Choices]]
-        waiting, seen = deque(itertools.islice(starts, MAX_COMBINATIONS)), set()
+        waiting = deque(itertools.islice(starts, MAX_COMBINATIONS))
+        seen: set[tuple[str, tuple[Cell, ...]]] = set()
         for _ in range(3 * MAX_COMBINATIONS):
             if not waiting or len(seen) == MAX_COMBINATIONS:
                 return

@@ -3,6 +3,8 @@
 import json
 from contextlib import suppress
 
+from nbformat.v4 import new_code_cell, new_notebook
+
 from halfmeasures.grading.reading import MAX_SOURCE, Refused, read_cells
 from halfmeasures.grading.submission import without_installs
 
@@ -23,6 +25,5 @@ def for_the_kernel(name: str, content: bytes) -> bytes:
     """A notebook, however it was saved, becomes just its code, less any install commands."""
     if not is_notebook(name):
         return content
-    empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
-    cells = [empty | {"source": without_installs(code)} for code in code_in(name, content)]
-    return json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}).encode()
+    cells = [new_code_cell(without_installs(code)) for code in code_in(name, content)]
+    return json.dumps(new_notebook(cells=cells)).encode()

@@ -92,7 +92,7 @@ def _field(node: Any, *path: str) -> Any:
 
 def _as_utf8(content: bytes) -> bytes:
     """Code pages cannot be told apart by a few words, so the most common one is assumed."""
-    encoding = json.detect_encoding(content)
+    encoding: str = json.detect_encoding(content)
     first = None if content.isascii() else _NOT_ASCII.search(content)
     if encoding == "utf-8" and first and is_in_a_code_page(b"{ %b }" % first[0]):
         encoding = "cp1252"

@@ -47,7 +47,7 @@ def follow_the_record(config: Any) -> None:
     formgrader_lists.install()
 
 
-class NoAutograde(NotebookExporter):  # type: ignore[misc]
+class NoAutograde(NotebookExporter):
     """nbgrader makes its exporter before it changes a file. It would swallow a hook's error."""
 
     def __init__(self, parent: Any, **given: Any) -> None:
@@ -82,7 +82,7 @@ def _validate(validator: Any, filename: str) -> Any:
     return _stock_validate(validator, filename)
 
 
-class KeepOurPages(HTMLExporter):  # type: ignore[misc]
+class KeepOurPages(HTMLExporter):
     """Generate Feedback brings our pages up to date, and makes only those that are not ours."""
 
     def __init__(self, parent: Any, **given: Any) -> None:
@@ -101,7 +101,7 @@ class KeepOurPages(HTMLExporter):  # type: ignore[misc]
         parent.log.info("The feedback pages of Half Measures are up to date, with your marks.")
 
 
-class KeepOurRelease(NotebookExporter):  # type: ignore[misc]
+class KeepOurRelease(NotebookExporter):
     """Generate would replace a lesson's release with one in which `lab.solution` is turned on."""
 
     def __init__(self, parent: Any, **given: Any) -> None:

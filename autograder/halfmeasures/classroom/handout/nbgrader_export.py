@@ -21,7 +21,7 @@ _COLUMNS = (
 Cells = tuple[str | float | None, ...]
 
 
-class RecordExport(ExportPlugin):  # type: ignore[misc]
+class RecordExport(ExportPlugin):
     """An assignment that the record does not know gets the gradebook's scores, as usual."""
 
     def export(self, gradebook: Any) -> None:
