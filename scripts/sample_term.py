@@ -17,6 +17,7 @@ from halfmeasures.grading import cells
 GUIDE = Path(__file__).resolve().parents[1] / "docs/instructor.md"
 FIRST, SECOND = "00-float16", "01-custom-activation"
 NEEDS_A_DELETED_CELL = "def length(x):\n    return np.float16(np.linalg.norm(widen(x)))"
+ANOTHER_WAY = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(np.float32)))"
 CANVAS_EXPORT = """\
 Student,ID,SIS User ID,SIS Login ID,Section,Week 1 (4711),01-custom-activation (4712)
 Points Possible,,,,,100.00,100.00
@@ -46,7 +47,7 @@ def main(folder: Path) -> None:
         "roster.csv": from_the_guide("csv"),
         "course.toml": from_the_guide("toml"),
         "canvas-export.csv": CANVAS_EXPORT,
-        f"mail/{FIRST}.ipynb": solved(FIRST),
+        f"mail/{FIRST}.ipynb": solved(FIRST, ANOTHER_WAY),
     }
     downloads = {
         "week1.zip": {

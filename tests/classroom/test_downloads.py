@@ -302,7 +302,7 @@ def test_moodles_status_in_english():
         "1 year 2 days late": (367 * DAY, 368 * DAY - 1),
         "Graded": None,
         "Assignment is overdue by: 2 days": None,
-        "Extension granted until: Friday 5 March 2027 10:00 AM": None,
+        "Extension granted until: Friday 5 March 2027 10:00 AM": (0, 0),
     }
     for said, seconds in late.items():
         assert participant(ENGLISH, f"Submitted for grading - {said}") == (seconds, False), said

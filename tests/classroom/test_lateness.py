@@ -240,14 +240,49 @@ def worksheet(status, time):
         (NEW_YORK, ("Submitted for grading - 10 hours late", TWO_DAYS[1]), 9),
         (NEW_YORK, ("Submitted for grading", TWO_DAYS[1]), 7),
         ("", ("Submitted for grading - 2 days late", "-"), "waiting"),
+        (NEW_YORK, ("Submitted - Extension granted until: 5 March 2026 9:00", TWO_DAYS[1]), 10),
+        ("", EARLY, "waiting"),
     ],
-    ids=["status", "time", "extended-in-moodle", "no-due-date-in-moodle", "on-the-edge"],
+    ids=[
+        "status",
+        "time",
+        "extended-in-moodle",
+        "no-due-date-in-moodle",
+        "on-the-edge",
+        "within-extension",
+        "no-zone",
+    ],
 )
 def test_moodles_worksheet(top, row, expected):
     course(top)
     download({MIRA: TEN})
     assert grades()[0] == "waiting"
     run("export", "--format", "moodle", *worksheet(*row))
+    assert grades()[0] == expected
+
+
+def test_once_moodle_calls_one_file_late_the_others_are_on_time():
+    course()
+    _, path = worksheet(*EARLY)
+    tomas = 'Participant 32,Tomas Berg,t@x.org,{},,10.00,Yes,"{}",-,'.format(*TWO_DAYS)
+    path.write_text(path.read_text() + tomas)
+    download({MIRA: TEN, "Tomas Berg_32_assignsubmission_file/a.ipynb": SEVEN}, "--worksheet", path)
+    assert grades() == [10, 4]
+
+
+@pytest.mark.parametrize(
+    ("came", "expected"),
+    [
+        ("02T05:14:00", 10),
+        ("02T05:14:01", 9),
+        ("03T04:59:00", 9),
+        ("03T04:59:01", 8),
+        ("20T00:00", 5),
+    ],
+)
+def test_the_grace_period_each_day_begun_and_the_cap(came, expected):
+    course(late="grace_minutes = 15\nmax_percent = 50")
+    assert run("late", email(), f"2026-03-{came}Z") == 0
     assert grades()[0] == expected
 
 

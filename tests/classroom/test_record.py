@@ -179,6 +179,13 @@ def test_a_fault_in_the_course_file_is_named(line, cause, capsys):
     assert cause in capsys.readouterr().err
 
 
+def test_a_course_file_in_windows_1252_and_a_roster_that_can_no_longer_be_read(capsys):
+    course, roster = f'title = "Modèles"\n{COURSE}', ROSTER.replace("Berg", "Sørby")
+    write(Path(), {"course.toml": course.encode("cp1252"), "roster.csv": roster.encode("cp1252")})
+    assert (standing(), "Modèles" in page()) == (WEEK1, True)
+    assert "Until then, the roster stays as it was last read" in capsys.readouterr().err
+
+
 def test_an_unrelated_notebook_sent_last_replaces_nothing():
     notes = '{"cells": [{"cell_type": "code", "source": "1", "metadata": {}}], "nbformat": 4}'
     download({"okaformira_101_9005_notes.ipynb": notes}, "--lesson", "00", status=1)

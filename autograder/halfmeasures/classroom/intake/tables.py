@@ -103,26 +103,27 @@ def _read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """A text file in UTF-8, UTF-16 or Windows' Western encoding, with any line ends."""
-    text = re.sub(r"\r\n?", "\n", _as_text(path, _read_bytes(path)))
+    text = re.sub(r"\r\n?", "\n", _as_text(path, _read_bytes(path), has_names=False))
     return re.sub(r"(?m)^```\w*$", "", text)  # Pasted from a page, with its code fence.
 
 
-def _as_text(path: Path, content: bytes) -> str:
+def _as_text(path: Path, content: bytes, *, has_names: bool = True) -> str:
+    """Where it `has_names` of students, a letter that could be misread is refused."""
     try:
         text = content.decode(json.detect_encoding(content))  # Any of Unicode's encodings.
     except UnicodeDecodeError:
-        text = _as_western(path, content)
+        text = _as_western(path, content, has_names)
     return text.replace("\r\r\n", "\r\n").lstrip("\ufeff").rstrip("\0\x1a")
 
 
-def _as_western(path: Path, content: bytes) -> str:
+def _as_western(path: Path, content: bytes, has_names: bool) -> str:
     text = content.decode("cp1252", errors="replace")
     if "\ufffd" in text or json.detect_encoding(content) != "utf-8":
         raise HalfMeasuresError(
             f"{path} is truncated, or its encoding is not UTF-8, UTF-16 or Windows-1252. "
             "Save it as UTF-8."
         )
-    if doubt := _IN_DOUBT.search(text):
+    if has_names and (doubt := _IN_DOUBT.search(text)):
         other = content[doubt.start() : doubt.end()].decode("cp1250", errors="replace")
         raise HalfMeasuresError(
             f"{path} is not UTF-8, and its encoding cannot be told: line "

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from halfmeasures.classroom.intake.dates import read_stamp
@@ -83,6 +83,11 @@ def participants(table: Table, senders: Collection[str]) -> tuple[Participant, .
         found.append(
             Participant(parts[2], called, tuple(ids), team, stamp, late_by, status.is_draft(said))
         )
+    has_due_date = any(each.late_by for each in found)
+    for n, row in enumerate(table.rows if state is not None else ()):
+        is_submitted = found[n].stamp and not found[n].is_draft
+        if is_submitted and status.is_on_time(row[state or 0], has_due_date):
+            found[n] = replace(found[n], late_by=(0, 0))
     return tuple(found)
 
 

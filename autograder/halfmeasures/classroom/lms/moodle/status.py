@@ -28,6 +28,13 @@ def is_draft(status: str) -> bool:
     return "(" in state or state.startswith(("draft", *_REOPENED))
 
 
+def is_on_time(status: str, has_due_date: bool) -> bool:
+    """Whether Moodle would have called it late, and has not. An extension implies a due date."""
+    numbered = [part for part in _parts(status) if re.search(r"\d", part)]
+    extensions = [part for part in numbered if re.search(r"20\d\d", part)]
+    return bool(status) and numbered == extensions and (has_due_date or bool(extensions))
+
+
 def late_by(status: str, is_english: bool) -> tuple[float, float] | None:
     """The least and the most seconds, for a student who has submitted something.
 
