@@ -65,10 +65,10 @@ def history(kind, trained, between):
 @pytest.mark.parametrize(
     ("kind", "trained"),
     [
-        ("sequential", True),
-        ("subclassed", False),
+        sweep("sequential", True),
+        sweep("subclassed", False),
         sweep("sequential", False),
-        sweep("subclassed", True),
+        ("subclassed", True),
     ],
 )
 def test_training_afterwards_is_as_if_nothing_had_happened(kind, trained):

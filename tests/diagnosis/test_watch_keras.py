@@ -11,8 +11,10 @@ from keras import layers, optimizers
 from diagnosis.failures import FAILURES
 from diagnosis.kit import Apply, compiled, dense, line, out, start
 from halfmeasures import watch
+from sweeps import sweep_all_but
 
 EACH_CAUSE = {failure.cause: name for name, failure in reversed(FAILURES.items())}
+QUICK = [EACH_CAUSE[cause] for cause in ("dtype-mismatch", "forward-overflow", "loss-scale-misuse")]
 traced_or_not = pytest.mark.parametrize("traced", [False, True], ids=["eager", "traced"])
 
 
@@ -51,7 +53,7 @@ def with_one_large_batch(step, steps):
     return ((x * (300 if n == step else 1), y) for n in range(steps))
 
 
-@pytest.mark.parametrize("name", EACH_CAUSE.values())
+@pytest.mark.parametrize("name", sweep_all_but(QUICK, EACH_CAUSE.values()))
 def test_fit_gets_the_verdict_that_diagnose_gives(name):
     failure = FAILURES[name]
     model, x, y = failure.build()

@@ -60,7 +60,7 @@ def test_the_fixed_twin_is_healthy(case):
     assert_is_healthy_and_undisturbed(lambda: case.make(case.dtype, True), status)
 
 
-@each_case
+@pytest.mark.parametrize("case", sweep_all_but(REPORTED[:2], REPORTED), ids=lambda case: case.name)
 def test_the_float32_control_has_no_finding(case):
     report, outcome = watched(*case.make(torch.float32, False))
     assert not isinstance(outcome, Exception)
