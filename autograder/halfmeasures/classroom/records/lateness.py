@@ -75,6 +75,8 @@ class Lateness:
         word = self._word_on(standing, handin)
         if word and word.even_if_on_time:
             return self._as_said(standing, word)
+        if len(standing.history) == 1:
+            return self._days_of(standing, handin)
         attachment = handin.sender.attachment
         copies = (
             each

@@ -4,6 +4,7 @@ An id matches a whole field of its own kind: a roster's id or address, Canvas's 
 participant. A name matches when all of it fits just one student. Anything else waits for `merge`.
 """
 
+import functools
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -54,15 +55,19 @@ class Person:
         return self.id if self.id.startswith(self.name) else f"{self.id} ({self.name})"
 
 
+# These three are asked of each hand-in, and a student has many.
+@functools.cache
 def id_key(text: str) -> str:
     return f"id:{naming.safe_id(text).casefold()}"
 
 
+@functools.cache
 def name_key(name: str) -> str:
     """A name in any order, so that "Lovelace, Ada" is "Ada Lovelace"."""
     return " ".join(sorted(naming.words(name)))
 
 
+@functools.cache
 def squashed(name: str) -> str:
     return "".join(naming.words(name))
 
