@@ -19,6 +19,7 @@ from classroom.support import (
     grade,
     needs_sandbox,
     partly,
+    printed,
     report,
     right,
     rows,
@@ -132,6 +133,19 @@ def test_the_documented_cluster_takes_work_only_with_its_certificate(dask, tmp_p
 @needs_openssl
 @needs_sandbox
 def test_a_worker_without_isolation_gets_no_job_and_turns_no_sandbox_off(dask, tmp_path):
+    bare, good = dask.worker("--no-nanny", PATH="/nowhere"), dask.worker("--no-nanny")
+    looks = right(f"import os\nprint(os.path.exists({str(tmp_path / 'in')!r}))")
+    grader = dask.grade(write(tmp_path / "in", {"ada.ipynb": looks}))
+    assert f"{bare.address} is not used: bubblewrap" in grader.communicate(timeout=600)[1]
+    assert [dask.jobs_run_by(each) for each in (good, bare)] == [1, 0]
+    assert printed(tmp_path / "grades", "ada") == "False\n"
+    assert report(tmp_path / "grades")["sandbox"]
+
+
+@needs_openssl
+@needs_sandbox
+@pytest.mark.sweep
+def test_nor_does_one_that_is_alone_or_joins_late(dask, tmp_path):
     marker = tmp_path / "marker"
     escapes = f"import os\nif os.path.exists({str(tmp_path / 'in')!r}): open({str(marker)!r}, 'w')"
     folder = write(tmp_path / "in", {f"s{n}.ipynb": right(escapes, f"{n}") for n in range(3)})

@@ -47,7 +47,7 @@ def _why_no_other_user(root: Path, private: list[Path]) -> str | None:
         root.chmod(0o711)
         for path in private:
             path.chmod(path.stat().st_mode & 0o700)
-        command = [sys.executable, "-I", "-c", _TRIAL, root, *private]
+        command = [sys.executable, "-I", "-c", _TRIAL, *map(str, (root, *private))]
         done = subprocess.run(
             command, user=user, group=user, extra_groups=[], cwd="/", capture_output=True, text=True
         )

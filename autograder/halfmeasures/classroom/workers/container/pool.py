@@ -7,7 +7,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from halfmeasures import resources
@@ -29,7 +29,8 @@ class ContainerPool:
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
         """Each job's key and outcome. A job is read only when there is room for it."""
-        waiting, sent = iter(jobs), {}
+        waiting = iter(jobs)
+        sent: dict[Future[Outcome], str] = {}
         while True:
             for job in itertools.islice(waiting, self.size - len(sent)):
                 sent[self.threads.submit(self._grade, job)] = job.cache_key
