@@ -89,7 +89,7 @@ def test_a_waiting_grade_is_listed_and_one_command_settles_it(capsys):
     course()
     download({LATE: TEN, ON_TIME: SEVEN})
     number = number_of(LATE)
-    assert f"Give its days or its time: late {number} DAYS" in capsys.readouterr().out
+    assert f"Give its days late, or its time: late {number} DAYS" in capsys.readouterr().out
     assert "No grade yet" in Path("grades/feedback/s1", LIGHT, f"{LIGHT}.html").read_text()
     assert run("late", number, 3) == 0
     assert "waiting -> 7/10" in capsys.readouterr().out

@@ -98,7 +98,8 @@ def _same_files(term: Term) -> list[Item]:
     """It may have been given to the wrong student, or copied. A team's counts once."""
     same: dict[str, list[tuple[Standing, HandIn]]] = defaultdict(list)
     for each in term.standings:
-        if each.handin and each.run and each.scores and not each.run.is_untouched:
+        is_work = each.run and each.scores and not each.run.is_untouched
+        if each.handin and is_work and not (each.waits_for and each.person.may_be):
             same[each.handin.sha256].append((each, each.handin))
     found = []
     for group in (each for each in same.values() if len({h.upload for _, h in each}) > 1):

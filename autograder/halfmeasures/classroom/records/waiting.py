@@ -39,9 +39,8 @@ def reason(term: "Term", standing: "Standing") -> str | None:
 
 
 def _about_time(term: "Term", standing: "Standing", handin: HandIn) -> str:
-    least, most = standing.days_late, standing.most_days_late
-    days = f"{least} or {most:g}" if most == least + 1 else f"{least} or more"
-    remedies = [f"Give its days or its time: late {handin.number} DAYS"]
+    doubt = "how late it was" if standing.days_late else "whether it was on time"
+    remedies = [f"Give its days late, or its time: late {handin.number} DAYS"]
     if term.handins_in_download[handin.download] > 1:
         remedies.append(f"For all such files of its download: late {handin.download} DAYS")
     stamp = standing.stamp_of(handin)
@@ -49,7 +48,7 @@ def _about_time(term: "Term", standing: "Standing", handin: HandIn) -> str:
         remedies.append("Or set timezone in the course file")
     elif not stamp and handin.sender.kind == naming.MOODLE:
         remedies.append("Or grade it again with --worksheet")
-    return ". ".join([f"It may be {days} days late", *remedies])
+    return ". ".join([f"Nothing shows {doubt}", *remedies])
 
 
 def about_conflict(subject: Subject, first: Word, second: Word) -> str:
