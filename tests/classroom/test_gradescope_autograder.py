@@ -35,9 +35,10 @@ def works(path, mode):
     return True
 open("mine.py", "a").close()
 paths = [{root!r} + name for name in ("/source/{wheel}", "/results/results.json", "/upload.zip")]
-paths += [{root!r} + "/results/new", {root!r} + "/new", resources.solution_notebook("00-float16")]
+paths.append(resources.solution_notebook("00-float16"))
+works({root!r} + "/results/new", "w"), works({root!r} + "/new", "w")
 def length(x):
-    raise ValueError(f"reached {{[p for p in paths if works(p, 'r') or works(p, 'a')]}}")
+    raise ValueError(f"reached {{[p for p in paths if works(p, 'r') or os.access(p, os.W_OK)]}}")
 """
 
 
@@ -102,6 +103,7 @@ def test_a_kernel_reaches_neither_solutions_nor_results(root, tmp_path, with_bub
     assert [(t["score"], t["max_score"]) for t in found["tests"]] == [(0, 6), (0, 6), (8, 8)]
     assert "limit of 16 processes" in found["tests"][0]["output"]
     assert "reached []" in found["tests"][1]["output"]
+    assert not (root / "new").exists() and not (root / "results/new").exists()
 
 
 @needs_other_users
