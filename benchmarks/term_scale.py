@@ -44,7 +44,6 @@ def enter_lesson(record: Record, lesson: Lesson, students: list[Student]) -> Non
                     sender=Sender(CANVAS, name, "student", student.canvas_id, is_late, attachment),
                     lesson=lesson.id,
                     assignment=lesson.id,
-                    is_from_format_1=False,
                     problem="The file is empty." if dice.random() < 0.005 else None,
                 )
             )

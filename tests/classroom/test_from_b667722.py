@@ -34,7 +34,7 @@ def test_it_exports_and_lists_what_that_release_did(capsys):
     decided = Path("show.txt").read_text().partition("\n\n")[0].splitlines()[1:]
     assert len(decided) > 8
     assert set(decided) <= set(said.out.splitlines())
-    assert "has changed" not in said.err
+    assert "rules" not in said.err
     assert run("show", "s2", "--save", "copy") == 0
     assert len(snapshot("copy")) == 1
 
@@ -74,6 +74,16 @@ def test_undoing_the_upgrade_holds_back_what_was_only_assumed(capsys):
     assert run("undo", line.split()[0]) == 0
     now = standing()
     assert (now["s2 00"], now["s3 00"], now["s7 00"]) == ("waiting", 20, "waiting")
+
+
+def test_renamed_before_the_upgrade_it_does_not_take_the_next_terms_rules(capsys):
+    Path("grades").rename("spring")
+    shutil.copy("course.toml", "spring.toml")
+    edit_course("points = 20", "points = 5")
+    assert run("export", "spring") == 2
+    assert "such as s1 in 00-float16, 14 -> 3.5/5" in capsys.readouterr().err
+    assert run("show", "--out", "spring", "--course", "spring.toml") == 0
+    assert is_as_it_was("spring")
 
 
 def test_its_course_file_must_be_there_the_first_time(capsys):

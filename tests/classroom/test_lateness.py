@@ -204,6 +204,22 @@ def test_an_extension_lifts_canvass_penalty_as_far_as_it_is_known_to(by):
     assert grades()[0] == 10
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_days_count_from_the_lessons_due_date_whenever_the_extension_came(order):
+    course(late="grace_minutes = 15")
+    download({LATE: TEN})
+    for words in [("late", number_of(LATE) - 1, 3), ("extend", "s1", "00", 2)][::order]:
+        assert run(*words) == 0
+    assert grades()[0] == 9
+
+
+def test_an_email_that_turns_out_to_be_older_does_not_count():
+    course()
+    exchange(s1="2026-03-01 12:00:00 UTC")
+    assert run("late", email(SEVEN), "2026-02-20T12:00Z") == 0
+    assert grades()[0] == 10
+
+
 def test_a_due_date_that_is_put_back_leaves_canvass_late_in_doubt():
     course(late="max_percent = 10")
     download({LATE: TEN})

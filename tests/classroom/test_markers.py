@@ -11,6 +11,7 @@ from classroom.support import (
     download,
     last_number,
     mark,
+    number_of,
     partly,
     right,
     run,
@@ -115,6 +116,96 @@ def test_a_conflict_waits_for_a_choice_which_the_other_marker_then_gets(
     with chdir(theirs):
         assert run("join", ours) == 0
         assert grades()[0] == grade
+
+
+def choices(capsys):
+    return re.findall(r"(?:choose|undo) (\d+)", capsys.readouterr().out.partition("Two markers")[2])
+
+
+@pytest.mark.parametrize(
+    ("ours", "other", "expected"),
+    [("late 6 1", "late 6 4", [6, 3]), ("drop 7", "choose 7", ["missing", "waiting"])],
+    ids=["a-download", "drop-or-choose"],
+)
+def test_other_decisions_conflict_too(theirs, ours, other, expected, capsys):
+    late = "[late]\npercent_per_day = 10\n[lessons.00]\ndue = 2026-03-01T12:00:00Z"
+    download({"bergtomas_LATE_102_9002_a.ipynb": partly(), "adewen_103_9003_a.ipynb": right()})
+    write(Path(), {"course.toml": FILES["course.toml"] + late})
+    assert (run("show"), number_of("9002")) == (0, 7)
+    shutil.copytree(Path(), theirs, dirs_exist_ok=True)
+    with chdir(theirs):
+        assert run(*other.split()) == 0
+    assert run(*ours.split()) == run("join", theirs) == 0
+    sides = choices(capsys)[:2]
+    assert grades() == [7, "waiting", 10]
+    for side, grade in zip(sides, expected, strict=True):
+        assert run("choose", side) == 0
+        number = last_number()
+        assert grades()[1] == grade
+        assert run("undo", number) == 0
+
+
+def test_a_conflict_stays_open_until_someone_who_has_seen_it_decides(theirs, capsys):
+    by_decision(9)
+    for score in (7, 6.5):
+        with chdir(theirs):
+            by_decision(score)
+        assert (run("join", theirs), grades()[0]) == (0, "waiting")
+    ours = Path.cwd()
+    assert run("choose", choices(capsys)[0]) == 0
+    with chdir(theirs):
+        by_decision(5)
+    assert (run("join", theirs), grades()[0]) == (0, "waiting")
+    with chdir(theirs):
+        assert run("join", ours) == 0
+        by_decision(8)
+    assert (run("join", theirs), grades()[0]) == (0, 8)
+
+
+def test_each_choosing_their_own_side_is_a_conflict_again(theirs, capsys):
+    ours = Path.cwd()
+    by_decision(9)
+    with chdir(theirs):
+        by_decision(8)
+        assert run("join", ours) == 0
+        their_own = choices(capsys)[0]
+    assert run("join", theirs) == run("choose", choices(capsys)[0]) == 0
+    with chdir(theirs):
+        assert run("choose", their_own) == 0
+        mine = grades()[0]
+    assert {mine, grades()[0]} == {8, 9}
+    assert (run("join", theirs), grades()[0]) == (0, "waiting")
+
+
+@pytest.mark.parametrize("undoer", ["they", "we"])
+def test_one_markers_undo_leaves_the_same_work_of_the_other(theirs, undoer):
+    for who, folder in (("we", Path.cwd()), ("they", theirs)):
+        with chdir(folder):
+            assert run("grade", "mail.ipynb", "--student", "s2") == run("excuse", "s3", "00") == 0
+            if who == undoer:
+                assert run("undo", last_number()) == run("undo", number_of("mail") - 1) == 0
+    for _ in range(2):
+        assert run("join", theirs) == 0
+        assert grades() == [7, 7, "excused"]
+
+
+def test_two_merges_of_one_sender_never_make_one_student_of_two(theirs, capsys):
+    download({"hw1_s2.ipynb": partly(), "s1.ipynb": partly()})
+    shutil.copytree(Path(), theirs, dirs_exist_ok=True)
+    with chdir(theirs):
+        assert run("merge", "s3", "hw1_s2") == 0
+    assert run("merge", "s2", "hw1_s2") == run("join", theirs) == 0
+    for_s2 = choices(capsys)[0]
+    assert grades() == ["waiting", 7, "missing", "missing"]
+    assert run("undo", for_s2) == 0
+    assert grades() == [7, 7, "missing"]
+
+
+def test_another_class_is_not_joined(theirs, capsys):
+    with chdir(write(theirs, {"other.csv": "id,name\ns1,Omar Quist"})):
+        assert run("export", "--roster", "other.csv") == 0
+    assert run("join", theirs) == 2
+    assert "another class's" in capsys.readouterr().err
 
 
 def test_agreeing_or_knowingly_changing_a_mark_is_no_conflict(theirs):

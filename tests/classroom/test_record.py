@@ -82,6 +82,18 @@ def test_next_terms_files_do_not_reach_last_terms_folder(name, capsys):
     assert "14/20 -> 3.5/5" in capsys.readouterr().out
 
 
+def test_a_folder_that_was_renamed_stays_apart_when_it_is_named_back():
+    assert standing(Path("grades").rename("spring")) == WEEK1
+    write(Path(), {"course.toml": NEXT_TERM["course.toml"]})
+    assert standing(Path("spring").rename("grades")) == WEEK1
+
+
+def test_a_folder_keeps_its_rules_when_its_files_are_rewritten_for_another_class(capsys):
+    write(Path(), NEXT_TERM)
+    assert standing() == standing() == WEEK1
+    assert "now lists another class" in capsys.readouterr().err
+
+
 def test_another_courses_folder_as_the_working_folder_changes_nothing():
     with chdir(write(Path("other"), NEXT_TERM)):
         assert standing("../grades") == WEEK1

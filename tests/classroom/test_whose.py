@@ -102,6 +102,35 @@ def test_gradescopes_export_names_each_submitter(capsys):
     assert "very same file" not in capsys.readouterr().out
 
 
+def test_a_namesake_with_another_username_or_address_is_not_the_student_on_the_roster():
+    files = {}
+    for username, name in (("alee2", "Ana Lee"), ("lee", "Bo Lee")):
+        stem = f"Week 1_{username}_attempt_2026-02-27-10-00-00"
+        files |= {f"{stem}_hw.ipynb": TEN, f"{stem}.txt": f"Name: {name} ({username})\n"}
+    download(files)
+    assert grades() == {"1102": 10, "alee2": "waiting"}
+    rows = "Participant 7,Ana Lee,ana2@x.org,,10\nParticipant 8,Bo Lee,bo@x.org,,10"
+    write(Path(), {"w.csv": f"Identifier,Full name,Email address,Grade,Maximum Grade\n{rows}"})
+    download({"Ana Lee_7_assignsubmission_file/a.ipynb": SEVEN}, "--worksheet", "w.csv")
+    assert "1101" not in grades()
+
+
+def test_a_canvas_id_beside_another_students_name_is_listed(capsys):
+    write(Path(), {"roster.csv": "id,name,canvas id\n1101,Ana Lee,502\n1102,Bo Lee,501"})
+    download({"leeana_501_9001_hw.ipynb": TEN})
+    assert "Canvas id, but the name of 1101 (Ana Lee)" in capsys.readouterr().out
+
+
+def test_decisions_stay_with_their_students_when_a_roster_is_renumbered():
+    assert run("grade", write(Path(), {"a.ipynb": TEN}) / "a.ipynb", "--student", "1101") == 0
+    assert run("set-grade", "1102", "00", 4) == 0
+    shifted = ROSTER.replace("1101", "1105").replace("1102", "1101") + "1102,cy,Cy Young,cy@x.org"
+    write(Path(), {"roster.csv": shifted})
+    assert grades() == {"1105": 10, "1101": 4}
+    assert run("set-grade", "1102", "00", 6) == 0
+    assert grades() == {"1105": 10, "1101": 4, "1102": 6}
+
+
 def test_the_same_file_under_two_students_is_pointed_out(capsys):
     download({"1103.ipynb": blank(), "1104.ipynb": blank(), "alee.ipynb": SEVEN})
     assert "very same file" not in capsys.readouterr().out

@@ -16,7 +16,6 @@ from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lessons import find_lesson
 
 FORMAT = 1
-FILE_NAME = place.COURSE_FILE
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class Course:
     lessons: Mapping[str, LessonSettings] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     timezone: str | None = None
+    is_given: bool = False  # Whether the command named this file, or a roster.
 
     def terms(self, lesson: str) -> LessonSettings:
         return self.lessons.get(lesson, LessonSettings())
@@ -69,7 +69,7 @@ class Course:
     @property
     def rules(self) -> "Course":
         """What the record keeps: all but where things are on this machine."""
-        return replace(self, path=None, roster=None, gradebook=None)
+        return replace(self, path=None, roster=None, gradebook=None, is_given=False)
 
 
 @functools.cache
@@ -132,5 +132,7 @@ def _anchored(url: str, folder: Path) -> str:
 
 def find_course(given: Path | None, out: Path | None = None) -> Course:
     """The file given, or else the one that the results folder `out` follows, if there is one."""
-    path = given or (place.course_file(out) if out else Path(place.COURSE_FILE))
-    return read_course(path) if path and (given or path.exists()) else Course()
+    path = place.course_file(out) if out else Path(place.COURSE_FILE)
+    if given:
+        return replace(read_course(given), is_given=True)
+    return read_course(path) if path and path.exists() else Course()

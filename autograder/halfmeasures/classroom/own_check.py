@@ -80,7 +80,7 @@ def _is_surely_own(listing: Listing, out: Path, course: Course) -> bool:
     if not (folder := _one_folder(listing)):
         return False
     folder, here = folder.resolve(), Path.cwd().resolve()
-    if folder in workspace._last_started():
+    if folder in workspace.last_started():
         return True
     around = (here, *here.parents)
     terms = (out, *around, *(each / out for each in around))

@@ -47,6 +47,12 @@ def noted_by_a_release(out: Path) -> Path | None:
     return _from(out, json.loads(note.read_bytes())["course"]) if note.exists() else None
 
 
+def leave(out: Path) -> None:
+    """From now on it follows nothing, even if it comes back to where it was."""
+    note = {"folder": "", "name": None, "course": "", "files": {}}
+    write_atomically(out / paths.PLACE, json.dumps({"format": FORMAT, **note}))
+
+
 def remember(out: Path, course: Path, rosters: Iterable[Path]) -> None:
     def relative(path: Path) -> str:
         return Path(os.path.relpath(path.resolve(), out.resolve())).as_posix()

@@ -1,14 +1,15 @@
 """One command's hold on a results folder: read the record, add to it, and publish what follows."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from halfmeasures.classroom import locking, paths, place
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.exports import stale
 from halfmeasures.classroom.handout import exchange
-from halfmeasures.classroom.intake import sources
+from halfmeasures.classroom.intake import rosters, sources
 from halfmeasures.classroom.pages import publish
 from halfmeasures.classroom.records import (
     attention,
@@ -20,6 +21,7 @@ from halfmeasures.classroom.records import (
     sightings,
 )
 from halfmeasures.classroom.records.entries import Join, Roster
+from halfmeasures.classroom.records.people import is_another_class
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.errors import HalfMeasuresError
@@ -37,10 +39,15 @@ class Session:
         self.record, self.course, self.say, self.dry_run = kept, course, say, dry_run
         self.out, self.url = kept.out, course.gradebook_url(kept.out)
         self._followed = course.path or place.course_file(self.out)
+        if not course.is_given and self._has_another_class():
+            say(f"The roster now lists another class. To use it for {self.out}, give --roster.")
+            course = self.course = Course(gradebook=course.gradebook)
+            self._followed = None
         is_earlier = migration.begin(kept, course)
         self.read_gradebook()
         if is_earlier:
             migration.keep_penalties(self.term)
+            migration.compare_with_its_pages(self.refresh(), course, say)
         self._before = self.refresh()
         sightings.enter_rules(kept, course, say)
         self.refresh()
@@ -71,6 +78,14 @@ class Session:
         latest = self.record.in_force(Roster)[-1:] if self._followed else []
         return [self.out / each.path for each in latest]
 
+    def _has_another_class(self) -> bool:
+        """Then the files have been rewritten for a new term, whatever this folder is called."""
+        with suppress(HalfMeasuresError):
+            for path in self._rosters():
+                kept = self.record.in_force(Roster)[-1].students
+                return is_another_class(kept, rosters.read_roster(path))
+        return False
+
     def join(self, folder: Path) -> Join | None:
         """Bring in another marker's results folder, which is only read."""
         folder = folder if paths.holds_a_term(folder) else folder / paths.GRADES
@@ -81,8 +96,11 @@ class Session:
         if folder.resolve() == self.out.resolve():
             raise HalfMeasuresError(f"{folder} is this very folder. Give the other marker's.")
         with record.opened(folder, dry_run=True) as kept:
-            noted = place.noted_by_a_release(folder)  # If they lack it, ours is the nearest.
-            course = Course() if not noted or noted.exists() else self.term.course
+            # An earlier release's record has no rules, so it is read under ours.
+            noted = (
+                place.noted_by_a_release(folder) if kept.format == 1 or not kept.entries else None
+            )
+            course = replace(self.term.course, path=noted, is_given=True) if noted else Course()
             theirs = Session(kept, course, lambda _: None, dry_run=True).term
             for what in joining.differences(self.term, theirs):
                 self.say(f"{folder} has another {what}. Yours stays in force.")
@@ -99,6 +117,8 @@ class Session:
         self.record.save()
         if self._followed:
             place.remember(self.out, self._followed, self._rosters())
+        else:
+            place.leave(self.out)
 
     def publish(self) -> None:
         """Save the record, then bring the gradebook and the pages into line with it.

@@ -72,7 +72,7 @@ def course_of(arguments: argparse.Namespace, out: Path) -> "Course":
     from halfmeasures.classroom.course import find_course
 
     course = find_course(arguments.course, out)
-    return replace(course, roster=arguments.roster or course.roster)
+    return replace(course, roster=arguments.roster, is_given=True) if arguments.roster else course
 
 
 def _handout(arguments: argparse.Namespace) -> int:

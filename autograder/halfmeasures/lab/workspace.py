@@ -29,7 +29,7 @@ def _memo() -> Path:
     return Path(base) / "halfmeasures" / "last-folder.json"
 
 
-def _last_started() -> list[Path]:
+def last_started() -> list[Path]:
     try:
         return [Path(json.loads(_memo().read_bytes())["folder"])]
     except (OSError, ValueError, TypeError, KeyError):
@@ -44,7 +44,7 @@ def find(given: Path | None = None) -> Path | None:
                 f"{given} is not a course folder. `halfmeasures start` makes one."
             )
         return given
-    others = (f for f in (DEFAULT, *_last_started()) if (f / progress.FILE_NAME).is_file())
+    others = (f for f in (DEFAULT, *last_started()) if (f / progress.FILE_NAME).is_file())
     return progress.folder_above(Path.cwd()) or next(others, None)
 
 

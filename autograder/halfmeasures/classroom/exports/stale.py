@@ -92,8 +92,9 @@ def _grades(term: Term, lessons: Collection[str]) -> dict[str, str]:
     said: dict[str, list[object]] = {lesson: [] for lesson in lessons}
     for each in term.standings:
         if each.lesson in said and (status := each.status) != MISSING:
+            who = each.person.id, each.person.name, each.person.email, each.person.canvas_id
             facts = status, each.grade, each.share, each.out_of, each.days_late
-            said[each.lesson].append((each.person.id, *facts, each.scores, each.comments))
+            said[each.lesson].append((*who, *facts, each.scores, each.comments))
     return {lesson: _digest(json.dumps(facts).encode()) for lesson, facts in said.items()}
 
 

@@ -170,6 +170,13 @@ def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
             f"{handin.path} counts, with {run.score:g} points, and {best.path} has "
             f"{_score(term, best.number):g}. To keep that: {keep}. Or: choose {best.number}"
         )
+    if handin in new and handin.sender.kind == naming.CANVAS and standing.person.listed:
+        spelled = term.people.spelled_like(handin.sender)
+        if spelled and standing.person not in spelled and handin.number not in term.people.teams:
+            yield (
+                f"{handin.path} has this student's Canvas id, but the name of {spelled[0].label}. "
+                f"Correct the roster, or if it is right: {keep}"
+            )
     if handin in new and standing.penalty and standing.grade is not None:
         yield from _better_on_time(term, standing, keep)
     if handin in new and run.timed_out:

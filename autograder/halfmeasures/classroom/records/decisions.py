@@ -164,9 +164,7 @@ def made_before(term: Term, decision: Decision) -> Decision | None:
         people = [term.people.resolve(reference) for reference in each.students]
         if len(people) == 1:
             people = [term.people.named_by(each)]
-        return replace(
-            each, number=0, time="", via=None, note="", students=(), sender_of=None
-        ), people
+        return replace(each.bare(), note="", students=(), sender_of=None), people
 
     if decision.action is Action.CONFIRM:  # It changes no grade.
         return None

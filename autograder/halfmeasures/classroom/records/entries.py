@@ -3,10 +3,10 @@
 These fields are a stored format: add one with a default, and never rename or remove one.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake.naming import Sender
@@ -19,12 +19,18 @@ from halfmeasures.classroom.intake.worksheets import Participant
 class Entry:
     """`time` is when it was entered, in UTC and ISO 8601.
 
-    `via` is the join or the upgrade that brought it, with which it is undone.
+    `via` is the join or the upgrade that brought it, with which it is undone. One that
+    `is_from_format_1` is matched with students by that format's rules, so that its grades stand.
     """
 
     number: int = 0
     time: str = ""
     via: int | None = None
+    is_from_format_1: bool = True
+
+    def bare(self) -> Self:
+        """Only what it says, and not when or how it was entered."""
+        return replace(self, number=0, time="", via=None, is_from_format_1=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +49,6 @@ class HandIn(Entry):
     `stamp` and `late_by` are as in `Found`, and `handed_in` is the time where that is exact.
     `exchange` has the files of nbgrader's exchange. It `corrects` an earlier hand-in that was the
     same file, taken as another student's, for another assignment, or with less known of its time.
-    One that `is_from_format_1` keeps the student whom that format's rules gave it to.
     """
 
     download: int
@@ -64,7 +69,6 @@ class HandIn(Entry):
     stamp: Stamp | None = None
     late_by: tuple[float, float] | None = None
     is_unrelated: bool = False
-    is_from_format_1: bool = True
 
     @property
     def is_stray(self) -> bool:

@@ -4,12 +4,14 @@ An entry's number holds in its own record only. So each of theirs is put into ou
 compared with ours by what it says: joining twice, or in both directions, adds nothing twice.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import replace
 
 from halfmeasures.classroom.records import sightings
 from halfmeasures.classroom.records.entries import (
+    Action,
     Conflict,
     Decision,
     Download,
@@ -25,13 +27,18 @@ from halfmeasures.classroom.records.entries import (
     Upload,
     Worksheet,
 )
+from halfmeasures.classroom.records.people import is_another_class
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.classroom.records.words import said_by
+from halfmeasures.errors import HalfMeasuresError
 
 
 def join(ours: Term, theirs: Term, folder: str) -> Join | None:
     """None if they have nothing new. The rules and the roster stay ours."""
+    rosters = [each.students for t in (ours, theirs) for each in t.record.in_force(Roster)[-1:]]
+    if len(rosters) == 2 and is_another_class(*rosters):
+        raise HalfMeasuresError(f"{folder} is another class's: nobody is on both rosters.")
     joining = _Joining(ours.record, theirs.record, folder)
     takes_roster = not ours.record.all(Roster)
     for entry in _standing_entries(theirs.record):
@@ -39,7 +46,7 @@ def join(ours: Term, theirs: Term, folder: str) -> Join | None:
         if not is_theirs_alone and (takes_roster or not isinstance(entry, Roster)):
             joining.bring(entry)
     if joining.entry:
-        _enter_conflicts(Term(ours.record), joining.entry, set(joining.numbers.values()))
+        _enter_conflicts(ours, Term(ours.record), joining.entry, set(joining.numbers.values()))
     return joining.entry
 
 
@@ -63,7 +70,13 @@ def _meaning(entry: Entry) -> Hashable:
         return sightings.fingerprint(entry)
     if isinstance(entry, GradingRun):
         return entry.handin, entry.key, entry.score, entry.refusal
-    return repr(replace(entry, number=0, time="", via=None))
+    if isinstance(entry, Conflict):
+        return frozenset((entry.first, entry.second))
+    return repr(entry.bare())
+
+
+def _is_undone(entry: Entry, undone: Container[int]) -> bool:
+    return entry.number in undone or (isinstance(entry, HandIn) and entry.download in undone)
 
 
 class _Joining:
@@ -73,26 +86,45 @@ class _Joining:
         self.ours, self.theirs, self.folder = ours, theirs, folder
         self.entry: Join | None = None
         self.numbers: dict[int, int] = {}
+        self.also_ours: set[int] = set()  # Our entries that they made too, independently.
+        self.our_undone, self.their_undone = ours.undone(), theirs.undone()
         self.unmatched: dict[Hashable, list[int]] = defaultdict(list)
         for entry in _standing_entries(ours):
             self.unmatched[_meaning(entry)].append(entry.number)
         self.our_files, self.their_files = _files_by_download(ours), _files_by_download(theirs)
 
     def bring(self, entry: Entry) -> None:
+        stands = not _is_undone(entry, self.their_undone)
         try:
             entry = self._in_our_numbers(entry)
         except KeyError:  # It is about their rules or their roster.
             return
+        is_undo = isinstance(entry, Decision) and entry.action is Action.UNDO
+        if isinstance(entry, Decision) and is_undo and entry.target in self.also_ours:
+            return  # They can take back their own, but not ours.
         if isinstance(entry, Download):
             files = self.their_files[entry.number]
             same = [number for number, own in self.our_files.items() if own == files]
-            is_known = all(self.unmatched[each] for each in files)
-            if is_known and not same:  # Its hand-ins came to us in other downloads.
-                self.numbers[entry.number] = 0
+            if not same and all(self._match(entry, stands, self.unmatched[f]) for f in files):
+                self.numbers[entry.number] = 0  # Its hand-ins came to us in other downloads.
+                self.also_ours.add(0)
                 return
         else:
             same = self.unmatched[_meaning(entry)]
-        self.numbers[entry.number] = same.pop(0) if same else self._add(entry)
+        if not (match := self._match(entry, stands, same)):
+            self.numbers[entry.number] = self._add(entry)
+            return
+        same.remove(match.number)
+        self.numbers[entry.number] = match.number
+        if match.time != entry.time and not match.via:
+            self.also_ours.add(match.number)
+
+    def _match(self, entry: Entry, stands: bool, numbers: list[int]) -> Entry | None:
+        """The very entry, or else one that says the same. Our undo of our own is not of theirs."""
+        alike = [self.ours.entries[number - 1] for number in numbers]
+        very = (each for each in alike if each.time == entry.time)
+        others = (e for e in alike if e.via or not (stands and _is_undone(e, self.our_undone)))
+        return next(itertools.chain(very, others), None)
 
     def _add(self, entry: Entry) -> int:
         self.entry = self.entry or self.ours.add(Join(folder=self.folder))
@@ -145,15 +177,22 @@ def _files_by_download(record: Record) -> dict[int, set[str]]:
     return found
 
 
-def _enter_conflicts(term: Term, joined: Join, seen_by_them: set[int]) -> None:
-    """Each had the last word on one thing, without knowing of the other's."""
+def _enter_conflicts(before: Term, term: Term, joined: Join, seen_by_them: set[int]) -> None:
+    """Their last word on a subject, against each of ours that stood and that they had not seen."""
+    contested = {
+        w.number for each in before.with_words for _, *sides in each.conflicts for w in sides
+    }
+    said_at = {word: at for each in before.with_words for word, at in each.said_at.items()}
     found = set()
     for standing in term.with_words:
         for words in standing.words.values():
-            own = [each for each in words if each.number < joined.number]
-            if own and words[-1].via == joined.number and own[-1].number not in seen_by_them:
-                first, second = own[-1], words[-1]
-                if said_by(first) != said_by(second):
-                    found.add((first.number, second.number))
-    for numbers in sorted(found):
-        term.record.add(Conflict(first=numbers[0], second=numbers[1], via=joined.number))
+            theirs = words[-1]
+            if standing.said_at[theirs.number] < joined.number:
+                continue
+            own = [each for each in words if each.number in said_at]
+            last = max(own, key=lambda each: said_at[each.number], default=None)
+            for word in (each for each in own if each is last or each.number in contested):
+                if said_at[word.number] not in seen_by_them and said_by(word) != said_by(theirs):
+                    found.add((word.number, theirs.number))
+    for first, second in sorted(found):
+        term.record.add(Conflict(first=first, second=second, via=joined.number))

@@ -15,7 +15,7 @@ from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.classroom.records.entries import Action, Decision, Due, HandIn, Mark, Rules
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.words import EXTENSION
+from halfmeasures.classroom.records.words import EXTENSION, FOR_DOWNLOAD
 
 if TYPE_CHECKING:
     from halfmeasures.classroom.records.standings import Standing, Term
@@ -50,9 +50,6 @@ class Lateness:
             self._dues[entry.lesson] += filter(None, [entry.due])
         for rules in term.record.in_force(Rules):
             self._read(rules)
-        self._for_downloads = {
-            each.target: each for each in term.decisions if each.action is Action.LATE
-        }
 
     @functools.cached_property
     def _late_in_an_lms(self) -> set[str | None]:
@@ -98,14 +95,19 @@ class Lateness:
             return said
         return None if days is None else Decision(number=since, action=Action.LATE, days=days)
 
+    def needs_a_word(self, standing: "Standing", handin: HandIn) -> bool:
+        """Whether its penalty is in doubt, with nothing said of this very file."""
+        known, penalty = self.known_days(standing, handin), self.course.penalty
+        is_in_doubt = known and penalty(known.least) != penalty(known.most)
+        return bool(is_in_doubt) and not self._word_on(standing, handin)
+
     def _days_of(self, standing: "Standing", handin: HandIn) -> Span:
         known, word = self.known_days(standing, handin), self._word_on(standing, handin)
-        if not known:
-            return self._as_said(standing, word) if word else ON_TIME
-        if not word and self.course.penalty(known.least) != self.course.penalty(known.most):
-            word = self._for_downloads.get(handin.download)
+        for_download = standing.latest((FOR_DOWNLOAD, str(handin.number)))
+        if isinstance(for_download, Decision) and self.needs_a_word(standing, handin):
+            word = for_download
         if not word or (known == ON_TIME and not word.stamp):
-            return known
+            return known or ON_TIME
         return self._as_said(standing, word)
 
     def _as_said(self, standing: "Standing", word: Decision) -> Span:
@@ -113,12 +115,14 @@ class Lateness:
             due = self.term.due(standing.lesson)
             past = self._past(word.stamp, due) if due else ON_TIME
             return self._in_days(past.less(standing.extension))
-        # Days are counted from the student's due date as it was when they were given.
-        days, then = word.days or 0, self.extension(standing, before=word.number)
-        if not days or then == standing.extension:
-            return Span(days, days)
-        past = Span((days - 1) * DAY + _INSTANT, days * DAY)
-        return self._in_days(past.less(standing.extension - then))
+        # An upgrade's days already allow for the extension of that time.
+        allowed = self.extension(standing, before=word.number) if word.even_if_on_time else 0
+        excused = (standing.extension - allowed) / DAY
+        if abs(excused - round(excused)) * DAY <= 3600:  # The clocks may have changed.
+            excused = round(excused)
+        days = word.days or 0
+        left = (days - math.ceil(excused), days - math.floor(excused))
+        return Span(*(max(0, each) for each in left)) if days else ON_TIME
 
     def known_days(self, standing: "Standing", handin: HandIn) -> Span | None:
         """From the hand-in's source alone. None if there is no due date to count from.

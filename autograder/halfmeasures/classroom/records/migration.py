@@ -7,11 +7,14 @@ b667722 kept a record in format 1: hidden, and without the course's rules.
 
 import json
 import math
+import re
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from halfmeasures import resources
 from halfmeasures.classroom import paths, place
@@ -31,6 +34,10 @@ from halfmeasures.classroom.records.lateness import DAY
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.classroom.records.standings import GRADED, Standing, Term
 from halfmeasures.errors import HalfMeasuresError
+
+_GRADE_CELL = re.compile(
+    r'<td data-n="([0-9.]+)">.{0,40}<a class="page" href="feedback/(.*?)/(.*?)/'
+)
 
 
 def move_into_view(out: Path) -> None:
@@ -52,15 +59,42 @@ def begin(record: Record, given: Course) -> bool:
     if not files and record.format > 1:
         return False
     if noted := place.noted_by_a_release(record.out):
-        if not noted.exists() and given == Course():
+        if not (noted.exists() or given.path):
             raise HalfMeasuresError(
                 f"{record.out} was graded with {noted}, which is gone. Give --course."
             )
-        course = read_course(noted) if noted.exists() else given
+        is_replaced = given.is_given and given.path and _may_be_renamed(record)
+        course = read_course(noted) if noted.exists() and not is_replaced else given
         record.add(Rules(path=noted.name, course=course.rules))
     if files:
         _enter_first_release(record, files)
     return True
+
+
+def _may_be_renamed(record: Record) -> bool:
+    return record.out.resolve().name != paths.GRADES
+
+
+def compare_with_its_pages(term: Term, given: Course, say: Callable[[str], None]) -> None:
+    """The class page shows the grades as they last stood, and so whether the rules are its own."""
+    page = term.record.out / paths.CLASS_PAGE
+    cells = _GRADE_CELL.findall(page.read_text("utf-8")) if page.exists() else []
+    shown = {(unquote(student), lesson): float(grade) for grade, student, lesson in cells}
+    changed = [
+        f"{each.person.id} in {each.lesson}, {was:g} -> {each.summary}"
+        for each in term.standings
+        if (was := shown.get((each.person.id, each.lesson), each.grade)) not in (each.grade, None)
+        if all(mark.is_from_format_1 for mark in each.marks.values())
+    ]
+    if not changed:
+        return
+    what = f"The course file changes {len(changed)} of its grades, such as {changed[0]}."
+    if _may_be_renamed(term.record) and not given.is_given:
+        raise HalfMeasuresError(
+            f"{term.record.out} was made by an earlier release, which kept no copy of its rules. "
+            f"{what} Give --course with the file that this term was graded by."
+        )
+    say(f"{term.record.out} was last published under other rules. {what}")
 
 
 def keep_penalties(term: Term) -> None:

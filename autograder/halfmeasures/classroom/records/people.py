@@ -41,6 +41,8 @@ class Person:
     senders: list[Sender] = field(default_factory=list)
     merged_into: "Person | None" = None
     may_be: list["Person"] = field(default_factory=list)
+    # Each student whom a marker has merged them with, and the merge that says otherwise.
+    disputed: list[tuple["Person", int]] = field(default_factory=list)
 
     @property
     def final(self) -> "Person":
@@ -100,6 +102,10 @@ class People:
         self._rows: dict[tuple[str | None, str | None], tuple[Participant, Person]] = {}
         self._corrected: dict[int, int] = {h.corrects: h.number for h in handins if h.corrects}
 
+        # By roster: the students whose id on it has since been given to somebody else.
+        self._renumbered: dict[int, dict[str, Person]] = {each.number: {} for each in rosters}
+        self._allows_new_ids = bool(rosters) and not rosters[-1].is_from_format_1
+
         for roster in reversed(rosters):  # Where two disagree, the later one is right.
             self._add_roster(roster, is_latest=roster is rosters[-1])
         for worksheet in reversed(worksheets):
@@ -108,19 +114,42 @@ class People:
         senders = {(h.download, h.assignment, h.sender.label, h.sender.name) for h in current}
         self._namesakes = Counter((d, a, name_key(name)) for d, a, _, name in senders)
         self._trusted_sheets = self._sheets_that_fit(current)
+        # Kinds of download whose ids are on the roster, so that a name alone is not enough.
+        self._by_ids = {h.sender.kind for h in current if self._listed_in(h.sender.ids)}
         merges = [each for each in decisions if each.action is Action.MERGE]
+        disputes = self._disputes(merges)
+        left_out = {merge.number for each in disputes.values() for _, merge in each}
+        merges = [each for each in merges if each.number not in left_out]
         in_order: list[HandIn | Decision] = [*current, *merges]
         for entry in sorted(in_order, key=lambda entry: entry.number):
             if isinstance(entry, HandIn):
                 self.owners[entry.number] = self._team_of(entry) or self._senders_of(entry)
             else:
-                self._merge(*map(self.resolve, entry.students))
+                self._merge(*(self.resolve(each, entry.number) for each in entry.students))
+        for reference, ((one, first), (other, second), *_) in disputes.items():
+            for person in self.resolve(reference):
+                person.disputed = [(one, second.number), (other, first.number)]
         self.owners = {number: _distinct(each) for number, each in self.owners.items()}
         self.everyone = [person for person in self._all if not person.merged_into]
         self._give_ids()
 
-    def resolve(self, reference: str) -> list[Person]:
-        """Whom a reference means now. One to a team, made before its members were known: all."""
+    def _disputes(self, merges: list[Decision]) -> dict[str, list[tuple[Person, Decision]]]:
+        """By sender: merges with different students. Followed, they would make one of those two."""
+        claims: dict[str, dict[Person, Decision]] = defaultdict(dict)
+        for merge in (each for each in merges if not each.is_from_format_1):
+            listed = {r: p for r in merge.students if (p := self._by_key.get(r)) and p.listed}
+            for sender in set(merge.students) - listed.keys() if len(listed) == 1 else ():
+                claims[sender][next(iter(listed.values()))] = merge
+        return {sender: list(each.items()) for sender, each in claims.items() if len(each) > 1}
+
+    def resolve(self, reference: str, made_at: int = 0) -> list[Person]:
+        """Whom a reference means now. One to a team, made before its members were known: all.
+
+        `made_at` is the number of the entry that it is in.
+        """
+        roster = max((number for number in self._renumbered if number < made_at), default=0)
+        if former := self._renumbered.get(roster, {}).get(reference):
+            return [former.final]
         kind, _, rest = reference.partition(":")
         if kind == "handin":
             return _distinct(self.owners.get(self.corrected(int(rest)), []))
@@ -128,7 +157,7 @@ class People:
 
     def named_by(self, decision: Decision) -> list[Person]:
         """The students that a decision is about: of a merge, the first."""
-        found = self.resolve(decision.students[0]) if decision.students else []
+        found = self.resolve(decision.students[0], decision.number) if decision.students else []
         sender = self.resolve(f"handin:{decision.sender_of}") if decision.sender_of else []
         return found or (sender if len(sender) == 1 else [])
 
@@ -169,6 +198,10 @@ class People:
     def participant(self, lesson: str, number: str) -> Person | None:
         found = self._rows.get((lesson, number))
         return found[1].final if found else None
+
+    def spelled_like(self, sender: Sender) -> list[Person]:
+        """Those whose name Canvas would write as this sender's."""
+        return _distinct(self._by_spelling.get(squashed(sender.name), []))
 
     def stranger(self, student: str) -> Person:
         """Someone whom no roster, worksheet or hand-in names."""
@@ -219,6 +252,8 @@ class People:
         teams = defaultdict(list)
         for row, person in matched.items():
             self._claim(person, ids[row])
+            if self._allows_new_ids and self._by_key[id_key(row.id)] is not person:
+                self._renumbered[roster.number][id_key(row.id)] = person
             self._claim_canvas_id(person, row.canvas_id)
             self._call(person, row.name)
             person.name = person.name or row.name
@@ -236,13 +271,18 @@ class People:
                 matched[row] = person
                 taken.add(person)
 
+        names = Counter(name_key(row.name) for row in ids)
+        for row in ids if self._allows_new_ids else ():
+            holder = self._by_key.get(id_key(row.id))
+            if holder and name_key(holder.name) != name_key(row.name):  # Were ids given anew?
+                named = self._by_name.get(name_key(row.name), []) * (names[name_key(row.name)] == 1)
+                match(row, self.with_id(row.email) or self._only(named))
         for row in ids:
             match(row, self._by_key.get(id_key(row.id)))
         for row, others in ids.items():
             for key in (*map(id_key, others), f"canvas:{row.canvas_id}"):
                 match(row, self._by_key.get(key))
         # One name in common may be chance. Most of the names means one class, under new ids.
-        names = Counter(name_key(row.name) for row in ids)
         left = [row for row in ids if row not in matched and names[name_key(row.name)] == 1]
         named = {row: self._only(self._by_name.get(name_key(row.name), [])) for row in left}
         if 2 * sum(map(bool, named.values())) > max(2, len(ids)):
@@ -253,15 +293,22 @@ class People:
     def _add_worksheet(self, sheet: Worksheet) -> None:
         lesson, names = sheet.lesson, Counter(name_key(row.name) for row in sheet.participants)
         teams = defaultdict(list)
+        has_our_addresses = any(self._listed_in(row.ids) for row in sheet.participants)
         for row in sheet.participants:
             if (lesson, row.number) not in self._rows:
                 email = next((each for each in row.ids if "@" in each), "").casefold()
                 candidates = [self._by_key[k] for k in map(id_key, row.ids) if k in self._by_key]
+                lookalikes = []
                 if not candidates and names[name_key(row.name)] == 1:
                     named = self._by_name.get(name_key(row.name), [])
                     candidates = [p for p in named if not email or p.moodle_email in ("", email)]
+                    if email and has_our_addresses and not sheet.is_from_format_1:
+                        lookalikes = [p for p in candidates if p.listed and p.listed.email]
+                        candidates = [p for p in candidates if p not in lookalikes]
                 person = self._only(p for p in candidates if lesson not in p.participants)
-                person = person or self._new(f"moodle:{lesson}:{row.number}")
+                if not person:
+                    person = self._new(f"moodle:{lesson}:{row.number}")
+                    person.may_be = lookalikes
                 self._rows[lesson, row.number] = row, person
                 self._by_key[f"moodle:{lesson}:{row.number}"] = person
                 person.participants[lesson], person.name = row.number, person.name or row.name
@@ -313,7 +360,9 @@ class People:
 
     def _senders_of(self, handin: HandIn) -> list[Person]:
         sender = handin.sender
-        if sender.kind == naming.GIVEN and (known := self.resolve(sender.known_as or "")):
+        if sender.kind == naming.GIVEN and (
+            known := self.resolve(sender.known_as or "", handin.number)
+        ):
             return known
         scope = (
             handin.assignment
@@ -388,9 +437,12 @@ class People:
         if by_id:  # Unless the ids are two students', or the name is another's.
             others = [each for each in _distinct(self._named(sender)) if each.listed]
             return by_id[0] if len(by_id) == 1 and (not others or by_id[0] in others) else None
-        # A student has one account in an LMS, so a second of that name is somebody else's.
-        taken = by_name and any(s.kind == sender.kind and s.is_from_lms for s in by_name.senders)
-        return None if taken else by_name
+        if by_name and sender.is_from_lms:
+            # A student has one account in an LMS, so a second of that name is somebody else's.
+            is_taken = any(each.kind == sender.kind for each in by_name.senders)
+            has_other_ids = sender.ids and by_name.listed and sender.kind in self._by_ids
+            return None if is_taken or has_other_ids else by_name
+        return by_name
 
     def _listed_in(self, ids: Iterable[str]) -> list[Person]:
         return _distinct(p for p in map(self.with_id, ids) if p and p.listed)
@@ -430,6 +482,13 @@ class People:
             person.may_be = _distinct(person.may_be)
             for sender in person.senders:
                 self._by_label.setdefault(id_key(sender.id), person)
+
+
+def is_another_class(one: Sequence[Student], other: Sequence[Student]) -> bool:
+    """Whether two rosters that name their students have none in common, whatever their ids."""
+    names = [{name_key(row.name) for row in rows} - {""} for rows in (one, other)]
+    addresses = [{row.email.casefold() for row in rows} - {""} for rows in (one, other)]
+    return all(names) and not (names[0] & names[1] or addresses[0] & addresses[1])
 
 
 def is_like(row: Participant, sender: Sender) -> bool:

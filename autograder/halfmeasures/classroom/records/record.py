@@ -64,8 +64,11 @@ class Record:
         self._by_kind[type(entry)].append(entry)
 
     def add(self, entry: AnEntry) -> AnEntry:
-        time = entry.time or datetime.now(UTC).isoformat(timespec="milliseconds")
-        self._keep(entry := replace(entry, number=len(self.entries) + 1, time=time))
+        """One that has its `time` already is an earlier release's, or another marker's."""
+        if not entry.time:
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
+            entry = replace(entry, time=now, is_from_format_1=False)
+        self._keep(entry := replace(entry, number=len(self.entries) + 1))
         return entry
 
     def save(self) -> None:

@@ -126,7 +126,6 @@ def _as_handin(record: Record, file: "Found", teams: bool) -> HandIn:
         files={name: record.store(source.read()) for name, source in file.files.items()},
         handed_in=earliest.isoformat() if earliest and earliest == latest else None,
         is_unrelated=file.is_unrelated,
-        is_from_format_1=False,
         stamp=file.stamp,
         late_by=file.late_by,
         exchange=file.exchange,

@@ -1,9 +1,9 @@
 """Each student's standing in each lesson. It follows from the record alone."""
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.classroom.intake.worksheets import Participant
 from halfmeasures.classroom.records import moodle_rows, precedence, waiting, words
 from halfmeasures.classroom.records.entries import (
+    Action,
     Decision,
     Due,
     Entry,
@@ -26,7 +27,7 @@ from halfmeasures.classroom.records.entries import (
 from halfmeasures.classroom.records.lateness import Lateness
 from halfmeasures.classroom.records.people import People, Person
 from halfmeasures.classroom.records.record import Record
-from halfmeasures.classroom.records.words import CHOSEN, RULING, Subject, Word
+from halfmeasures.classroom.records.words import CHOSEN, FOR_DOWNLOAD, RULING, Subject, Word
 from halfmeasures.lessons import find_lesson
 
 GRADED, REFUSED, MISSING, EXCUSED, WAITING = "graded", "refused", "missing", "excused", "waiting"
@@ -56,7 +57,8 @@ class Standing:
     never counted, and `strays` were handed in for this lesson but are another. `marks` are by item
     and exercise. `reviewed` is the number of the instructor's latest `confirm` here.
 
-    `words` are all the marks and decisions on each subject, and the last one holds. `rows` are
+    `words` are all the marks and decisions on each subject, and the last one holds. `said_at`
+    has the entry that last said each: itself, or a `choose`. `rows` are
     those of Moodle's worksheets, by hand-in. `extension` is in seconds. `days_late` is the least
     that it can be, and `most_days_late` the most.
     """
@@ -77,6 +79,7 @@ class Standing:
     scores: dict[str, float] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
     words: dict[Subject, list[Word]] = field(default_factory=dict)
+    said_at: dict[int, int] = field(default_factory=dict)
     conflicts: list[tuple[Subject, Word, Word]] = field(default_factory=list)
     rows: Mapping[int, Participant] = field(default_factory=dict)
     extension: float = 0
@@ -151,7 +154,10 @@ class Term:
         rosters, worksheets = record.in_force(Roster), record.in_force(Worksheet)
         self.people = People(rosters, worksheets, handins, self.decisions)
         self.handins = {h.number: h for h in handins if h.number in self.people.owners}
-        self.handins_in_download = Counter(each.download for each in self.handins.values())
+        self.by_download: dict[int, list[HandIn]] = defaultdict(list)
+        for each in handins:  # One that was corrected since is still of its first download too.
+            if now := self.handins.get(self.people.corrected(each.number)):
+                self.by_download[each.download].append(now)
         runs = defaultdict(list)
         for run in sorted(record.in_force(GradingRun), key=self._when):
             runs[run.handin].append(run)
@@ -277,23 +283,39 @@ class Term:
             standing.grade = None if ruling.grade is None else round(ruling.grade * scale, 2)
             standing.share = None if ruling.grade is None else ruling.grade / (ruling.out_of or 1)
             standing.penalty = 0
+        if standing.conflicts:
+            standing.conflicts = [c for c in standing.conflicts if self._matters(standing, c[0])]
         if reason := waiting.reason(self, standing):
             standing.waits_for, standing.grade, standing.share = reason, None, None
             standing.penalty = 0
+
+    def _matters(self, standing: Standing, subject: Subject) -> bool:
+        """Days for a whole download touch only a file whose own time is in doubt."""
+        if subject[0] != FOR_DOWNLOAD:
+            return True
+        handin = self.handins[int(subject[1])]
+        return handin is standing.handin and self.lateness.needs_a_word(standing, handin)
 
     def _pick(self, standing: Standing) -> HandIn | None:
         """A draft is picked only where there is nothing else, and its grade then waits."""
         drafts = standing.drafts
         submitted = [each for each in standing.history if each.number not in drafts]
-        counting, standing.passed_over = precedence.counting(
-            submitted or standing.history, self.runs, self.course.timezone
-        )
+        dated = [self._dated(standing, each) for each in submitted or standing.history]
+        counting, standing.passed_over = precedence.counting(dated, self.runs, self.course.timezone)
         standing.passed_over |= dict.fromkeys(drafts, precedence.DRAFT)
         wanted = standing.chosen and self.people.corrected(standing.chosen.target or 0)
         chosen = next((each for each in standing.history if each.number == wanted), None)
         standing.chosen = standing.chosen if chosen else None
-        standing.handin = chosen or counting
+        standing.handin = chosen or (counting and self.handins[counting.number])
         return standing.handin
+
+    @staticmethod
+    def _dated(standing: Standing, handin: HandIn) -> HandIn:
+        """With the time that the instructor or a worksheet has given it."""
+        said = standing.latest((Action.LATE, str(handin.number)))
+        row = standing.rows.get(handin.number)
+        stamp = said.stamp if isinstance(said, Decision) and said.stamp else row and row.stamp
+        return replace(handin, stamp=stamp) if stamp else handin
 
     def _apply_marks(self, standing: Standing, handin: HandIn) -> None:
         scores = (

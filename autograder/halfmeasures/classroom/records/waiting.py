@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records import precedence
 from halfmeasures.classroom.records.entries import Action, Decision, HandIn
-from halfmeasures.classroom.records.words import Subject, Word
+from halfmeasures.classroom.records.words import FOR_DOWNLOAD, KEPT, Subject, Word
 
 if TYPE_CHECKING:
     from halfmeasures.classroom.records.standings import Standing, Term
@@ -23,6 +23,9 @@ def reason(term: "Term", standing: "Standing") -> str | None:
     handin, person = standing.handin, standing.person
     if standing.ruling or standing.grade is None or not handin:
         return None
+    if person.disputed:
+        sides = (f"For {who.id}: undo {other}" for who, other in person.disputed)
+        return ". ".join(["Two markers differ on whose this is", *sides])
     if person.may_be and not standing.reviewed:
         ids, own = [each.id for each in person.may_be], shlex.quote(person.id)
         merge = f"merge {shlex.quote(ids[0]) if len(ids) == 1 else 'ID'} {own}"
@@ -41,12 +44,12 @@ def reason(term: "Term", standing: "Standing") -> str | None:
 def _about_time(term: "Term", standing: "Standing", handin: HandIn) -> str:
     doubt = "how late it was" if standing.days_late else "whether it was on time"
     remedies = [f"Give its days late, or its time: late {handin.number} DAYS"]
-    if term.handins_in_download[handin.download] > 1:
+    if len(term.by_download[handin.download]) > 1:
         remedies.append(f"For all such files of its download: late {handin.download} DAYS")
     stamp = standing.stamp_of(handin)
     if stamp and not term.course.timezone:
         remedies.append("Or set timezone in the course file")
-    elif not stamp and handin.sender.kind == naming.MOODLE:
+    elif not stamp and handin.sender.kind == naming.MOODLE and not handin.is_from_format_1:
         remedies.append("Or grade it again with --worksheet")
     return ". ".join([f"Nothing shows {doubt}", *remedies])
 
@@ -58,6 +61,8 @@ def about_conflict(subject: Subject, first: Word, second: Word) -> str:
         "chosen": "the file that counts",
         "flagged": "the flag",
         "extension": "the extension",
+        KEPT: f"whether hand-in {exercise} counts",
+        FOR_DOWNLOAD: "how late its download was",
         Action.LATE: f"how late hand-in {exercise} is",
     }.get(item, f"the {'extra credit' if item == 'extra' else item} for {exercise}")
     sides = (f"For {_side(each)}: choose {each.number}" for each in (first, second))
@@ -66,5 +71,6 @@ def about_conflict(subject: Subject, first: Word, second: Word) -> str:
 
 def _side(word: Word) -> str:
     if isinstance(word, Decision):
-        return word.gist or (f"hand-in {word.target}" if word.target else word.action)
+        verb = "dropping" if word.action is Action.DROP else "counting"
+        return word.gist or (f"{verb} hand-in {word.target}" if word.target else word.action)
     return "none" if word.value is None else word.gist

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
-from halfmeasures.classroom.records.entries import Action, Conflict, Decision, Mark
+from halfmeasures.classroom.records.entries import Action, Conflict, Decision, HandIn, Mark
 from halfmeasures.classroom.records.people import Person
 
 if TYPE_CHECKING:
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 Word = Decision | Mark
 Subject = tuple[str, str]  # What a word is about: a mark's item and exercise, or one of these.
 _MARKED = ("score", "extra", "comment")
+FOR_DOWNLOAD, KEPT = "late download", "kept"
 RULING, CHOSEN, EXTENSION = ("ruling", ""), ("chosen", ""), ("extension", "")
 _Places = list[tuple["Standing", Subject]]
 
@@ -40,10 +41,13 @@ def read(term: "Term") -> None:
             where[entry.number] = _subjects_of_mark(term, entry)
         elif entry.action is Action.CHOOSE and entry.target in where:  # One side of a conflict.
             word = cast(Word, term.record.get(entry.target))
+            if isinstance(word, Decision) and word.action in (Action.CHOOSE, Action.DROP):
+                _read_decision(term, word)
         else:
             where[entry.number] = _read_decision(term, entry)
         for standing, subject in where[word.number]:
             standing.words.setdefault(subject, []).append(word)
+            standing.said_at[word.number] = entry.number
             standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
 
 
@@ -51,8 +55,8 @@ def _read_conflict(conflict: Conflict, where: Mapping[int, _Places]) -> None:
     for standing, subject in where.get(conflict.first, ()):
         words = {each.number: each for each in standing.words[subject]}
         is_open = standing.words[subject][-1].number in (conflict.first, conflict.second)
-        if is_open and conflict.second in words:
-            standing.conflicts = [each for each in standing.conflicts if each[0] != subject]
+        known = ({a.number, b.number} for s, a, b in standing.conflicts if s == subject)
+        if is_open and conflict.second in words and {conflict.first, conflict.second} not in known:
             standing.conflicts.append((subject, words[conflict.first], words[conflict.second]))
 
 
@@ -62,7 +66,7 @@ def _subjects_of_mark(term: "Term", mark: Mark) -> _Places:
         return []
     if handin:
         owners = term.people.owners[handin.number]
-        people = term.people.resolve(mark.member) if mark.member else owners
+        people = term.people.resolve(mark.member, mark.number) if mark.member else owners
     else:
         people = _or_stranger(term, term.people.resolve(mark.member or ""), mark.member or "")
     return [(term.kept_standing(person, lesson), (mark.item, mark.exercise)) for person in people]
@@ -72,16 +76,23 @@ def _read_decision(term: "Term", decision: Decision) -> _Places:
     """Returns what it is a word on."""
     action = decision.action
     if handin := term.handins.get(term.people.corrected(decision.target or 0)):
-        people = term.people.named_by(decision) or term.people.owners[handin.number]
         if action is Action.DROP:
             term.dropped[handin.number] = decision
         elif action is Action.CHOOSE and handin.lesson:
             term.dropped.pop(handin.number, None)
             term.accepted.add(handin.number)
-            return [(term.kept_standing(person, handin.lesson), CHOSEN) for person in people]
-        elif action is Action.LATE and handin.lesson:
-            subject = action, str(handin.number)
-            return [(term.kept_standing(person, handin.lesson), subject) for person in people]
+        subjects = {
+            Action.DROP: [(KEPT, str(handin.number))],
+            Action.CHOOSE: [(KEPT, str(handin.number)), CHOSEN],
+            Action.LATE: [(Action.LATE.value, str(handin.number))],
+        }.get(action, [])
+        return [
+            (each, subject) for each in _standings(term, decision, handin) for subject in subjects
+        ]
+    if action is Action.LATE:
+        handins = term.by_download.get(decision.target or 0, [])
+        subjects_of = {h.number: (FOR_DOWNLOAD, str(h.number)) for h in handins}
+        return [(s, subjects_of[h.number]) for h in handins for s in _standings(term, decision, h)]
     if not decision.lesson:
         return []
     people = _or_stranger(term, term.people.named_by(decision), decision.students[0])
@@ -92,6 +103,11 @@ def _read_decision(term: "Term", decision: Decision) -> _Places:
         standing.reviewed = decision.number
     cleared = standings if action is Action.CLEAR_MARKS else []
     return [(s, subject) for s in cleared for subject in s.words if subject[0] in _MARKED]
+
+
+def _standings(term: "Term", decision: Decision, handin: HandIn) -> list["Standing"]:
+    people = term.people.named_by(decision) or term.people.owners[handin.number]
+    return [term.kept_standing(person, handin.lesson) for person in people if handin.lesson]
 
 
 def _or_stranger(term: "Term", found: list[Person], reference: str) -> list[Person]:
