@@ -169,11 +169,12 @@ def test_each_choosing_their_own_side_is_a_conflict_again(theirs, capsys):
         by_decision(8)
         assert run("join", ours) == 0
         their_own = choices(capsys)[0]
-    assert run("join", theirs) == run("choose", choices(capsys)[0]) == 0
+    assert run("join", theirs) == 0
+    assert run("choose", re.search(r"For 9: choose (\d+)", capsys.readouterr().out)[1]) == 0
     with chdir(theirs):
         assert run("choose", their_own) == 0
-        mine = grades()[0]
-    assert {mine, grades()[0]} == {8, 9}
+        assert grades()[0] == 8
+    assert grades()[0] == 9
     assert (run("join", theirs), grades()[0]) == (0, "waiting")
 
 

@@ -57,7 +57,7 @@ class Person:
         return self.id if self.id.startswith(self.name) else f"{self.id} ({self.name})"
 
 
-# These three are asked of each hand-in, and a student has many.
+# These are asked of each hand-in, and a student has many.
 @functools.cache
 def id_key(text: str) -> str:
     return f"id:{naming.safe_id(text).casefold()}"
@@ -74,6 +74,7 @@ def squashed(name: str) -> str:
     return "".join(naming.words(name))
 
 
+@functools.cache
 def _canvas_spellings(name: str) -> set[str]:
     """Canvas writes the family name first, with no spaces, and we cannot tell where it starts."""
     words = naming.words(name)
@@ -200,8 +201,9 @@ class People:
         return found[1].final if found else None
 
     def spelled_like(self, sender: Sender) -> list[Person]:
-        """Those whose name Canvas would write as this sender's."""
-        return _distinct(self._by_spelling.get(squashed(sender.name), []))
+        """Those whose name on the roster Canvas would write as this sender's."""
+        found = _distinct(self._by_spelling.get(name := squashed(sender.name), []))
+        return [p for p in found if p.listed and name in _canvas_spellings(p.listed.name)]
 
     def stranger(self, student: str) -> Person:
         """Someone whom no roster, worksheet or hand-in names."""
