@@ -236,6 +236,14 @@ def test_last_weeks_lesson_in_this_weeks_download_is_not_on_time():
     assert grades()[1] == 3
 
 
+def test_last_weeks_lesson_that_was_late_even_for_this_week():
+    next_week = DUE.replace("03-01", "03-08")
+    course(late="max_percent = 50", lesson=f"{DUE}\n[lessons.01]\n{next_week}")
+    download({LATE: TEN}, "--lesson", "01", status=1)
+    assert run("accept", number_of(LATE)) == 0
+    assert grades()[0] == 5
+
+
 HEADER = "Identifier,Full name,Email address,Status,Grade,Maximum Grade,Grade can be changed,"
 HEADER += "Last modified (submission),Last modified (grade),Feedback comments\n"
 MIRA = "Mira Okafor_31_assignsubmission_file/hw.ipynb"

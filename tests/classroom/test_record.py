@@ -101,6 +101,7 @@ def test_another_courses_folder_as_the_working_folder_changes_nothing():
     assert run("grade", "download-0.zip", "--out", "plain") == 0
     with chdir("other"):
         assert list(standing("../plain").values()) == [10, 7]
+    assert list(standing(Path("plain").rename("other/plain")).values()) == [10, 7]
 
 
 def test_a_course_that_is_moved_whole_still_follows_its_files(tmp_path_factory):

@@ -31,9 +31,11 @@ def course_file(out: Path) -> Path | None:
     with suppress(FileNotFoundError, ValueError, KeyError):
         note = json.loads((out / paths.PLACE).read_bytes())
         then, files = Path(note["folder"]), note["files"].items()
-        came_along = not files or any(_digest(_from(out, name)) == was for name, was in files)
+        course = _from(out, note["course"])
+        came_along = any(_digest(_from(out, name)) == was for name, was in files)
+        came_along = came_along if files else not course.exists()
         is_in_place = then == out.resolve() or (note["name"] == out.resolve().name and came_along)
-        return _from(out, note["course"]) if is_in_place else None
+        return course if is_in_place else None
     if noted := noted_by_a_release(out):
         return noted
     if not paths.holds_a_term(out):

@@ -146,7 +146,10 @@ class Lateness:
         return self._in_days(_earliest([by_lms, by_clock.less(standing.extension)]))
 
     def _by_lms(self, standing: "Standing", handin: HandIn) -> Span | None:
-        if handin.is_stray:  # What the LMS says is about the other assignment.
+        if handin.is_stray:  # What the LMS says is about the other assignment's due date.
+            own, other = self.term.due(standing.lesson), self.term.due(handin.assignment or "")
+            if own and other and other >= own and handin.sender.late and not handin.stamp:
+                return Span((other - own).total_seconds() + _INSTANT, math.inf)
             return None
         row = standing.rows.get(handin.number)
         if counted := handin.late_by or (row and row.late_by):

@@ -109,8 +109,9 @@ class People:
 
         for roster in reversed(rosters):  # Where two disagree, the later one is right.
             self._add_roster(roster, is_latest=roster is rosters[-1])
+        settled = {each.lesson for each in worksheets if each.is_from_format_1}
         for worksheet in reversed(worksheets):
-            self._add_worksheet(worksheet)
+            self._add_worksheet(worksheet, trusts_names=worksheet.lesson in settled)
         current = [each for each in handins if each.number not in self._corrected]
         senders = {(h.download, h.assignment, h.sender.label, h.sender.name) for h in current}
         self._namesakes = Counter((d, a, name_key(name)) for d, a, _, name in senders)
@@ -292,7 +293,7 @@ class People:
                 match(row, person)
         return matched
 
-    def _add_worksheet(self, sheet: Worksheet) -> None:
+    def _add_worksheet(self, sheet: Worksheet, trusts_names: bool) -> None:
         lesson, names = sheet.lesson, Counter(name_key(row.name) for row in sheet.participants)
         teams = defaultdict(list)
         has_our_addresses = any(self._listed_in(row.ids) for row in sheet.participants)
@@ -304,7 +305,7 @@ class People:
                 if not candidates and names[name_key(row.name)] == 1:
                     named = self._by_name.get(name_key(row.name), [])
                     candidates = [p for p in named if not email or p.moodle_email in ("", email)]
-                    if email and has_our_addresses and not sheet.is_from_format_1:
+                    if email and has_our_addresses and not trusts_names:
                         lookalikes = [p for p in candidates if p.listed and p.listed.email]
                         candidates = [p for p in candidates if p not in lookalikes]
                 person = self._only(p for p in candidates if lesson not in p.participants)
