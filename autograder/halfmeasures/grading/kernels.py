@@ -41,6 +41,27 @@ def short_temporary_root() -> str:
     return usual if len(os.fsencode(usual)) <= _LONGEST_SOCKET_FOLDER else "/tmp"
 
 
+def _descendants(root: psutil.Process) -> list[psutil.Process]:
+    """psutil reads every process on the machine to find them, which is slow four times a second."""
+    if not Path("/proc/thread-self/children").exists():
+        return root.children(recursive=True)
+    found = [root]
+    for parent in found:
+        for pid in _children(parent.pid):
+            with suppress(psutil.Error):
+                found.append(psutil.Process(pid))
+    return found[1:]
+
+
+def _children(pid: int) -> set[int]:
+    found: set[int] = set()
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):  # It has ended meanwhile.
+                found.update(map(int, (thread / "children").read_bytes().split()))
+    return found
+
+
 class Kernel:
     """One kernel, yet to be started. Unix sockets keep parallel kernels from racing for ports."""
 
@@ -68,7 +89,7 @@ class Kernel:
             with suppress(psutil.Error):
                 root = self._known.setdefault(pid, psutil.Process(pid))
                 if root.is_running():  # And not another process that has taken its id.
-                    found += [root, *root.children(recursive=True)]
+                    found += [root, *_descendants(root)]
         return found
 
     def excess(self, processes: list[psutil.Process]) -> str | None:
