@@ -416,13 +416,13 @@ def test_only_our_own_comment_is_replaced(term, resaved):
 def test_a_grade_that_waits_is_left_out(term, capsys, lms):
     write(term, {"course.toml": COURSE.replace("max_percent = 10", "")})
     assert filled(lms, status=1) == {1: "50", 3: "35"}
-    assert "Left out: s2 (00-float16) waits: It may be 1 " in capsys.readouterr().err
+    assert "Left out: s2 (00-float16) waits: Nothing shows how late" in capsys.readouterr().err
 
 
 def test_a_grade_that_waits_has_a_row_but_no_page(term, capsys):
     write(term, {"course.toml": COURSE.replace("max_percent = 10", ""), "w.csv": ENGLISH})
     bob = export(term, "csv")[2]
-    assert (bob[4], bob[5], bob[10][:9]) == ("waiting", "", "It may be")
+    assert (bob[4], bob[5], bob[10][:13]) == ("waiting", "", "Nothing shows")
     for kind, own in (("canvas-feedback", "_102_"), ("moodle-feedback", "_12_")):
         assert run("export", "--format", kind, "--worksheet", "w.csv", "--out", "f.zip") == 1
         assert [own in name for name in pages_in("f.zip")].count(True) == 0 < len(pages_in("f.zip"))

@@ -103,7 +103,7 @@ def test_course_is_the_classroom_tensorflow_and_mxnet_and_the_torch_track_is_fre
     parts = {*extras["classroom"], *extras["tensorflow"]}
     assert parts < set(extras["course"])
     for_mxnet = {Requirement(each).name for each in set(extras["course"]) - parts}
-    assert for_mxnet == {"mxnet", "numpy", "requests", "setuptools"}
+    assert for_mxnet == {"mxnet", "numpy", "setuptools"}
     lean = extras["classroom"] + extras["torch"]
     assert not [each for each in lean if each.startswith(("tensorflow", "keras", "mxnet", "numpy"))]
 
