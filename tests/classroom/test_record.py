@@ -20,6 +20,7 @@ from classroom.support import (
     standing,
     write,
 )
+from halfmeasures.grading.reading import MAX_BYTES
 from submissions import LIGHT
 
 pytestmark = pytest.mark.usefixtures("run_once")
@@ -197,6 +198,14 @@ def test_a_course_file_in_windows_1252_and_a_roster_that_can_no_longer_be_read(c
     write(Path(), {"course.toml": course.encode("cp1252"), "roster.csv": roster.encode("cp1252")})
     assert (standing(), "Modèles" in page()) == (WEEK1, True)
     assert "Until then, the roster stays as it was last read" in capsys.readouterr().err
+
+
+def test_an_oversized_notebook_is_never_saved_as_a_part_of_itself(capsys):
+    write(Path(), {"big.ipynb": right() + b" " * MAX_BYTES})
+    assert run("grade", "big.ipynb", "--student", "s1") == 1
+    assert run("show", "s1", "--save", "copy") == 0
+    assert list(snapshot("copy").values()) == [partly()]
+    assert "limit of 50 MB" in capsys.readouterr().out
 
 
 def test_an_unrelated_notebook_sent_last_replaces_nothing():

@@ -51,7 +51,7 @@ def noted_by_a_release(out: Path) -> Path | None:
 
 def leave(out: Path) -> None:
     """From now on it follows nothing, even if it comes back to where it was."""
-    note = {"folder": "", "name": None, "course": "", "files": {}}
+    note: dict[str, object] = {"folder": "", "name": None, "course": "", "files": {}}
     write_atomically(out / paths.PLACE, json.dumps({"format": FORMAT, **note}))
 
 

@@ -278,8 +278,8 @@ class People:
         for row in ids if self._allows_new_ids else ():
             holder = self._by_key.get(id_key(row.id))
             if holder and name_key(holder.name) != name_key(row.name):  # Were ids given anew?
-                named = self._by_name.get(name_key(row.name), []) * (names[name_key(row.name)] == 1)
-                match(row, self.with_id(row.email) or self._only(named))
+                alike = self._by_name.get(name_key(row.name), []) * (names[name_key(row.name)] == 1)
+                match(row, self.with_id(row.email) or self._only(alike))
         for row in ids:
             match(row, self._by_key.get(id_key(row.id)))
         for row, others in ids.items():
