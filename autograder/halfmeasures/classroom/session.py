@@ -40,7 +40,8 @@ class Session:
         self.out, self.url = kept.out, course.gradebook_url(kept.out)
         self._followed = course.path or place.course_file(self.out)
         if not course.is_given and self._has_another_class():
-            say(f"The roster now lists another class. To use it for {self.out}, give --roster.")
+            option = "--course" if course.path else "--roster"
+            say(f"The roster now lists another class. To use it for {self.out}, give {option}.")
             course = self.course = Course(gradebook=course.gradebook)
             self._followed = None
         is_earlier = migration.begin(kept, course)
