@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -132,6 +132,9 @@ class Terms(RuleBasedStateMachine):
     @rule(lesson=lessons, sent=st.dictionaries(people, picks, min_size=1), kill=kills)
     def download(self, lesson, sent, kill):
         files = {}
+        if self.lms == "moodle" and (namesakes := sent.keys() & {1, 2}):
+            # Moodle's numbers change each week, so one Sam Lee alone would rightly seem unique.
+            sent = sent | dict.fromkeys((1, 2), sent[min(namesakes)])
         for who, pick in sent.items():
             pool = NOTEBOOKS[LIGHT if pick > 85 else lesson]
             name = NAMES[who] + " Smith" * (pick % 7 == 0)
@@ -226,6 +229,7 @@ def test_random_terms(count):
         max_examples=int(os.environ.get("HALFMEASURES_TEST_TERMS", count)),
         stateful_step_count=14,
         derandomize=True,
+        phases=[Phase.generate],  # Shrinking a whole term is too slow.
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
