@@ -31,15 +31,11 @@ _CAPTION = """<small>{}</small><script>(script => {{
 }})(document.currentScript)</script>"""
 
 
-class Picture:
-    """A finished figure. A notebook shows it as the last line of a cell, or through `show`."""
+class Image:
+    """A PNG and its description. A notebook shows it as a cell's last line, or through `show`."""
 
-    def __init__(self, figure: "Figure", alt: str) -> None:
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=100, facecolor="white")
-        self.figure = figure
-        self.png = buffer.getvalue()
-        self.alt = alt
+    def __init__(self, png: bytes, alt: str) -> None:
+        self.png, self.alt = png, alt
 
     def _repr_png_(self) -> tuple[bytes, dict[str, str]]:
         return self.png, {"alt": self.alt}
@@ -63,6 +59,16 @@ class Picture:
             return
         if get_ipython() is not None:
             display(self)
+
+
+class Picture(Image):
+    """A finished figure."""
+
+    def __init__(self, figure: "Figure", alt: str) -> None:
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=100, facecolor="white")
+        super().__init__(buffer.getvalue(), alt)
+        self.figure = figure
 
 
 def new_figure(

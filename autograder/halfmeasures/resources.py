@@ -3,6 +3,8 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
+JUDGES = _PACKAGE / "judges"
+"""The inputs, the judges and the held-out data. No kernel of a grader's may read this folder."""
 
 
 def course_root() -> Path:

@@ -375,7 +375,8 @@ pictures.softmax(gaps, half, single)
 # - float32 weights;
 # - probabilities that are computed in float32.
 #
-# Keep the sizes, the optimizer and the loss. If you change the global policy, it is good manners
+# Keep the loss, and apply the softmax once. Other sizes or another optimizer are allowed, but
+# `converges` holds you against the starter's. If you change the global policy, it is good manners
 # to put the caller's back: every layer made afterwards would take yours.
 
 

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 
 import pytest
+from halfmeasures.lessons.judge import judge
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
@@ -18,7 +19,6 @@ from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.runs import Settings
 from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
-from halfmeasures.lessons.judge import judge
 from halfmeasures.lessons.l07_mystery import cases, checks, parts, reference
 from halfmeasures.lessons.model import Context
 from halfmeasures.training.convergence import Convergence

@@ -1,19 +1,15 @@
 """Every check, against its lesson's known right and wrong answers."""
 
-import os
 from contextlib import nullcontext
 
 import pytest
 
 from halfmeasures import lab
 from halfmeasures.frameworks import tf
-from halfmeasures.grading import cells
-from halfmeasures.lab import checks
 from halfmeasures.lessons import all_lessons, find_lesson
-from known_answers import after_setup, cell_of, known_answers, notebook, run
+from known_answers import known_answers, source_of, verdict_of
 from sweeps import first_of_each, sweep, sweep_all_but
 
-SEED = int(os.environ.get("HALFMEASURES_TEST_SEED", "1"))
 EXERCISES = [(lesson.id, each.id) for lesson in all_lessons() for each in lesson.exercises]
 KNOWN = [known for lesson in all_lessons() for known in known_answers(lesson.id)]
 SLOW = "name-faults"
@@ -23,37 +19,8 @@ WRONG = [known for known in KNOWN if known.turn and known.exercise != SLOW]
 ONE_WRONG_FOR_EACH_EXERCISE = first_of_each(lambda known: known.exercise, WRONG)
 
 
-@pytest.fixture
-def verdict_of(monkeypatch):
-    """Run an answer cell and then the notebook's own test cell."""
-    verdicts, judge = [], checks.judge
-
-    def recording(*args):
-        verdicts.append(judge(*args))
-        return verdicts[-1]
-
-    monkeypatch.setattr(checks, "judge", recording)
-
-    def verdict_of(lesson, exercise, source):
-        names = after_setup(lesson, SEED)
-        if find_lesson(lesson).exercise(exercise).after_training:
-            for cell in notebook(lesson, "solution").cells:
-                if cells.role(cell) == cells.ANSWER and cells.exercise(cell) != exercise:
-                    run(cell.source, names)
-        run(source, names)
-        try:
-            run(cell_of(notebook(lesson), cells.TEST, exercise).source, names)
-        except lab.CheckFailed:
-            assert not verdicts[-1].passed
-        else:
-            assert verdicts[-1].passed
-        return verdicts[-1]
-
-    return verdict_of
-
-
 @pytest.mark.parametrize("known", sweep_all_but(ONE_WRONG_FOR_EACH_EXERCISE, KNOWN), ids=str)
-def test_known_answer(known, verdict_of, capfd):
+def test_known_answer(known, capfd):
     verdict = verdict_of(known.lesson, known.exercise, known.source)
     assert verdict.turn == known.turn, verdict.message
     if known.turn:
@@ -62,10 +29,17 @@ def test_known_answer(known, verdict_of, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("known", KNOWN, ids=str)
+def test_a_known_answer_keeps_its_verdict_on_ten_secrets(known):
+    verdicts = [verdict_of(known.lesson, known.exercise, known.source, s) for s in "abcdefghij"]
+    assert [verdict.turn for verdict in verdicts] == [known.turn] * 10
+
+
 @pytest.mark.parametrize(("lesson", "exercise"), EXERCISES_TO_JUDGE)
-def test_solution_passes_alone_and_under_a_leftover_policy(lesson, exercise, verdict_of):
+def test_solution_passes_alone_and_under_a_leftover_policy(lesson, exercise):
     on_keras = find_lesson(lesson).framework == "tensorflow"
-    solution = cell_of(notebook(lesson, "solution"), cells.ANSWER, exercise).source
+    solution = source_of(lesson, exercise)
     with tf.policy("mixed_bfloat16") if on_keras else nullcontext():
         verdict = verdict_of(lesson, exercise, solution)
         assert verdict.passed, verdict.message
@@ -74,8 +48,8 @@ def test_solution_passes_alone_and_under_a_leftover_policy(lesson, exercise, ver
 
 
 @pytest.mark.parametrize(("lesson", "exercise"), EXERCISES_TO_JUDGE)
-def test_the_starter_fails(lesson, exercise, verdict_of):
-    starter = cell_of(notebook(lesson), cells.ANSWER, exercise).source
+def test_the_starter_fails(lesson, exercise):
+    starter = source_of(lesson, exercise, "starter")
     assert not verdict_of(lesson, exercise, starter).passed
 
 

@@ -5,13 +5,13 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
+from halfmeasures.lessons.judge import train_twin
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from halfmeasures.frameworks import devices
 from halfmeasures.grading import cells
 from halfmeasures.grading.submission import lessons_check
 from halfmeasures.lessons import find_lesson
-from halfmeasures.lessons.judge import train_twin
 from halfmeasures.lessons.model import Context
 from halfmeasures.lessons.tracks import TRACKS
 from halfmeasures.training.convergence import Convergence

@@ -6,13 +6,13 @@ from itertools import pairwise
 import nbformat
 import numpy as np
 import pytest
+from halfmeasures.lessons.judge import judge
 
 from halfmeasures import resources
 from halfmeasures.diagnosis.advice import ADVICE
 from halfmeasures.frameworks.devices import Device
 from halfmeasures.grading import cells
 from halfmeasures.lessons import all_lessons, find_lesson
-from halfmeasures.lessons.judge import judge
 from halfmeasures.lessons.model import Context
 from known_answers import cell_of, notebook
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from halfmeasures.lessons.judge import judge
 
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks.devices import Device
 from halfmeasures.lessons import find_lesson
-from halfmeasures.lessons.judge import judge
 from halfmeasures.lessons.model import Context
 from halfmeasures.training import data, speed, twins
 from halfmeasures.training.convergence import Convergence, Rule, Run

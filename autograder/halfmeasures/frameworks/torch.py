@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import ml_dtypes
+
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks import cuda
 from halfmeasures.frameworks.protocol import Adapter, Findings
@@ -99,7 +101,10 @@ class _PyTorch(Adapter):
 
     def to_numpy(self, value: Any) -> Any:
         if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-            return value.detach().cpu().double().numpy()
+            tensor, name = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
+            if hasattr(ml_dtypes, name):  # NumPy itself has no bfloat16 or float8.
+                return tensor.float().numpy().astype(getattr(ml_dtypes, name))
+            return tensor.numpy()
         return value
 
     def survey(self) -> Findings:

@@ -1,18 +1,22 @@
-"""`lab.check`: judge an answer, tell the learner, and leave the evidence."""
+"""`lab.check`: drive an answer, have it judged, and tell the learner."""
 
 import textwrap
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from halfmeasures.errors import HalfMeasuresError, wrapped
-from halfmeasures.frameworks.devices import Device
-from halfmeasures.lab import progress
-from halfmeasures.lab.output import nothing_on_stderr, publish
+from halfmeasures.frameworks.devices import Device, isolated
+from halfmeasures.lab import grader, progress
+from halfmeasures.lab.output import nothing_on_stderr
 from halfmeasures.lab.session import SESSION, require_fresh_kernel
-from halfmeasures.lessons import CONVERGES, Lesson, lesson_of
-from halfmeasures.lessons.judge import Verdict, judge
+from halfmeasures.lessons import CONVERGES, Lesson, driving, lesson_of
+from halfmeasures.lessons.model import Context
+from halfmeasures.lessons.verdict import DOES_NOT_CONVERGE, Verdict
 
-RECEIPT = "application/vnd.halfmeasures.check.v1+json"
+_TWINS: dict[Device, dict[Hashable, Any]] = defaultdict(dict)
 
 
 class CheckFailed(HalfMeasuresError, AssertionError):
@@ -21,24 +25,24 @@ class CheckFailed(HalfMeasuresError, AssertionError):
 
 def check(exercise_id: str, answer: Any) -> None:
     """Check an answer: return None if it is right, and raise `CheckFailed` if not."""
-    if SESSION.proctored and SESSION.token is None:
+    if SESSION.has_grader and not grader.is_judging(exercise_id):
         # A learner's own copy of a test cell: it earns nothing, so it need not run.
         if SESSION.on_own_check:
             SESSION.on_own_check(exercise_id, answer)
         return
-    token, SESSION.token = SESSION.token, None
     lesson = _lesson_for(exercise_id, answer)
     require_fresh_kernel(lesson)
     with nothing_on_stderr():
-        answers_passed = SESSION.proctored and exercise_id == CONVERGES
-        context = replace(SESSION.context(lesson), answers_passed=answers_passed)
-        verdict = judge(lesson, exercise_id, answer, context)
-        for picture in verdict.pictures:
-            picture.show()
+        context = SESSION.context(lesson)
+    verdict = judged(lesson, exercise_id, answer, context)
+    for picture in verdict.pictures:
+        picture.show()
+    if verdict.turn == DOES_NOT_CONVERGE and lesson.training and lesson.training.explain:
+        # The verdict stands even where the learner's model is too broken to draw.
+        with suppress(Exception), nothing_on_stderr(), isolated(context.device, context.seed):
+            lesson.training.explain(answer, context).show()
     SESSION.passed[lesson.id, exercise_id] = verdict.passed
     SESSION.key = verdict.details.get("key", SESSION.key)
-    if token:
-        _publish_receipt(token, verdict, context.device)
     if not SESSION.grading:
         remember = progress.remember_pass if verdict.passed else progress.remember_failure
         remember(lesson.id, exercise_id)
@@ -51,6 +55,44 @@ def check(exercise_id: str, answer: Any) -> None:
     print(f"✓ {exercise_id}: passed ({points} point{'s' * (points != 1)})")
     if explanation:
         print(wrapped(explanation))
+
+
+def judged(
+    lesson: Lesson, exercise_id: str, answer: Any, context: Context, secret: str = ""
+) -> Verdict:
+    """A check's three parts. Under our grader only the drive runs here, on the grader's inputs."""
+    answers = {exercise_id: answer}
+    if lesson.needs(exercise_id):
+        answers = dict(answer) if isinstance(answer, Mapping) else {}
+    key = None
+    if lesson.keyed:
+        with suppress(Exception):  # The judge will say that None is no key.
+            key, _ = answers[lesson.exercises[0].id]
+
+    def drive(name: str, inputs: str) -> str:
+        given = answers if lesson.needs(name) else answers[name]
+        return driving.drive(lesson, name, given, inputs, context)
+
+    judge = grader.judge if SESSION.has_grader else partial(_judge_here, lesson, context, secret)
+    with nothing_on_stderr():
+        return judge(exercise_id, list(answers), key, context.device, drive)
+
+
+def _judge_here(
+    lesson: Lesson,
+    context: Context,
+    secret: str,
+    exercise_id: str,
+    answered: list[str],
+    key: object,
+    device: Device,
+    drive: Callable[[str, str], str],
+) -> Verdict:
+    from halfmeasures.judges.examiner import Examiner, conclude
+
+    train_twin = partial(driving.train_twin, lesson, context=context)
+    examiner = Examiner(lesson, context.seed, train_twin, _TWINS[device], secret)
+    return conclude(examiner.check(exercise_id, answered, key, device.label), lambda t: drive(*t))
 
 
 def passed(exercise_id: str) -> bool:
@@ -68,19 +110,3 @@ def _lesson_for(exercise_id: str, answer: Any) -> Lesson:
             if lesson := lesson_of(name):
                 return lesson
     return SESSION.lesson_with(exercise_id)
-
-
-def _publish_receipt(token: str, verdict: Verdict, device: Device) -> None:
-    receipt = {
-        "token": token,
-        "exercise": verdict.exercise,
-        "passed": verdict.passed,
-        "message": verdict.message,
-        "turn": verdict.turn,
-        "device": device.label,
-        "why_not_gpu": device.why_not_gpu,
-        "details": verdict.details,
-        "made_by": SESSION.made_by,
-        "has_lessons_name": SESSION.has_lessons_name,
-    }
-    publish({RECEIPT: receipt})

@@ -9,7 +9,7 @@ from halfmeasures.errors import HalfMeasuresError, wrapped
 from halfmeasures.frameworks.protocol import Adapter
 from halfmeasures.lab.output import nothing_on_stderr
 from halfmeasures.lab.session import SESSION
-from halfmeasures.lessons.probing import own_lines, plain
+from halfmeasures.lessons.tracebacks import own_lines, plain
 
 _BOLD, _RESET = "\x1b[1m", "\x1b[0m"  # No red is legible in both of Jupyter's themes.
 # Frames inside the framework: the learner's own lines are listed instead.

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from halfmeasures.lab import carry_on, own_files, proctor
+from halfmeasures.lab import carry_on, own_files
 from halfmeasures.lab.carry_on import shell
 from halfmeasures.lab.session import SESSION
 
@@ -115,7 +115,6 @@ def before_cell(
 
     `pause_at` is an exercise, and which of the cell's checks of it the reading ends at.
     """
-    proctor.disarm()
     namespace = _namespace(number)
     namespace.step, namespace.ends_at_a_check = step, pause_at is not None
     _enter(namespace.module)
@@ -136,7 +135,6 @@ def before_check(answers: list[tuple[str, int, str, list[str]]]) -> None:
 
     Each is (those names, its namespace, the learner's expression, the names in that expression).
     """
-    proctor.disarm()
     _STATE.in_learners_cell, carry_on.STOP.error = False, None
     found: dict[str, Any] = {}
     for target, number, expression, used in answers:
@@ -147,9 +145,10 @@ def before_check(answers: list[tuple[str, int, str, list[str]]]) -> None:
             exec(f"{target} = answer", {"answer": namespace.answer(expression)}, given)
         found |= given
         own = vars(namespace.module)
-        SESSION.has_lessons_name = bool(given) and all(own.get(n) is given[n] for n in given)
-        used = list(given) if SESSION.has_lessons_name else used
-        SESSION.made_by = max((namespace.made_by.get(name, -1) for name in used), default=-1)
+        has_lessons_name = bool(given) and all(own.get(n) is given[n] for n in given)
+        used = list(given) if has_lessons_name else used
+        made_by = max((namespace.made_by.get(name, -1) for name in used), default=-1)
+        SESSION.origin = {"made_by": made_by, "has_lessons_name": has_lessons_name}
     # Hidden tests may use the learner's other names, but get the lesson's own imports.
     others = {k: v for k, v in vars(namespace.module).items() if k not in _STATE.watched}
     _enter(_new_module(others | _STATE.set_up | found))

@@ -1,6 +1,5 @@
 """What this kernel is doing: its lesson, device and seed, and what has happened in it."""
 
-import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,31 +12,25 @@ from halfmeasures.lessons import CONVERGES, Lesson, all_lessons, find_lesson, le
 from halfmeasures.lessons.model import Context
 
 LARGEST_SEED = 2**31 - 1
-KEYS_VARIABLE = "HALFMEASURES_KEYS"
 _NOT_SET_UP = "Run the set-up cells at the top of the notebook first."
 
 
 @dataclass
 class Session:
-    """`proctored` is set by the grader, and `token` only while one of its test cells runs.
+    """`has_grader` is set by our grader, which then judges every check in a process of its own.
 
-    `made_by` tells the grader which of the learner's cells made the answer being checked, and
-    `has_lessons_name` that the lesson's own name holds it, whatever name it was checked under.
-    `on_own_check` tells it of each call of `lab.check` that one of the learner's cells makes.
-    `key` is that of the mystery in hand, and `keys` are the learner's own, by the grader's roster.
+    `origin` tells the grader where the answer being checked came from, and `on_own_check` of each
+    call of `lab.check` that one of the learner's cells makes. `key` is that of the mystery in hand.
     """
 
     lesson: Lesson | None = None
     device: str = "auto"
     seed: int = 0
     solutions: bool = True
-    proctored: bool = False
-    token: str | None = None
-    made_by: int | None = None
-    has_lessons_name: bool = False
+    has_grader: bool = False
+    origin: dict[str, object] = field(default_factory=dict)
     on_own_check: Callable[[str, object], None] | None = None
     key: str | None = None
-    keys: tuple[str, ...] | None = None
     passed: dict[tuple[str, str], bool] = field(default_factory=dict)
     hints_taken: dict[tuple[str, str], int] = field(default_factory=dict)
     resets: dict[str, int] = field(default_factory=dict)
@@ -45,7 +38,7 @@ class Session:
     @property
     def grading(self) -> bool:
         """Whether a grader runs this kernel: ours, or stock nbgrader."""
-        return self.proctored or "NBGRADER_EXECUTION" in os.environ
+        return self.has_grader or "NBGRADER_EXECUTION" in os.environ
 
     def was_reset(self, lesson: Lesson) -> bool:
         """Whether `halfmeasures reset` has replaced the notebook since this kernel opened it."""
@@ -55,7 +48,7 @@ class Session:
         return now > self.resets.setdefault(lesson.id, now)
 
     def context(self, lesson: Lesson) -> Context:
-        return Context(self.seed, lesson.device(self.device), keys=self.keys)
+        return Context(self.seed, lesson.device(self.device))
 
     def lesson_with(self, exercise_id: str) -> Lesson:
         """The lesson that has this exercise: the open one first."""
@@ -98,7 +91,7 @@ def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool =
 
     `solutions=False` turns `lab.solution` off. Under the grader only the first call counts.
     """
-    if SESSION.proctored and SESSION.lesson:
+    if SESSION.has_grader and SESSION.lesson:
         return
     found, seed = find_lesson(lesson), valid_seed(seed)
     require_fresh_kernel(found)
@@ -106,8 +99,6 @@ def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool =
     devices.seed_everything(chosen, seed)
     SESSION.lesson, SESSION.device, SESSION.seed = found, device, seed
     SESSION.solutions = solutions
-    keys = os.environ.get(KEYS_VARIABLE)
-    SESSION.keys = tuple(map(str, json.loads(keys))) if keys else None
     print(f"{found.id}: ready on {chosen.label}, seed {seed}.")
     if chosen.why_not_gpu:
         print(wrapped(f"The GPU is not used. {chosen.why_not_gpu}"))

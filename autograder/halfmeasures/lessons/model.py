@@ -1,66 +1,54 @@
 """What a lesson is made of."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from halfmeasures.frameworks import devices
 from halfmeasures.frameworks.devices import Device
 from halfmeasures.frameworks.protocol import Adapter, Framework
 from halfmeasures.frameworks.registry import ADAPTERS
 from halfmeasures.plotting import Picture
-from halfmeasures.training.convergence import Rule, Run
+from halfmeasures.training.outputs import Trained
 
 CONVERGES = "converges"
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a check is given. What it puts in `details` (JSON values) reaches report.json.
-
-    `keys` are the learner's ids on the class roster, where the grader has one. With
-    `answers_passed`, the grader has just checked each answer, so `converges` need not.
-    """
+    """Where a drive runs, and the notebook's seed. The seed is public, unlike the inputs."""
 
     seed: int
     device: Device
-    details: dict[str, Any] = field(default_factory=dict)
-    keys: tuple[str, ...] | None = None
-    answers_passed: bool = False
-
-    def rng(self, stream: int = 0) -> np.random.Generator:
-        """A fresh generator that depends on the notebook's seed alone."""
-        return np.random.default_rng([self.seed, stream])
-
-
-class NotYet(Exception):
-    """A check's verdict on a wrong answer: what it saw, what it expected, and why that matters.
-
-    `turn` is a short, stable name for the wrong turn. The class page counts them.
-    """
-
-    def __init__(self, turn: str, *lines: str, picture: Picture | None = None) -> None:
-        super().__init__("\n".join(lines))
-        self.turn = turn
-        self.picture = picture
 
 
 @dataclass(frozen=True)
 class Exercise:
-    """One answer cell. Its check raises `NotYet`, or returns a line or picture for a pass.
+    """One answer cell. `drive(answer, inputs, context)` runs the answer, and decides nothing.
 
-    `worked` makes the worked solution from the learner's key, where each learner has their own.
-    An exercise `after_training` follows `converges`, needs it to pass, and is given every answer.
+    Its inputs and its judge are in `halfmeasures.judges`. An exercise `after_training` follows
+    `converges`, needs it to pass, and its drive is given every answer.
     """
 
     id: str
     points: int
-    check: Callable[[Any, Context], str | Picture | None]
+    drive: Callable[[Any, Any, Context], object]
     hints: tuple[str, str, str]
-    worked: Callable[[str], str] | None = None
     after_training: bool = False
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How near its twin a narrow run must end, and the floor that it must pass regardless.
+
+    The name of each watched tensor's dtype must begin with `format`.
+    """
+
+    metric: str
+    margin: float
+    floor: float
+    higher_is_better: bool = True
+    format: str = "float16"
 
 
 CONVERGES_HINTS = (
@@ -73,17 +61,16 @@ CONVERGES_HINTS = (
 
 @dataclass(frozen=True)
 class Training:
-    """The `converges` cell: `half` trains with the learner's answers, `twin` in float32.
+    """The `converges` cell: `drive` trains with the learner's answers, `twin` in float32.
 
-    `explain` may draw why a run failed. `shared_twin` is False where learners' twins differ.
+    Both are given the judge's inputs. `explain` may draw why a run failed.
     """
 
     points: int
     rule: Rule
-    half: Callable[[Mapping[str, Any], Context], Run]
-    twin: Callable[[Context], Run]
+    drive: Callable[[Mapping[str, Any], Any, Context], Trained]
+    twin: Callable[[Any, Context], Trained]
     explain: Callable[[Mapping[str, Any], Context], Picture] | None = None
-    shared_twin: bool = True
     hints: tuple[str, str, str] = CONVERGES_HINTS
 
 
@@ -92,6 +79,8 @@ class Lesson:
     """One notebook: its exercises, and the training run that ends it, if it has one.
 
     `why_gpu_fails` tries on the GPU whatever this lesson needs beyond its framework's plain ops.
+    In a `keyed` lesson each learner has a case of their own, and the first answer is a pair that
+    begins with its key.
     """
 
     id: str
@@ -102,6 +91,7 @@ class Lesson:
     exercises: tuple[Exercise, ...]
     training: Training | None = None
     why_gpu_fails: Callable[[], str | None] | None = None
+    keyed: bool = False
 
     def device(self, request: str) -> Device:
         """What `auto`, `cpu` or `gpu` comes to for this lesson, in this process."""
@@ -123,6 +113,17 @@ class Lesson:
     def max_score(self) -> int:
         return sum(self.points.values())
 
+    @property
+    def package(self) -> str:
+        """The name of its folder, in `lessons` and in `judges`."""
+        return f"l{self.id.replace('-', '_')}"
+
+    def needs(self, exercise_id: str) -> list[str]:
+        """The checks that must pass before this one is tried."""
+        if exercise_id == CONVERGES:
+            return [each.id for each in self.exercises if not each.after_training]
+        return [CONVERGES] if self.exercise(exercise_id).after_training else []
+
     def exercise(self, exercise_id: str) -> Exercise:
         return next(exercise for exercise in self.exercises if exercise.id == exercise_id)
 
@@ -130,3 +131,7 @@ class Lesson:
         if exercise_id == CONVERGES and self.training:
             return self.training.hints
         return self.exercise(exercise_id).hints
+
+
+class NotYet(Exception):
+    """Only so that lessons that are not yet in three parts still import."""

@@ -1,1 +1,1 @@
-"""Data loaders, the float32 twin and the convergence rule."""
+"""The data, and the means to train on it and observe the run."""

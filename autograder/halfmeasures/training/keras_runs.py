@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halfmeasures.frameworks import watch
-from halfmeasures.training.convergence import Run
+from halfmeasures.training.outputs import Trained, trained
 
 Batch = tuple[NDArray[Any], NDArray[Any]]
 EVALUATION_BATCH = 250
@@ -17,11 +17,9 @@ def weights_are_finite(model: Any) -> bool:
     return all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
-def accuracy(model: Any, x: NDArray[Any], y: NDArray[Any]) -> float:
-    """The share of examples whose largest output is at their label. A NaN output is wrong."""
+def scores(model: Any, x: NDArray[Any]) -> NDArray[Any]:
     parts = np.array_split(x, max(1, len(x) // EVALUATION_BATCH))
-    scores = np.concatenate([np.asarray(model(part, training=False)) for part in parts])
-    return float(np.mean((scores.argmax(axis=-1) == y) & np.isfinite(scores).all(axis=-1)))
+    return np.concatenate([np.asarray(model(part, training=False)) for part in parts])
 
 
 def observed_tensors(made: Iterable[watch.SeenTensor]) -> dict[str, tuple[str, str]]:
@@ -33,15 +31,15 @@ def observed_tensors(made: Iterable[watch.SeenTensor]) -> dict[str, tuple[str, s
     return {name: (dtype, devices.get(name, "unknown")) for name, dtype in dtypes.items()}
 
 
-def train_classifier(model: Any, batches: Iterable[Batch], held_out: Batch) -> Run:
+def train_classifier(model: Any, batches: Iterable[Batch], held_out: NDArray[Any]) -> Trained:
     """Take one step a batch. Dtypes are those of the training step; devices, of the evaluation."""
     model.jit_compile = False  # XLA may keep more precision than the dtypes say.
-    model(held_out[0][:2])
+    model(held_out[:2])
     losses = []
     with watch.layer_outputs(model) as seen:
         for x, y in batches:
             model.reset_metrics()
             losses.append(float(model.train_on_batch(x, y, return_dict=True)["loss"]))
-        metric = accuracy(model, *held_out)
+        predictions = scores(model, held_out)
     tensors = observed_tensors(watch.hidden_activations(seen))
-    return Run(metric, losses, weights_are_finite(model), tensors)
+    return trained(predictions, losses, weights_are_finite(model), tensors)

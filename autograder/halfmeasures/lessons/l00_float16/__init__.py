@@ -1,6 +1,6 @@
 """Lesson 00: what is inside a float16, in NumPy alone."""
 
-from halfmeasures.lessons.l00_float16 import checks
+from halfmeasures.lessons.l00_float16 import drives
 from halfmeasures.lessons.model import Exercise, Lesson
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "decode",
             3,
-            checks.check_decode,
+            drives.decode,
             (
                 "Try `decode(0, 0, 0)`. All bits clear should be zero.",
                 "Exponent 0 needs a branch of its own. There the leading 1 is gone, so the "
@@ -25,7 +25,7 @@ LESSON = Lesson(
         Exercise(
             "length",
             3,
-            checks.check_length,
+            drives.on_arrays,
             (
                 "Print `x * x` for `x = np.float16([300, 0.0001])`.",
                 "Squaring doubles the exponent, so it needs twice the range. Once a square is inf "
@@ -37,7 +37,7 @@ LESSON = Lesson(
         Exercise(
             "small-updates",
             4,
-            checks.check_updates,
+            drives.on_arrays,
             (
                 "Print `np.spacing(np.float16(2))`, and hold it against an update of 0.0002.",
                 "What matters is the dtype of the number that is carried from one step to the "

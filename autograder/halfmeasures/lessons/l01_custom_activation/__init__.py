@@ -1,8 +1,7 @@
 """Lesson 01: a custom activation that mixes float32 scalars with float16 tensors."""
 
-from halfmeasures.lessons.l01_custom_activation import classifier, function, layer
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.l01_custom_activation import drives, run
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="01-custom-activation",
@@ -14,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "arelu",
             3,
-            function.check,
+            drives.arelu,
             (
                 "Each `*` has two sides. Print the dtype of both, for an `x` in float16.",
                 "`tf.sigmoid` and `tf.clip_by_value` turn a Python number into a float32 tensor, "
@@ -27,7 +26,7 @@ LESSON = Lesson(
         Exercise(
             "arelu-layer",
             3,
-            layer.check,
+            drives.arelu_layer,
             (
                 "Make an `AReLU()`, call it once, and print its `trainable_weights`.",
                 "Keras 3 does not track a bare `tf.Variable`, so it neither trains, saves nor "
@@ -41,7 +40,7 @@ LESSON = Lesson(
         Exercise(
             "classifier",
             2,
-            classifier.check,
+            drives.classifier,
             (
                 "Print `layer.dtype_policy` for each layer of the model that you return.",
                 "A layer takes the global policy at the moment it is made, unless it is given a "
@@ -56,8 +55,8 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.08, floor=0.8),
-        half=classifier.train_half,
-        twin=classifier.train_twin,
-        explain=classifier.explain,
+        drive=run.train_half,
+        twin=run.train_twin,
+        explain=run.explain,
     ),
 )

@@ -1,8 +1,7 @@
 """Lesson 02: what `net.cast("float16")` leaves undone, on real MXNet."""
 
 from halfmeasures.lessons.l02_gluon_cast import evaluation, run, timing, updates
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="02-gluon-cast",
@@ -68,7 +67,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.08, floor=0.75),
-        half=run.train_half,
+        drive=run.train_half,
         twin=run.train_twin,
     ),
 )

@@ -1,8 +1,7 @@
 """Lesson 03: a sampled softmax over float16 tables, and the NaN that the popular fix leaves."""
 
 from halfmeasures.lessons.l03_sampled_softmax import cbow, loss, sampler, tables
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="03-sampled-softmax",
@@ -53,7 +52,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out loss", margin=0.1, floor=6.6, higher_is_better=False),
-        half=cbow.train_half,
+        drive=cbow.train_half,
         twin=cbow.train_twin,
     ),
 )

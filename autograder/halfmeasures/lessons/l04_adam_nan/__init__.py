@@ -1,8 +1,7 @@
 """Lesson 04: Adam and batch norm over float16 variables, and why epsilon is not the cause."""
 
 from halfmeasures.lessons.l04_adam_nan import epsilon, moments, network, normalise
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="04-adam-nan",
@@ -64,7 +63,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.06, floor=0.8),
-        half=network.train_half,
+        drive=network.train_half,
         twin=network.train_twin,
         explain=network.explain,
     ),

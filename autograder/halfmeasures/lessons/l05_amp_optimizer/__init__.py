@@ -2,8 +2,7 @@
 
 from halfmeasures.frameworks import graphs
 from halfmeasures.lessons.l05_amp_optimizer import dynamic, keras_step, manual, train_op
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="05-amp-optimizer",
@@ -67,7 +66,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.04, floor=0.8),
-        half=train_op.train_half,
+        drive=train_op.train_half,
         twin=train_op.train_twin,
     ),
     why_gpu_fails=graphs.why_rewrite_skips_gpu,

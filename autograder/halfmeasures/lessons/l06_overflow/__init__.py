@@ -1,8 +1,7 @@
 """Lesson 06: a mask, a variance and token ids that do not fit float16's forward pass."""
 
 from halfmeasures.lessons.l06_overflow import ids, mask, norm, run
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="06-overflow",
@@ -56,7 +55,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.05, floor=0.9),
-        half=run.train_half,
+        drive=run.train_half,
         twin=run.train_twin,
         explain=run.explain,
     ),

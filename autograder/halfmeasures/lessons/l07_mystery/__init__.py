@@ -1,8 +1,7 @@
 """Lesson 07: a broken training script of the learner's own, with two hidden faults."""
 
 from halfmeasures.lessons.l07_mystery import checks
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="07-mystery",
@@ -23,7 +22,6 @@ LESSON = Lesson(
                 "`print(report)` gives a verdict. Mend only that line, by widening before the "
                 "risky step or by choosing a constant that float16 can hold. Then look again.",
             ),
-            worked=checks.worked_repair,
         ),
         Exercise(
             "name-faults",
@@ -36,17 +34,15 @@ LESSON = Lesson(
                 "Undo one repair, run `halfmeasures.diagnose` again, and read "
                 "`report.findings[0]`. Then do the same for the other.",
             ),
-            worked=checks.worked_names,
             after_training=True,
         ),
     ),
     training=Training(
         points=5,
         rule=Rule("held-out accuracy", margin=0.07, floor=0.6),
-        half=checks.train_half,
+        drive=checks.train_half,
         twin=checks.train_twin,
         explain=checks.explain,
-        shared_twin=False,
         hints=(
             "The script came with two faults. If `repair` passes and this does not, the second is "
             "still there, and shows only in training. Keep the fix that you have made.",

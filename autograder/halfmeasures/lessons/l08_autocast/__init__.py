@@ -1,8 +1,7 @@
 """Lesson 08: fine-tuning a float16 model in PyTorch, with autocast and a GradScaler."""
 
 from halfmeasures.lessons.l08_autocast import accumulation, block, run, similarity, weights
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="08-autocast",
@@ -66,7 +65,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.08, floor=0.72),
-        half=run.train_half,
+        drive=run.train_half,
         twin=run.train_twin,
     ),
 )

@@ -1,8 +1,7 @@
 """Lesson 09: bfloat16 has float32's range and a third of its digits, and small updates vanish."""
 
 from halfmeasures.lessons.l09_bfloat16 import compensation, rotary, rounding, run
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="09-bfloat16",
@@ -55,7 +54,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.08, floor=0.62, format="bfloat16"),
-        half=run.train_half,
+        drive=run.train_half,
         twin=run.train_twin,
     ),
 )

@@ -1,8 +1,7 @@
 """Lesson 10: float8 needs a scale, and there are three ways to get that scale wrong."""
 
 from halfmeasures.lessons.l10_float8 import checks, run
-from halfmeasures.lessons.model import Exercise, Lesson, Training
-from halfmeasures.training.convergence import Rule
+from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
     id="10-float8",
@@ -55,7 +54,7 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.05, floor=0.85, format="float8"),
-        half=run.train_half,
+        drive=run.train_half,
         twin=run.train_twin,
     ),
 )

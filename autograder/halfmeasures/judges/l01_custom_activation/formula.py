@@ -1,15 +1,13 @@
 """ARelu in float64, and the tests that both the function and the layer must pass."""
 
-from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
-from halfmeasures.lessons.model import NotYet
-from halfmeasures.lessons.probing import as_float64, difference
+from halfmeasures.judges.judging import NotYet, as_float64, difference
+from halfmeasures.lessons.seen import Tensor
 
 ALPHA, BETA = 0.9, 2.0
 # A few roundings in each format.
@@ -27,17 +25,16 @@ def slopes(x: Any, alpha: float, beta: float) -> NDArray[np.float64]:
 
 
 def sample(rng: np.random.Generator, dtype: str, decades: float = 3) -> Any:
-    """A tensor of both signs and many sizes, with no value near 0."""
+    """An array of both signs and many sizes, with no value near 0."""
     shape = (int(rng.integers(3, 7)), 5, int(rng.integers(7, 12)))
     values = rng.choice([-1, 1], shape) * 10 ** rng.uniform(-2, decades, shape)
-    tf = tensorflow.load()
-    return tf.cast(tf.constant(values, "float32"), dtype)
+    return values.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
 
 
 def require_output(y: Any, x: Any, alpha: float, beta: float, situation: str) -> None:
     """The right values, in x's dtype."""
-    tf, dtype = tensorflow.load(), x.dtype.name
-    if not tf.is_tensor(y):
+    dtype = x.dtype.name
+    if not isinstance(y, Tensor):
         raise NotYet("not-a-tensor", f"{situation} it returned {type(y).__name__}, not a tensor.")
     if y.dtype != x.dtype:
         wider = BYTES.get(y.dtype.name, 0) > BYTES[dtype]
@@ -69,19 +66,16 @@ def require_output(y: Any, x: Any, alpha: float, beta: float, situation: str) ->
     raise NotYet("wrong-values", saw, "Hold your formula against the one in the lesson.")
 
 
-def require_no_wider_copy(function: Callable[[Any], Any], x: Any) -> None:
-    size, dtype = int(np.prod(x.shape)), x.dtype.name
-    wide = [
-        made
-        for made in watch.traced_tensors(function, x)
-        if made.size >= size // 4 and BYTES.get(made.dtype, 0) > BYTES[dtype]
-    ]
+def require_no_wider_copy(made: list[tuple[str, str, int]], x: Any) -> None:
+    """`made` has the op, the dtype and the size of each tensor that one traced call makes."""
+    dtype = x.dtype.name
+    wide = [(op, to, n) for op, to, n in made if n >= x.size // 4 and BYTES.get(to, 0) > x.itemsize]
     if wide:
         raise NotYet(
             "widens-x",
-            f"The result is right, but from a {dtype} x of {size * BYTES[dtype]:,} bytes it makes "
-            f"{sum(made.size * BYTES[made.dtype] for made in wide):,} bytes of {wide[0].dtype} "
-            f"on the way (first in a {wide[0].name} op).",
+            f"The result is right, but from a {dtype} x of {x.nbytes:,} bytes it makes "
+            f"{sum(n * BYTES[to] for _, to, n in wide):,} bytes of {wide[0][1]} "
+            f"on the way (first in a {wide[0][0]} op).",
             "Training keeps such tensors for the backward pass, so the saving is gone. "
             "Which side of each product is cheap to convert?",
         )

@@ -1,0 +1,1 @@
+"""Lesson 01's inputs and judges."""
