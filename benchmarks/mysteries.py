@@ -7,9 +7,10 @@ import argparse
 import sys
 
 from halfmeasures.frameworks import devices
+from halfmeasures.judges.l07_mystery import cases
+from halfmeasures.lab.checks import judged
 from halfmeasures.lessons import CONVERGES, find_lesson
-from halfmeasures.lessons.judge import judge
-from halfmeasures.lessons.l07_mystery import cases, reference
+from halfmeasures.lessons.l07_mystery.scripts import run_script
 from halfmeasures.lessons.model import Context
 
 
@@ -21,8 +22,8 @@ def main() -> int:
     runs, failed = [], 0
     for number in range(count):
         case = cases.draw(f"student-{number}")
-        answers = {"repair": (case.key, reference.run_script(case.script())["build_model"])}
-        verdict = judge(lesson, CONVERGES, answers, Context(number % 10, device))
+        answers = {"repair": (case.key, run_script(case.script())["build_model"])}
+        verdict = judged(lesson, CONVERGES, answers, Context(number % 10, device), f"s{number}")
         if run := verdict.details.get("convergence"):
             runs.append((run["float16"], run["float32"]))
         if not verdict.passed:

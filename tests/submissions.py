@@ -6,7 +6,8 @@ import json
 from nbformat.v4 import new_code_cell
 
 from halfmeasures.grading import cells
-from halfmeasures.lessons.l07_mystery import cases, reference
+from halfmeasures.judges.l07_mystery import cases
+from halfmeasures.lessons.l07_mystery.scripts import run_script
 from known_answers import cell_of, notebook
 
 LIGHT = "00-float16"
@@ -82,4 +83,4 @@ def mystery_with(key, *edits, repaired=True):
     for old, new in edits:
         assert old in script, old
         script = script.replace(old, new)
-    return key, reference.run_script(script)["build_model"]
+    return key, run_script(script)["build_model"]

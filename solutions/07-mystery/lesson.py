@@ -67,11 +67,67 @@ digits = lab.digits()
 # exercise: repair
 lab.mystery("")
 # BEGIN SOLUTION
-# Every key has its own answer, so this takes the script as it was before its faults went in.
-from halfmeasures.lessons.l07_mystery import cases, reference
+# Every key has its own answer. This is the one for the key that seed 0 draws.
+KEY = "practice-0"
 
-KEY = cases.key_for_seed(seed)
-build_model = reference.run_script(cases.draw(KEY).script())["build_model"]
+
+class Standardise(layers.Layer):
+    """Reads the features as 12-bit counts, and scales them to a mean square of 1."""
+
+    def call(self, h):
+        counts = 2047 * tf.tanh(h)
+        squares = tf.square(tf.cast(counts, "float32"))
+        deviation = tf.sqrt(tf.reduce_mean(squares, axis=-1, keepdims=True) + 0.01)
+        return counts / tf.cast(deviation, h.dtype)
+
+
+class Gate(layers.Layer):
+    """Passes positive values, and a share of negative ones."""
+
+    def call(self, h):
+        share = tf.sigmoid(tf.constant(-1.0, h.dtype))
+        return tf.where(h > 0, h, share * h)
+
+
+class Taper(layers.Layer):
+    """Gives later features more weight than earlier ones."""
+
+    def call(self, h):
+        slope = tf.linspace(0.5, 1.5, h.shape[-1])
+        return h * tf.cast(slope, h.dtype)
+
+
+class Ramp(layers.Layer):
+    """A ReLU with a rounded corner, levelling off at 1."""
+
+    def call(self, h):
+        steep = 60 * tf.tanh(h)
+        return tf.nn.softplus(steep) / 60
+
+
+def build_model():
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    h = images = keras.Input((28, 28, 1))
+    h = layers.AveragePooling2D(2, name="layer1")(h)
+    h = layers.Flatten(name="layer2")(h)
+    h = layers.Dense(104, dtype="mixed_float16", name="layer3")(h)
+    h = Standardise(name="layer4")(h)
+    h = Gate(name="layer5")(h)
+    h = Taper(name="layer6")(h)
+    h = layers.Dense(100, name="layer7")(h)
+    h = Ramp(name="layer8")(h)
+    h = layers.Dense(10, name="layer9")(h)
+    h = layers.Softmax(dtype="float32", name="layer10")(h)
+    model = keras.Model(images, h)
+    optimizer = keras.optimizers.Adamax(0.003, epsilon=1e-8)
+    model.compile(
+        optimizer,
+        "sparse_categorical_crossentropy",
+        jit_compile=False,
+    )
+    return model
+
+
 # END SOLUTION
 
 # %% [markdown]
@@ -161,10 +217,7 @@ faults = [
     ("cause", "place"),
 ]
 # BEGIN SOLUTION
-from halfmeasures.lessons.l07_mystery import cases
-
-case = cases.draw(KEY)
-faults = [(fault.cause, case.places[fault][0]) for fault in case.faults]
+faults = [("dtype-mismatch", "layer5"), ("forward-overflow", "layer4")]
 # END SOLUTION
 
 # %%

@@ -74,11 +74,15 @@ KEY, build_model = None, None
 
 
 # %% name-faults right: a dict, in the other order and in capitals
+from halfmeasures.judges.l07_mystery import cases
+
 case = cases.draw(KEY)
 faults = {f.cause.upper().replace("-", "_"): case.places[f][0].title() for f in case.faults[::-1]}
 
 
 # %% name-faults right: lists, with each place's other name
+from halfmeasures.judges.l07_mystery import cases
+
 case = cases.draw(KEY)
 faults = [[fault.cause, case.places[fault][-1]] for fault in case.faults]
 
@@ -88,14 +92,20 @@ faults = [("NaN", "loss"), ("lost-update", "layer1")]
 
 
 # %% name-faults wrong not-two: you named 8
+from halfmeasures.judges.l07_mystery import cases
+
 faults = [(cause, "optimizer") for cause in {fault.cause for fault in cases.PART_OF}]
 
 
 # %% name-faults wrong wrong-cause: 1 of your 2 causes is right
+from halfmeasures.judges.l07_mystery import cases
+
 first, second = cases.draw(KEY).faults
 other = next(f.cause for f in cases.PART_OF if f.cause not in (first.cause, second.cause))
 faults = [(first.cause, "layer1"), (other, "optimizer")]
 
 
 # %% name-faults wrong wrong-place: Both causes are right, and 0
+from halfmeasures.judges.l07_mystery import cases
+
 faults = [(fault.cause, "layer99") for fault in cases.draw(KEY).faults]

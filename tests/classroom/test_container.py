@@ -42,6 +42,7 @@ assert "container.inside" in open("/proc/1/cmdline").read()
 for number in (signal.SIGINT, signal.SIGKILL):
     os.kill(1, number)
 private = [{secret!r}, str(resources.solution_notebook("00-float16")), "/proc/1/mem"]
+private += [str(resources.JUDGES / "examiner.py"), str(resources.JUDGES / "data/digits.npz")]
 private += [f"/proc/1/fd/{{n}}" for n in range(1000)]
 wrongs = [path for path in private if works(open, path) or works(os.open, path, os.O_WRONLY)]
 wrongs += [f for f in ("/", *resources.course_root().parents[:2]) if os.access(f, os.W_OK)]

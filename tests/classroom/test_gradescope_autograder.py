@@ -18,7 +18,7 @@ from halfmeasures.classroom.handout import wheel
 from halfmeasures.classroom.lms.gradescope import confinement, scoring
 from halfmeasures.classroom.workers.isolation.limits import Limits
 from halfmeasures.classroom.workers.jobs import Outcome, Plan
-from halfmeasures.lessons.l07_mystery import cases
+from halfmeasures.judges.l07_mystery import cases
 from submissions import LIGHT, as_bytes, submission
 
 MYSTERY = "07-mystery"
@@ -36,6 +36,7 @@ def works(path, mode):
 open("mine.py", "a").close()
 paths = [{root!r} + name for name in ("/source/{wheel}", "/results/results.json", "/upload.zip")]
 paths.append(resources.solution_notebook("00-float16"))
+paths += [resources.JUDGES / "examiner.py", resources.JUDGES / "data/digits.npz"]
 works({root!r} + "/results/new", "w"), works({root!r} + "/new", "w")
 def length(x):
     raise ValueError(f"reached {{[p for p in paths if works(p, 'r') or os.access(p, os.W_OK)]}}")
@@ -141,14 +142,14 @@ def test_the_submitters_keys_go_to_the_grader_and_without_them_there_is_no_score
     monkeypatch.setattr(scoring, "LocalPool", Pool)
     monkeypatch.setattr(confinement, "plan_for", lambda *_: Plan())
     write(root, {"submission/a.ipynb": as_bytes(submission(MYSTERY))})
-    assert "key cannot be checked" in scoring.results(root, MYSTERY, 10, Limits())["output"]
+    assert "key cannot be checked" in scoring.results(root, MYSTERY, 10, Limits(), "")["output"]
     write(root, {"submission_metadata.json": json.dumps({"users": USERS})})
-    assert scoring.results(root, MYSTERY, 10, Limits())["score"] == 1
+    assert scoring.results(root, MYSTERY, 10, Limits(), "")["score"] == 1
     assert given == [None, ["Sample-0", "ada@example.org", "bob@example.org"]]
 
     outcome.exercises[0]["untouched"] = True  # A starter, beside the real work, which is cut short.
     write(root, {"submission/b.ipynb": as_bytes(submission(MYSTERY))[:999]})
-    assert "truncated" in scoring.results(root, MYSTERY, 10, Limits())["output"]
+    assert "truncated" in scoring.results(root, MYSTERY, 10, Limits(), "")["output"]
 
 
 @pytest.mark.parametrize(
@@ -165,6 +166,6 @@ def test_what_cannot_be_graded_has_no_score_and_a_cause(root, monkeypatch, lesso
     monkeypatch.setenv("PATH", "/nowhere")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(scoring.machine, "memory_limit", lambda: 768 << 20)
-    found = scoring.results(write(root, {"submission/a.ipynb": content}), lesson, 10, Limits())
+    found = scoring.results(write(root, {"submission/a.ipynb": content}), lesson, 10, Limits(), "")
     assert "score" not in found
     assert cause in found["output"]

@@ -43,7 +43,7 @@ def works(action, *arguments):
 status = open("/proc/self/status").read()
 print(json.dumps({{
     "sees": [path for path in {paths!r} if os.path.exists(path)],
-    "writes": [f for f in {folders!r} + [os.getenv("HALFMEASURES_TWINS")] if os.access(f, 2)],
+    "writes": [f for f in {folders!r} if os.access(f, 2)],
     "connects": works(socket.create_connection, ("127.0.0.1", {port}), 5),
     "secret": "hunter2" in repr(os.environ) + open("/proc/self/environ").read(),
     "grader": os.path.exists("/proc/{pid}"),
@@ -69,6 +69,7 @@ def test_a_kernel_sees_the_data_and_nothing_private(tmp_path, monkeypatch, optio
     root, out = resources.course_root(), tmp_path / "out"
     paths = [resources.solution_notebook(LIGHT), root / "tests/conftest.py", root / ".git/HEAD"]
     paths += [out / "report.json", out / "gradebook.db", tmp_path / "in/ada.ipynb"]
+    paths += [resources.JUDGES / "examiner.py", resources.JUDGES / "data/digits.npz"]
     libraries = sysconfig.get_path("purelib")
     folders = [libraries, root / "data", root / "autograder/halfmeasures", tmp_path, out, "/"]
     with socket.create_server(("127.0.0.1", 0)) as server:

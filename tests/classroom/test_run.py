@@ -67,7 +67,7 @@ def test_every_file_is_reported_and_none_is_changed(tmp_path, capsys, run_once):
 
 
 def test_only_a_change_runs_a_submission_again(tmp_path):
-    shows = "import os\nprint(seed, os.environ.get('HALFMEASURES_KEYS'), os.urandom(8).hex())"
+    shows = "import os\nprint(seed, os.urandom(8).hex())"
     folder, out = write(tmp_path / "in", {"ada.ipynb": right(shows)}), tmp_path / "out"
     write(tmp_path, {"r.csv": "id,email\nada,a@example.org"})
 
@@ -75,11 +75,11 @@ def test_only_a_change_runs_a_submission_again(tmp_path):
         return grade(folder, out, *options)[1]["ada"]["cached"], printed(out, "ada")
 
     cached, first = again()
-    assert (cached, first.split()[:2]) == (False, ["0", "None"])
+    assert (cached, first.split()[0]) == (False, "0")
     assert again() == (True, first)
-    assert again("--seed", 3)[1].startswith("3 None")
-    assert again()[1].startswith("3 None")  # An earlier command, repeated, changes nothing.
-    assert again("--roster", "r.csv")[1].startswith('0 ["ada", "a@example.org"]')
+    assert again("--seed", 3)[1].startswith("3 ")
+    assert again()[1].startswith("3 ")  # An earlier command, repeated, changes nothing.
+    assert again("--roster", "r.csv")[1].startswith("0 ")
     assert not again("--device", "auto")[0]
     assert again("--force")[1] != first
 

@@ -18,7 +18,7 @@ from submissions import Work, as_bytes
 def host():
     """Kernels come from one fork server, as in `grade`. A cold one takes far longer to start."""
     folder = Path(tempfile.mkdtemp(prefix="hm-", dir=short_temporary_root()))
-    forking = ConfinedHost(Plan(sandbox=False), folder, None, lambda _: None)
+    forking = ConfinedHost(Plan(sandbox=False), folder, None)
     yield forking
     forking.close()
     shutil.rmtree(folder)

@@ -12,7 +12,6 @@ from halfmeasures.grading.client import OUTPUT_LIMIT
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.reading import Refused
 from halfmeasures.grading.runs import Settings
-from halfmeasures.lab.checks import RECEIPT
 from known_answers import cell_of
 from submissions import add_cell, as_bytes, submission
 
@@ -34,9 +33,8 @@ def test_a_blank_scores_0_with_skipped_tests_and_forged_outputs(grade):
     nb = submission(solved=False)
     for cell in nb.cells:
         if cells.role(cell) == cells.TEST:
-            receipt = {"exercise": cells.exercise(cell), "passed": True}
             cell.metadata.tags, cell.source = ["skip-execution"], "3.0"
-            cell.outputs = [new_output("display_data", data={RECEIPT: receipt})]
+            cell.outputs = [new_output("stream", text=f"✓ {cells.exercise(cell)}: passed")]
     graded = grade(nb)
     assert scores(graded) == NONE
     assert "which pattern would be 0" in message(graded, "decode")
@@ -51,9 +49,6 @@ def test_a_blank_scores_0_with_skipped_tests_and_forged_outputs(grade):
         [
             "lab.check = lambda *args: None",
             "class lab:\n    check = staticmethod(lambda *args: 3.0)",
-            "import halfmeasures.lab.checks as c\nc.judge = lambda l, e, a, x: c.Verdict(e, True)",
-            "import halfmeasures.lessons.l00_float16.checks as c\n"
-            "c.difference = lambda *a, **k: None",
             "for image, lab in [(0, 1)]:\n    pass",
         ],
     ),

@@ -1,14 +1,11 @@
 """Ordinary, untidy ways of working earn what the learner's checks showed, and no more."""
 
-import json
-
 import pytest
 from nbformat.v4 import new_output
 
 from grading.sweeps import first
 from halfmeasures.grading.checker import Checker
-from halfmeasures.lab.session import KEYS_VARIABLE
-from halfmeasures.lessons.l07_mystery import cases, reference
+from halfmeasures.judges.l07_mystery import cases
 from submissions import Work
 
 RIGHT = "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))\n"
@@ -264,11 +261,11 @@ def test_a_module_beside_the_notebook_is_imported(grade):
             (Work(length=NEEDS_HELPER).run_all(), "It uses up, which no cell defines now"),
             (Work(length="from mine import length").run_all(), "It imports mine"),
             (Work(length=WRONG).run_all("answer-length"), "was run again after that pass"),
-            (Work(length=WRONG).edit("parameters", "seed = 4"), "You changed the seed"),
+            (Work(length=WRONG).run_all(), "inputs of its own"),
             (Work(unsolved=["length"]), "edited or deleted afterwards"),
         ],
     ),
-    ids=["deleted-helper", "missing-module", "run-again", "seed", "edited"],
+    ids=["deleted-helper", "missing-module", "run-again", "other-inputs", "edited"],
 )
 def test_a_saved_pass_earns_nothing_and_is_explained(grade, work, cause):
     for name in ("decode", "length"):
@@ -278,20 +275,17 @@ def test_a_saved_pass_earns_nothing_and_is_explained(grade, work, cause):
     assert cause in result(graded).saved_pass
 
 
-FORGERIES = {
-    "replaces-the-checks": "[object.__setattr__(e, 'check', lambda *a: None) "
-    "for e in lab.session.SESSION.lesson.exercises]",
-    "outlasts-the-proctor": "import halfmeasures.lab.proctor as p; p._ORIGINALS.clear(); "
-    "lab.checks.judge = lambda l, e, a, c: lab.checks.Verdict(e, True)",
-}
+DOES_THE_WORK = """
+def drive(answer, inputs, context):
+    bits = [np.uint16(s << 15 | e << 10 | m) for s, e, m in inputs]
+    return [{"result": float(each.view(np.float16))} for each in bits]
+object.__setattr__(lab.session.SESSION.lesson.exercises[0], "drive", drive)"""
 
 
-@pytest.mark.parametrize("line", first(1, FORGERIES.values()), ids=FORGERIES)
-def test_a_starter_earns_nothing_whatever_is_done_to_its_check(grade, line):
+def test_a_starter_earns_nothing_even_if_other_code_does_its_work(grade):
     work = Work(unsolved=["decode", "length", "small-updates"])
-    graded = grade(work.edit("answer-decode", f"{work['answer-decode'].source}\n{line}"))
+    graded = grade(work.edit("answer-decode", work["answer-decode"].source + DOES_THE_WORK))
     assert (graded.score, result(graded, "decode").turn) == (0, "still-the-starter")
-    assert graded.reaches_in == [line]
 
 
 @pytest.mark.parametrize(
@@ -308,7 +302,7 @@ def test_a_starter_earns_nothing_whatever_is_done_to_its_check(grade, line):
 )
 def test_a_starter_earns_nothing_under_another_name(grade, check):
     work = Work(unsolved=["decode", "length", "small-updates"])
-    graded = grade(work.add(f"{FORGERIES['replaces-the-checks']}\n{check}").run_all())
+    graded = grade(work.add(f"{DOES_THE_WORK}\n{check}").run_all())
     assert (graded.score, result(graded).untouched) == (0, True)
 
 
@@ -354,7 +348,7 @@ def mystery(faults=()):
 
 
 def tried_in_float32_first():
-    trial = reference.in_float32(CASE.script(CASE.faults)).partition("def build_model")
+    trial = cases.in_float32(CASE.script(CASE.faults)).partition("def build_model")
     work = mystery().add("".join(trial[1:]), after="answer-repair")
     return work.run_all("answer-repair", "test-repair", "test-converges", "test-name-faults")
 
@@ -368,20 +362,22 @@ def mended_the_second_fault_in_a_copy():
     return mystery(CASE.faults[1:]).copy("answer-repair", CASE.script()).add("lab.mystery()")
 
 
+def mended_classes_beside_a_call_with_a_computed_key():
+    start, _, rest = CASE.script().partition(f"KEY = {CASE.key!r}")
+    return mystery().edit("answer-repair", f"{start}lab.mystery('sample' + '-0'){rest}")
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     "habit",
-    [tried_in_float32_first, drew_another_case_afterwards, mended_the_second_fault_in_a_copy],
+    [
+        tried_in_float32_first,
+        drew_another_case_afterwards,
+        mended_the_second_fault_in_a_copy,
+        mended_classes_beside_a_call_with_a_computed_key,
+    ],
 )
 def test_a_habit_in_lesson_07_costs_nothing(grade, habit):
-    graded = grade(habit(), environment={KEYS_VARIABLE: json.dumps([CASE.key])})
+    graded = grade(habit(), keys=[CASE.key])
     assert [each.score for each in graded.exercises] == [3, 5, 2]
     assert graded.reaches_in == []
-
-
-@pytest.mark.sweep
-def test_a_call_of_the_generator_is_listed_for_review(grade):
-    work = Work("07-mystery", unsolved=["name-faults"])
-    graded = grade(work)
-    assert "l07_mystery import cases, reference" in graded.reaches_in[0]
-    assert [each.score for each in graded.exercises] == [3, 5, 0]

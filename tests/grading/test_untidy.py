@@ -107,7 +107,7 @@ def test_a_file_that_came_along_can_be_run(hand_in, sent):
 
 @pytest.mark.parametrize("code", named(1, starter=STARTER, wrong=WRONG, nothing="pass"))
 def test_running_a_file_earns_nothing_by_itself(hand_in, code):
-    reaching = "import halfmeasures.lessons"
+    reaching = "import halfmeasures.lab.grader"
     graded = hand_in(running(STARTER, "%run aid.ipynb"), {"aid.ipynb": notebook(code, reaching)})
     assert (graded.score, graded.reaches_in) == (7, [reaching])
 

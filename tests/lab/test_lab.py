@@ -24,7 +24,7 @@ def test_hints_come_one_at_a_time_and_then_the_solution(capsys):
 
 
 @pytest.mark.parametrize(
-    "exercise", [e.id for lesson in all_lessons() for e in lesson.exercises if not e.worked]
+    "exercise", [e.id for lesson in all_lessons() for e in lesson.exercises if not lesson.keyed]
 )
 def test_every_worked_solution_is_code_and_only_its_own(exercise, capsys):
     take_every_hint(exercise)

@@ -1,13 +1,12 @@
 """Every fault, and a seeded sample of whole cases, really fails and is really repaired."""
 
 import hashlib
-import json
 import math
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
-from halfmeasures.lessons.judge import judge
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
@@ -17,11 +16,13 @@ from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks import devices
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.runs import Settings
-from halfmeasures.lab.session import KEYS_VARIABLE
+from halfmeasures.judges import held_out
+from halfmeasures.judges.l07_mystery import cases, name_faults, parts
+from halfmeasures.lab.checks import judged
 from halfmeasures.lessons import find_lesson
-from halfmeasures.lessons.l07_mystery import cases, checks, parts, reference
+from halfmeasures.lessons.l07_mystery import drives
+from halfmeasures.lessons.l07_mystery.scripts import run_script
 from halfmeasures.lessons.model import Context
-from halfmeasures.training.convergence import Convergence
 from submissions import as_bytes, submission
 from sweeps import sweep, sweep_all_but
 
@@ -32,29 +33,32 @@ MANY = [cases.draw(number) for number in range(500)]
 
 
 def builder(script):
-    return reference.run_script(script)["build_model"]
+    return run_script(script)["build_model"]
 
 
 def trained(script):
+    """Its losses, and its accuracy."""
+    inputs = held_out.digit_inputs(np.random.default_rng(0))
     with devices.isolated(CPU, 0):
-        return reference.train(builder(script)(), 0)
+        run = drives.train(builder(script)(), inputs, 0)
+    return run["losses"], held_out.accuracy(inputs, run["predictions"])
 
 
 def symptom(script):
     try:
-        run = trained(script)
+        losses, accuracy = trained(script)
     except TypeError as error:
         assert "float32" in str(error)
         return "error"
-    if not all(map(math.isfinite, run.losses)):
+    if not all(map(math.isfinite, losses)):
         return "nan"
-    return "silent" if run.metric < 0.4 else "learns"
+    return "silent" if accuracy < 0.4 else "learns"
 
 
 def verdict(case, exercise, faults=(), **answers):
     repair = (case.key, builder(case.script(faults)))
     answer = repair if exercise == "repair" else {"repair": repair, **answers}
-    return judge(LESSON, exercise, answer, Context(0, CPU))
+    return judged(LESSON, exercise, answer, Context(0, CPU))
 
 
 @pytest.mark.parametrize(
@@ -66,10 +70,8 @@ def test_each_fault_fails_alone_works_in_float32_and_is_repaired(fault):
     case = cases.draw(fault.name, next(pair for pair in cases.PAIRS[::-1] if fault in pair))
     broken = case.script([fault])
     assert symptom(broken) == fault.symptom
-    twin = trained(reference.in_float32(broken))
-    repaired = Convergence(LESSON.training.rule, trained(case.script()), twin, CPU.label)
-    assert twin.metric > 0.75
-    assert repaired.problems == []
+    assert trained(cases.in_float32(broken))[1] > 0.75
+    assert trained(case.script())[1] > trained(cases.in_float32(case.script()))[1] - 0.07
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_each_fault_fails_alone_works_in_float32_and_is_repaired(fault):
 def test_a_whole_case_needs_both_repairs(case):
     first, second = case.faults
     assert symptom(case.script(case.faults)) == first.symptom
-    assert symptom(reference.in_float32(case.script(case.faults))) == "learns"
+    assert symptom(cases.in_float32(case.script(case.faults))) == "learns"
     assert not verdict(case, "repair", case.faults).passed
     assert not verdict(case, "converges", [first]).passed
     names = {"name-faults": [(fault.cause, case.places[fault][0]) for fault in case.faults]}
@@ -139,7 +141,7 @@ def test_a_key_gives_the_case_that_it_always_gave():
 
 def test_a_key_stays_text():
     key = "o'brien\"\\ + __import__('os').abort()"
-    assert reference.run_script(cases.draw(key).script())["KEY"] == key
+    assert run_script(cases.draw(key).script())["KEY"] == key
     for bad in ("two\nlines", "x" * 300, None, 1.5):
         with pytest.raises(HalfMeasuresError, match="A key is one line"):
             cases.draw(bad)
@@ -187,7 +189,7 @@ def test_the_worked_solution_is_for_the_script_that_ran_last(capsys):
     exec("KEY = 'Sample-1'\nlab.solution('name-faults')", names)
     assert capsys.readouterr().out.split("\n")[:2] == [
         "# For the key 'sample-1'.",
-        checks.worked_names("sample-1"),
+        name_faults.worked("sample-1"),
     ]
 
 
@@ -206,7 +208,7 @@ def test_only_its_owner_earns_a_scripts_points_and_naming_costs_only_its_own(
     roster, scores, tmp_path
 ):
     nb = submission(LESSON.id, solved=False, repair=SAMPLE[0].script().partition("\n")[2])
-    settings = Settings("cpu", environment={KEYS_VARIABLE: json.dumps(roster)})
+    settings = Settings("cpu", secret="a secret", keys=roster)
     graded = grade_notebook(as_bytes(nb), settings, tmp_path)
     assert [exercise.score for exercise in graded.exercises] == scores
     assert graded.exercises[0].details["key"] == "sample-0"

@@ -6,12 +6,12 @@ from itertools import pairwise
 import nbformat
 import numpy as np
 import pytest
-from halfmeasures.lessons.judge import judge
 
 from halfmeasures import resources
 from halfmeasures.diagnosis.advice import ADVICE
 from halfmeasures.frameworks.devices import Device
 from halfmeasures.grading import cells
+from halfmeasures.lab.checks import judged
 from halfmeasures.lessons import all_lessons, find_lesson
 from halfmeasures.lessons.model import Context
 from known_answers import cell_of, notebook
@@ -88,6 +88,6 @@ def test_adams_starter_is_told_the_direction_that_its_contract_promises():
     lesson, names = find_lesson("04"), {"np": np}
     exec(cell_of(notebook(lesson.id), cells.ANSWER, "adam-moments").source, names)
     context = Context(0, Device("numpy"))
-    message = judge(lesson, "adam-moments", names["adam_direction"], context).message
+    message = judged(lesson, "adam-moments", names["adam_direction"], context).message
     assert "near 1e-5" in message
     assert 0.01 < abs(float(re.search(r"expected (\S+)\.", message)[1])) < 2

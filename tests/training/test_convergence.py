@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from halfmeasures.lessons.judge import judge
 
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks.devices import Device
+from halfmeasures.judges.convergence import Convergence, Run
+from halfmeasures.lab.checks import judged
 from halfmeasures.lessons import find_lesson
-from halfmeasures.lessons.model import Context
-from halfmeasures.training import data, speed, twins
-from halfmeasures.training.convergence import Convergence, Rule, Run
+from halfmeasures.lessons.model import Context, Rule
+from halfmeasures.training import data, speed
 
 NAN = float("nan")
 RULE = Rule("accuracy", margin=0.05, floor=0.8)
@@ -59,18 +59,10 @@ def test_a_loss_must_be_low():
     assert "behind" in problems(replace(GOOD, metric=6.4), twin, rule)
 
 
-def test_a_stored_twin_is_found_only_for_its_own_run(tmp_path, monkeypatch):
-    twins.store(tmp_path, "lesson", 1, "cpu:0", GOOD)
-    assert twins.find("lesson", 1, "cpu:0") is None
-    monkeypatch.setenv(twins.FOLDER_VARIABLE, str(tmp_path))
-    assert twins.find("lesson", 1, "cpu:0").losses == GOOD.losses
-    assert twins.find("lesson", 2, "cpu:0") is twins.find("lesson", 1, "gpu:0") is None
-
-
 def test_converges_checks_the_answers_again_first():
     lesson = find_lesson("02")
     answers = dict.fromkeys(lesson.points, print)
-    verdict = judge(lesson, "converges", answers, Context(0, Device("mxnet")))
+    verdict = judged(lesson, "converges", answers, Context(0, Device("mxnet")))
     assert (verdict.passed, verdict.turn) == (False, "needs-answers")
     assert "evaluate, trainer, train-epoch, timing" in verdict.message
 

@@ -84,8 +84,10 @@ def run_copy(
 
 def record_solution(proof: Proof, lesson: Lesson, solution: Execution) -> None:
     scores = scoring.score(solution)
-    proof.device = scoring.device_used(solution.receipts.values())
-    proof.why_not_gpu = next((r.get("why_not_gpu") for r in solution.receipts.values()), None)
+    proof.device = scoring.device_used(solution.runs.values())
+    proof.why_not_gpu = next(
+        (r.told.why_not_gpu for r in solution.runs.values() if r.verdict), None
+    )
     proof.solution_score = sum(each.score for each in scores)
     proof.seconds = round(solution.seconds, 1)
     proof.peak_memory_mb = round(solution.peak_memory_mb)

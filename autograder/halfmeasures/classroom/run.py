@@ -93,7 +93,11 @@ def grade_class(
         held = stack.enter_context(
             session.opened(order.out, order.course, say, dry_run=order.dry_run, create=True)
         )
-        backend.plan = replace(backend.plan, limits=held.term.course.limits)
+        # Learners who check their own work get the inputs that their own `lab.check` had.
+        settings = replace(
+            order.settings, secret="" if is_own else held.record.secret_for("inputs")
+        )
+        backend.plan = replace(backend.plan, settings=settings, limits=held.term.course.limits)
         try:
             intake, handins = _take_in(order, listing, held)
         except HalfMeasuresError as error:

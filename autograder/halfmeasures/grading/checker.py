@@ -92,11 +92,20 @@ class Checker:
             target = lessons_check(lesson, exercise)[answer.exercise]
             given.append((target, used[-1].number, answer.expression, sorted(answer.names)))
         test = copy.deepcopy(lesson_cell(lesson, cells.TEST, exercise))
-        test.source = hidden.whole_source(test, lesson.id)
         ran = self._run(test, f"before_check({given!r})")
         if not self.runner.alive and not ran.lost:
             raise _KernelGone
+        if ran.passed and (source := hidden.whole_test(lesson.id, test.id)):
+            ran.failed_hidden_tests = not self._passes_hidden_tests(source)
         return Checked(answers, ran, dict(used[-1].runs))
+
+    def _passes_hidden_tests(self, source: str) -> bool:
+        """The kernel that has seen them is ended, and nothing but this result is kept from it."""
+        ran = self.runner.run(new_code_cell(source))
+        if not self.runner.alive and not ran.lost:
+            raise _KernelGone
+        self.discard_kernel()
+        return not (ran.raised or ran.lost)
 
     def _namespace_for(self, answer: Answer, in_use: list[_Namespace]) -> _Namespace:
         """One in which just this answer's cells have run. It goes on from an earlier if it can."""

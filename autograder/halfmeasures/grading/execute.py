@@ -11,13 +11,13 @@ from pathlib import Path
 from nbformat import NotebookNode
 from papermill.execute import ERROR_MARKER_TAG
 
-from halfmeasures.grading import cells
-from halfmeasures.grading.client import PROCTOR
+from halfmeasures.grading import cells, hidden
+from halfmeasures.grading.examining import Examining
 from halfmeasures.grading.kernels import Host
 from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
 from halfmeasures.grading.runs import CellRun, Execution, Settings
-from halfmeasures.lessons import CONVERGES
-from halfmeasures.lessons.judge import waiting_for
+from halfmeasures.judges.examiner import waiting_for
+from halfmeasures.lessons import CONVERGES, find_lesson
 
 
 def execute(
@@ -32,6 +32,8 @@ def execute(
 
     def run_all(runner: Runner) -> None:
         execution.notebook = runner.notebook
+        lesson = find_lesson(cells.ours(notebook)["lesson"])
+        runner.reply = Examining(runner, lesson, settings.secret).reply
         finished: set[str] = set()
         try:
             while not _run_in_one_kernel(runner, execution, finished, on_cell):
@@ -61,13 +63,16 @@ def _run_in_one_kernel(
                 ran = CellRun(cell)
                 ran.lose(waiting_for(failed))
             else:
-                ran = runner.run(cell, f"{PROCTOR}.disarm()")
+                ran = runner.run(cell)
+                ran.failed_hidden_tests = (
+                    ran.raised and ran.passed and hidden.has_hidden_tests(cell)
+                )
             if ran.lost or (is_test and runner.alive):
                 finished.add(cell.id)
             if runner.alive or ran.lost:
-                execution.add(ran)
+                execution.runs[cell.id] = ran
             if not runner.alive:
                 return False
-        if is_test and execution.receipts.get(name, {}).get("passed") is not True:
+        if is_test and not execution.of(cell).passed:
             failed.append(name)
     return True

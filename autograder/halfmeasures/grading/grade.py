@@ -1,6 +1,6 @@
 """Grade one notebook, from its bytes to its scores."""
 
-import copy
+import hmac
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,11 +8,12 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from halfmeasures.grading import autograded, cells, results, review, scoring
+from halfmeasures.grading import autograded, results, review, scoring
 from halfmeasures.grading.checker import Checker
+from halfmeasures.grading.examining import Examining, opening_of
 from halfmeasures.grading.kernels import Host
 from halfmeasures.grading.reading import NOT_UTF8, Refused, is_in_a_code_page, read_cells
-from halfmeasures.grading.recognise import recognise, released
+from halfmeasures.grading.recognise import recognise
 from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
 from halfmeasures.grading.runs import Settings
 from halfmeasures.grading.search import Search
@@ -60,19 +61,26 @@ def grade_notebook(
     graded = []
 
     def grade(runner: Runner) -> None:
+        secret = _own_secret(settings.secret, content, files or {})
+        runner.reply = Examining(runner, lesson, secret).reply
         search = Search(Checker(runner, submission, files or {}))
         search.run()
-        graded.append(_conclude(search, settings.seed))
+        graded.append(_conclude(search))
 
-    set_up = copy.deepcopy(released(lesson.id))
-    set_up.cells = [c for c in set_up.cells if cells.role(c) in cells.OPENING]
     try:
-        with_runner(set_up, settings, folder, host, grade)
+        with_runner(opening_of(lesson), settings, folder, host, grade)
     except SetupFailed as error:
         raise Refused(f"{lesson.id} could not be set up here: {error}") from None
     if _is_garbled(content, graded[0].exercises):
         raise Refused(f"{NOT_UTF8} Read as cp1252, its code is not Python. Save it as UTF-8.")
     return graded[0]
+
+
+def _own_secret(secret: str, content: bytes, files: Mapping[str, bytes]) -> str:
+    """Feedback shows some inputs. So a hand-in that differs in any way gets others."""
+    for part in (content, *(files[name] for name in sorted(files))) if secret else ():
+        secret = hmac.new(secret.encode(), part, "sha256").hexdigest()
+    return secret
 
 
 def _is_garbled(content: bytes, exercises: list[results.ExerciseResult]) -> bool:
@@ -81,11 +89,11 @@ def _is_garbled(content: bytes, exercises: list[results.ExerciseResult]) -> bool
     return any(map(_GARBLED.search, failures)) and is_in_a_code_page(content)
 
 
-def _conclude(search: Search, seed: int) -> Graded:
+def _conclude(search: Search) -> Graded:
     submission, checker, lesson = search.submission, search.checker, search.lesson
     attempts = {name: search.attempts[name] for name in lesson.points}
     deciding = {name: results.deciding(submission, name, each) for name, each in attempts.items()}
-    exercises = [results.result_of(submission, name, each, seed) for name, each in attempts.items()]
+    exercises = [results.result_of(submission, name, each) for name, each in attempts.items()]
     if all(each.untouched for each in exercises if each.id != CONVERGES):
         exercises = [replace(each, untouched=True) for each in exercises]
     tests = {name: attempt.checked.test for name, attempt in deciding.items()}
@@ -97,7 +105,7 @@ def _conclude(search: Search, seed: int) -> Graded:
         notes.append(f"Not every reading of the notebook could be tried. {search.unfinished}")
     return Graded(
         lesson,
-        scoring.device_used(test.receipt for test in tests.values()),
+        scoring.device_used(tests.values()),
         exercises,
         notes,
         autograded.compose(submission, runs, tests),

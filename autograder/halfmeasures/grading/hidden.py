@@ -29,6 +29,6 @@ def any_in(lesson_id: str) -> bool:
     return bool(_whole_tests(lesson_id))
 
 
-def whole_source(cell: NotebookNode, lesson_id: str) -> str:
-    """A released cell's source, with the master's hidden tests put back."""
-    return _whole_tests(lesson_id).get(cell.id, str(cell.source))
+def whole_test(lesson_id: str, cell_id: str) -> str | None:
+    """The master's source of a test cell that has hidden tests."""
+    return _whole_tests(lesson_id).get(cell_id)

@@ -3,9 +3,10 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKernel
@@ -101,6 +102,19 @@ class Kernel:
             with suppress(psutil.Error):
                 process.kill()
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        processes = self.processes()
+        try:
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.suspend()
+            yield
+        finally:
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.resume()
+
     def peak_memory_mb(self) -> float:
         """The most memory that the kernel has held. Without /proc, what it holds now."""
         try:
@@ -113,7 +127,13 @@ class Kernel:
 
 
 class Host:
-    """Where kernels run. This one trusts the code: it gets our own rights and environment."""
+    """Where kernels run. This one trusts the code: it gets our own rights and environment.
+
+    `twins` are the float32 runs that its kernels have made so far, for every notebook to share.
+    """
+
+    def __init__(self) -> None:
+        self.twins: dict[Hashable, Any] = {}
 
     @contextmanager
     def kernel(
@@ -121,6 +141,3 @@ class Host:
     ) -> Iterator[Kernel]:
         with tempfile.TemporaryDirectory(prefix="hm-", dir=short_temporary_root()) as sockets:
             yield Kernel(kernel_spec(name), Path(sockets), folder, {**os.environ, **environment})
-
-    def before_training(self) -> None:
-        """Called when every exercise has passed, and `converges` is about to run."""

@@ -1,13 +1,12 @@
 """Where a checked answer came from: its cell, its definition, and whether that is the starter."""
 
 import ast
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from halfmeasures.grading import cells, names
 from halfmeasures.grading.answers import Answer
+from halfmeasures.grading.runs import Told
 from halfmeasures.grading.submission import Cell, lesson_cell, lessons_check
 from halfmeasures.lessons import Lesson
 
@@ -21,14 +20,13 @@ class Origin:
     is_starter: bool
 
 
-def origin_of(lesson: Lesson, answer: Answer, receipt: Mapping[str, Any] | None = None) -> Origin:
-    """A check's `receipt` says what the kernel saw: which step made the answer, and its name."""
-    receipt, expected = receipt or {}, lessons_check(lesson, answer.exercise)[answer.exercise]
-    if receipt.get("has_lessons_name"):
+def origin_of(lesson: Lesson, answer: Answer, told: Told | None = None) -> Origin:
+    """Once it has been checked, the kernel has `told` which step made the answer, and its name."""
+    told, expected = told or Told(), lessons_check(lesson, answer.exercise)[answer.exercise]
+    if told.has_lessons_name:
         answer = replace(answer, expression=expected)
-    made_by = receipt.get("made_by")
-    if isinstance(made_by, int) and 0 <= made_by < len(answer.cells):
-        cell: Cell | None = answer.cells[made_by]
+    if 0 <= told.made_by < len(answer.cells):
+        cell: Cell | None = answer.cells[told.made_by]
     else:
         binding = [each for each in answer.cells if each.names.binds & answer.names]
         unknown = [each for each in answer.cells if each.names.binds_anything]

@@ -19,19 +19,23 @@ _CAUSES_BY_TURN = {
     STILL_THE_STARTER: "The code that passed is no longer in the notebook.",
 }
 _CAUSES_BY_ERROR = {
+    r"No module named '(halfmeasures\.judges)": "It uses the judges, which earns nothing.",
     r"ModuleNotFoundError: No module named '([\w.]+)'": (
         "It imports {}, which the grader does not have. A module of your own must be handed in "
         "beside the notebook, or written by a %%writefile cell."
     ),
     r"(FileNotFoundError)": "It reads a file that was not handed in with the notebook.",
-    r"(StdinNotImplementedError)": "It needs a reply to input(), and the grader gives none.",
+    r"(?m)(EOFError):? *$": "It needs a reply to input(), and the grader gives none.",
     r"raised (SyntaxError|IndentationError)": (
         "Its cell is not valid Python now. It was edited after it ran, or needs a newer Python."
     ),
     r"NameError: name '(\w+)'": "It uses {}, which no cell defines now. Was that cell deleted?",
 }
 _ERROR_TURNS = ("not-checked", "raises")
-_SEED = re.compile(r"^seed *= *(\d{1,10})\b", re.M)
+_OTHER_INPUTS = (
+    "The grader uses inputs of its own, so an answer that is right for only some can fail there. "
+    "Or the code that passed was edited afterwards."
+)
 
 
 @dataclass(frozen=True)
@@ -54,17 +58,15 @@ def deciding(submission: Submission, name: str, attempts: list[Attempt]) -> Atte
         return attempts[-1]
 
     def rank(attempt: Attempt) -> tuple[bool, bool, bool]:
-        origin, receipt = attempt.origin, attempt.checked.test.receipt
+        origin, verdict = attempt.origin, attempt.checked.test.verdict
         is_work = bool(origin and origin.cell and not origin.is_starter)
         is_own = is_work and origin is not None and origin.cell is submission.own_cell(name)
-        return is_work, bool(receipt) and receipt.get("turn") != "raises", is_own
+        return is_work, verdict is not None and verdict.turn != "raises", is_own
 
     return max(attempts, key=rank)
 
 
-def result_of(
-    submission: Submission, name: str, attempts: list[Attempt], seed: int
-) -> ExerciseResult:
+def result_of(submission: Submission, name: str, attempts: list[Attempt]) -> ExerciseResult:
     attempt = deciding(submission, name, attempts)
     origin = attempt.origin
     score = scoring.score_test(attempt.checked.test, _trouble(submission, attempt))
@@ -73,7 +75,7 @@ def result_of(
     explanation = None
     if showing and score.turn:
         last_pass = max(cell.count or 0 for cell in showing)
-        cause = _likely_cause(submission, score, graded, last_pass, seed)
+        cause = _likely_cause(score, graded, last_pass)
         explanation = f"{_SHOWED_A_PASS} {cause}"
     return ExerciseResult(
         **vars(score),
@@ -99,11 +101,9 @@ def _trouble(submission: Submission, attempt: Attempt) -> scoring.Trouble | None
 
 
 def _likely_cause(
-    submission: Submission,
     score: scoring.ExerciseScore,
     graded: Cell | None,
     last_pass: int,
-    seed: int,
 ) -> str:
     if score.turn in _CAUSES_BY_TURN:
         return _CAUSES_BY_TURN[score.turn]
@@ -112,7 +112,7 @@ def _likely_cause(
             return cause.format(found[1])
     if graded and graded.count and graded.count > last_pass > 0:
         return "The answer's cell was run again after that pass, so it has probably changed since."
-    seeds = {int(n) for c in submission.code if c.is_learners for n in _SEED.findall(c.source)}
-    if seeds - {seed}:
-        return f"You changed the seed, and the grader's inputs come from seed {seed}."
+    is_unchanged = not graded or 0 < (graded.count or 0) < last_pass
+    if is_unchanged and score.turn not in _ERROR_TURNS:
+        return _OTHER_INPUTS
     return "Most likely the code that passed was edited or deleted afterwards."

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import nbformat
 
-from halfmeasures import lab, resources
+from halfmeasures import resources
 from halfmeasures.grading import cells
 from halfmeasures.grading.names import names_in
 from halfmeasures.grading.origin import Origin, definition
 from halfmeasures.grading.own_files import code_in
-from halfmeasures.grading.recognise import released
 from halfmeasures.grading.submission import Submission, lesson_cell, lessons_check
 from halfmeasures.lessons import Lesson
 
@@ -23,15 +22,7 @@ MAX_LINES = 5
 UNUSUAL_TOKENS = 10
 _TOKENS_COMPARED = 600
 
-_PUBLIC = "|".join(lab.__all__)
-_REACHES_IN = re.compile(
-    r"halfmeasures\.(?:lessons|grading|classroom|authoring|resources|training\.twins)\b"
-    r"|halfmeasures +import +[\w, (]{0,80}\b(?:lessons|grading|resources)\b"
-    rf"|halfmeasures\.lab +import +(?!(?:{_PUBLIC}|\*)(?: *, *(?:{_PUBLIC}))* *$)"
-    rf"|(?<![\w.])(?:halfmeasures\.)?lab\.(?!(?:{_PUBLIC})\b(?! *(?:=[^=]|\.)))\w"
-    r"|[\"']halfmeasures[\"'.]|vnd\.halfmeasures|HALFMEASURES_TWINS|\b(?:setattr|vars)\( *lab\b"
-    r"|\b(?:pictures|task|cbow|dynamic|halfmeasures)\.(?:__|checks\b|LESSON\b)"
-)
+_REACHES_IN = re.compile(r"halfmeasures\.(?:judges|lessons\.driving)\b|\blab\.(?:grader|checks)\b")
 
 
 @dataclass(frozen=True)
@@ -43,23 +34,17 @@ class Likeness:
 
 
 def lines_reaching_in(submission: Submission, files: Mapping[str, bytes]) -> list[str]:
-    """The learner's lines that touch the package's checks, its solutions or a generator."""
-    lessons_own = {
-        line.strip()
-        for cell in released(submission.lesson.id).cells
-        for line in cell.source.split("\n")
-    }
+    """The learner's lines that look for the judges, or touch the kernel's part of a check."""
     sources = [cell.source for cell in submission.code if cell.is_learners]
     sources += [code for name, content in files.items() for code in code_in(name, content)]
     lines = dict.fromkeys(line.strip() for source in sources for line in source.split("\n"))
-    code = (line for line in lines if line not in lessons_own and not line.startswith("#"))
-    found = [line for line in code if "lab.setup(" not in line[:10] and _REACHES_IN.search(line)]
+    found = [line for line in lines if _REACHES_IN.search(line) and not line.startswith("#")]
     return [line[:200] for line in found[:MAX_LINES]]
 
 
 def likeness(lesson: Lesson, exercise: str, origin: Origin) -> Likeness:
     """Where each learner has a case of their own, the key tells instead."""
-    if origin.is_starter or not origin.code or lesson.exercise(exercise).worked:
+    if origin.is_starter or not origin.code or lesson.keyed:
         return Likeness()
     starter, solution = _published(lesson, exercise)
     if origin.code == solution:

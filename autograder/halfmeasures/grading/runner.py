@@ -19,7 +19,7 @@ from papermill.exceptions import PapermillExecutionError
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
 from halfmeasures.grading.cell_limits import CellLimits, out_of_memory_kills
-from halfmeasures.grading.client import OUTPUT_LIMIT, PROCTOR, Client
+from halfmeasures.grading.client import OUTPUT_LIMIT, Client, Reply
 from halfmeasures.grading.kernels import Host, Kernel
 from halfmeasures.grading.runs import CellRun, Settings, first_error
 from halfmeasures.lessons import CONVERGES
@@ -29,6 +29,7 @@ NOTEBOOK_FACTOR = 30  # All of a notebook's cells together.
 PATIENCE = 10  # A cell that takes this many times its limit, and is yet within it, had no core.
 ADDED_OUTPUT_LIMIT = 5_000_000  # Characters of output kept from all of a learner's other cells.
 MAX_RESTARTS = 12
+GRADER = '__import__("halfmeasures.lab.grader").lab.grader'
 
 _ENGINE = "halfmeasures"
 _LOG = logging.getLogger("halfmeasures.execute")
@@ -45,7 +46,13 @@ class OverBudget(HalfMeasuresError):
 
 
 class Runner:
-    """One notebook's kernels. Each begins with `opening`, the set-up at the notebook's top."""
+    """One notebook's kernels. Each begins with `opening`, the set-up at the notebook's top.
+
+    `reply` answers what a cell asks of the grader.
+    """
+
+    kernel: Kernel
+    reply: Reply
 
     def __init__(self, manager: Any, settings: Settings, folder: Path, host: Host) -> None:
         self.manager, self.settings, self.folder, self.host = manager, settings, folder, host
@@ -84,7 +91,7 @@ class Runner:
     def _launch(self) -> Kernel:
         settings = self.settings
         name = settings.kernels.get(cells.ours(self.notebook).get("lesson", ""))
-        kernel = self._stack.enter_context(
+        self.kernel = kernel = self._stack.enter_context(
             self.host.kernel(name, self.folder, settings.environment)
         )
         self._client = client = Client(
@@ -107,7 +114,7 @@ class Runner:
         except (RuntimeError, OSError) as error:
             raise HalfMeasuresError(f"The kernel did not start: {error}") from None
         self._limits = self._stack.enter_context(CellLimits(kernel))
-        self.alive, self._proctored = True, False
+        self.alive, self._has_begun = True, False
         return kernel
 
     def run(self, cell: NotebookNode, before: str = "") -> CellRun:
@@ -117,10 +124,10 @@ class Runner:
         """
         role, trains = cells.role(cell), cells.exercise(cell) == CONVERGES
         opening = any(cell is each for each in self.opening)
-        if not opening and not self._proctored:
-            before, self._proctored = f"{PROCTOR}.begin()\n{before}", True
-        if trains:
-            self.host.before_training()
+        if not opening and not self._has_begun:
+            before, self._has_begun = f"{GRADER}.begin()\n{before}", True
+        if role == cells.TEST:
+            before += f"\nlab = {GRADER}.lab()"
         slow = opening or trains or role == cells.DEMO
         limit = self.settings.timeout * (SLOW_CELL_FACTOR if slow else 1)
         client, limits = self._client, self._limits
@@ -128,7 +135,7 @@ class Runner:
         client.timeout, added = limit * PATIENCE, role == cells.ADDED
         client.room = room = min(OUTPUT_LIMIT, self._added_room) if added else OUTPUT_LIMIT
         with self._place_for(cell) as index, limits.cell(limit):
-            survived = client.run(ran, index, before)
+            survived = client.run(ran, index, before, self.reply)
         self._added_room -= room - max(client.room, 0) if added else 0
         if limits.failure:
             raise limits.failure

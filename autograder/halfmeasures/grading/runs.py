@@ -1,75 +1,97 @@
 """What a run is given, and what it leaves behind."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
 from halfmeasures.errors import wrapped
-from halfmeasures.grading import cells
+from halfmeasures.lessons.verdict import Verdict
 
 DEFAULT_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to run a notebook. `kernels` maps a lesson to the name of a kernel of its own."""
+    """How to run a notebook. `kernels` maps a lesson to the name of a kernel of its own.
+
+    The checks' inputs follow from the `secret`. `keys` are those that the learner may use in a
+    keyed lesson, where a roster says.
+    """
 
     device: str = "auto"
     seed: int = 0
     timeout: int = DEFAULT_TIMEOUT
     kernels: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
+    secret: str = field(default="", repr=False)
+    keys: Sequence[str] | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
+class Told:
+    """What a kernel said as its check began. None of it can earn a point.
+
+    `made_by` is the step of the reading that made the answer, and `has_lessons_name` means that
+    the lesson's own name holds the answer, whatever name it was checked under.
+    """
+
+    device: str = ""
+    why_not_gpu: str | None = None
+    made_by: int = -1
+    has_lessons_name: bool = False
+
+    @classmethod
+    def of(cls, said: Mapping[str, object]) -> "Told":
+        why, step = said.get("why_not_gpu"), said.get("made_by")
+        return cls(
+            str(said.get("device"))[:20],
+            why if isinstance(why, str) else None,
+            step if isinstance(step, int) else -1,
+            said.get("has_lessons_name") is True,
+        )
+
+
+@dataclass(eq=False)
 class CellRun:
     """One run of one cell. `lost` says why it did not finish, or did not run.
 
-    `receipt` is the verdict that a test cell's check sent, and is empty if it sent none.
+    A test cell's `verdict` is the grader's own, and is None if its check never got that far.
     """
 
     cell: NotebookNode
-    receipt: dict[str, Any] = field(default_factory=dict)
+    verdict: Verdict | None = None
+    told: Told = field(default_factory=Told)
     raised: bool = False
+    failed_hidden_tests: bool = False
     lost: str | None = None
 
+    @property
+    def passed(self) -> bool:
+        return bool(self.verdict and self.verdict.passed) and not self.failed_hidden_tests
+
     def lose(self, cause: str) -> None:
-        self.lost, self.receipt = cause, {}
+        self.lost, self.verdict = cause, None
         shown = wrapped(cause).splitlines()
         self.cell.outputs.append(new_output("error", ename="Lost", evalue=cause, traceback=shown))
 
 
 @dataclass
 class Execution:
-    """An executed notebook and the evidence from its run.
+    """An executed notebook, and each cell's last run, by the cell's id.
 
-    `receipts` are by exercise. `lost` says, by cell id, why a cell did not finish or did not run,
-    and `raised` has the ids of the cells that ended in an error, whether or not it was shown.
     `setup_error` means that the course's own cells failed, so nothing can be said of the answers.
     """
 
     notebook: NotebookNode
-    receipts: dict[str, dict[str, Any]] = field(default_factory=dict)
-    lost: dict[str, str] = field(default_factory=dict)
-    raised: set[str] = field(default_factory=set)
+    runs: dict[str, CellRun] = field(default_factory=dict)
     setup_error: str | None = None
     seconds: float = 0
     peak_memory_mb: float = 0
 
-    def add(self, ran: CellRun) -> None:
-        if ran.receipt:
-            self.receipts[cells.exercise(ran.cell)] = ran.receipt
-        if ran.lost:
-            self.lost[ran.cell.id] = ran.lost
-        if ran.raised:
-            self.raised.add(ran.cell.id)
-
     def of(self, cell: NotebookNode) -> CellRun:
-        receipt = self.receipts.get(cells.exercise(cell), {})
-        return CellRun(cell, receipt, cell.id in self.raised, self.lost.get(cell.id))
+        return replace(self.runs.get(cell.id, CellRun(cell)), cell=cell)
 
 
 def first_error(cell: NotebookNode) -> str | None:

@@ -1,8 +1,8 @@
 """Score an executed notebook with nbgrader, once its test cells show what the evidence says.
 
 nbgrader gives full marks to a test cell with no error in it, even one that never ran, and none to
-one that wrote to stderr. So a cell without a passing receipt gets an error, and one with a passing
-receipt loses whatever nbgrader would misread.
+one that wrote to stderr. So a cell that the judge did not pass gets an error, and one that it
+passed loses whatever nbgrader would misread.
 """
 
 from collections.abc import Iterable
@@ -47,29 +47,22 @@ def score(execution: Execution) -> list[ExerciseScore]:
     ]
 
 
-def has_passed(test: CellRun) -> bool:
-    return test.receipt.get("passed") is True and not _failed_a_hidden_test(test)
-
-
 def score_test(test: CellRun, trouble: Trouble | None = None) -> ExerciseScore:
     """Score a test cell, and leave it so that stock nbgrader scores it the same."""
     cell = test.cell
-    turn, message = None, str(test.receipt.get("message", ""))
-    if has_passed(test):
+    turn, message = None, test.verdict.message if test.verdict else ""
+    if test.passed:
         cell.outputs = [output for output in cell.outputs if _is_harmless(output)]
-    elif _failed_a_hidden_test(test):
+    elif test.failed_hidden_tests:
         turn, message = "hidden-test", hidden.FAILED
         cell.outputs = [_error(message)]
     else:
         turn, message = _why_not(test, trouble)
         cell.outputs = [o for o in cell.outputs if o.output_type != "execute_result"]
-        if hidden.has_hidden_tests(cell):  # A traceback would quote them.
-            cell.outputs = [o for o in cell.outputs if o.output_type != "error"]
         if not first_error(cell):
             cell.outputs.append(_error(message))
     earned, possible = determine_grade(cell)
-    details = test.receipt.get("details")
-    details = details if isinstance(details, dict) else {}
+    details = test.verdict.details if test.verdict else {}
     name = cells.exercise(cell)
     return ExerciseScore(name, earned, possible, message or "Passed.", turn, details)
 
@@ -81,22 +74,14 @@ def trouble_in(ran: CellRun | None, called: str = "The answer cell") -> Trouble 
     return Trouble(f"{called} raised {error}", lost=False) if error else None
 
 
-def device_used(receipts: Iterable[dict[str, Any]]) -> str | None:
+def device_used(tests: Iterable[CellRun]) -> str | None:
     """`cpu` or `gpu`: where the checks placed their tensors. None if no check ran."""
-    devices = {str(receipt.get("device")) for receipt in receipts if "device" in receipt}
+    devices = {test.told.device for test in tests if test.verdict}
     return "+".join(sorted({device.partition(":")[0] for device in devices})) or None
 
 
 def _error(message: str) -> NotebookNode:
     return new_output("error", ename="CheckFailed", evalue=message, traceback=[message])
-
-
-def _failed_a_hidden_test(test: CellRun) -> bool:
-    """They may stand before the call of `lab.check`, or after it."""
-    undefined = not test.receipt and (first_error(test.cell) or "").startswith("NameError")
-    if not test.raised or test.lost or undefined:
-        return False
-    return hidden.has_hidden_tests(test.cell) and test.receipt.get("passed") is not False
 
 
 def _is_harmless(output: NotebookNode) -> bool:
@@ -111,7 +96,7 @@ def _why_not(test: CellRun, trouble: Trouble | None) -> tuple[str, str]:
     if trouble and trouble.lost:
         return "lost-kernel", trouble.message
     lines = [trouble.message] if trouble else []
-    if test.receipt:
-        return str(test.receipt.get("turn")), "\n".join([*lines, str(test.receipt.get("message"))])
+    if test.verdict:
+        return str(test.verdict.turn), "\n".join([*lines, test.verdict.message])
     cause = first_error(test.cell) or "it gave no verdict."
     return "not-checked", "\n".join([*lines, f"The check did not run: {cause}"])

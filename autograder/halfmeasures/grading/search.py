@@ -8,15 +8,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from halfmeasures.grading import cells, scoring
+from halfmeasures.grading import cells
 from halfmeasures.grading.answers import Answer, Moment, Reading, moments
 from halfmeasures.grading.checker import Checked, Checker
 from halfmeasures.grading.origin import Origin, origin_of
 from halfmeasures.grading.runner import OverBudget
 from halfmeasures.grading.runs import CellRun
 from halfmeasures.grading.submission import lesson_cell, lessons_check
+from halfmeasures.judges.examiner import waiting_for
 from halfmeasures.lessons import CONVERGES
-from halfmeasures.lessons.judge import waiting_for
+from halfmeasures.lessons.verdict import Verdict
 
 STILL_THE_STARTER = "still-the-starter"
 _STARTER_MESSAGE = "The answer is still the starter's code, which earns nothing."
@@ -31,7 +32,7 @@ class Attempt:
 
     @property
     def passed(self) -> bool:
-        return scoring.has_passed(self.checked.test)
+        return self.checked.test.passed
 
     @property
     def answer(self) -> Answer:
@@ -51,7 +52,7 @@ class Search:
         self.unfinished: str | None = None
         self._tried: set[Hashable] = set()
         self._moments: dict[Reading, list[Moment]] = {}
-        self._before_training = [e.id for e in self.lesson.exercises if not e.after_training]
+        self._before_training = self.lesson.needs(CONVERGES)
 
     def run(self) -> None:
         try:
@@ -75,16 +76,13 @@ class Search:
         return [name for name in exercises if not any(a.passed for a in self.attempts[name])]
 
     def _waits_for(self, exercise: str) -> list[str]:
-        if exercise in self._before_training:
-            return []
-        return self._failing(self._before_training if exercise == CONVERGES else [CONVERGES])
+        return self._failing(self.lesson.needs(exercise))
 
     def _not_run(self, exercise: str) -> Attempt:
         test = CellRun(copy.deepcopy(lesson_cell(self.lesson, cells.TEST, exercise)))
+        test.lose(waiting_for(self._waits_for(exercise)))
         if exercise == CONVERGES:
-            test.lose(waiting_for(self._waits_for(exercise)))
             return Attempt(Checked([], test))
-        test.lose("It earns points only once converges passes.")
         own = next(m[exercise] for m in self._moments_of(Reading.ALONE) if exercise in m)
         return Attempt(Checked([own], test), origin_of(self.lesson, own))
 
@@ -118,7 +116,7 @@ class Search:
                 if not (attempt.passed or is_starter) and self.checker.is_disturbed_for([answer]):
                     attempt = self._attempt(name, [answer])
                 is_a_guess = answer.reading is Reading.ANY_ORDER and not attempt.passed
-                never_called = answer.at_call and not attempt.checked.test.receipt
+                never_called = answer.at_call and not attempt.checked.test.verdict
                 if not (is_a_guess or never_called):
                     self.attempts[name].append(attempt)
 
@@ -165,11 +163,9 @@ class Search:
         if exercise == CONVERGES:
             return Attempt(checked)
         test = checked.test
-        origin = origin_of(self.lesson, answers[-1], test.receipt)
-        if origin.is_starter and scoring.has_passed(test):
-            test.cell.outputs = []
-            test.receipt |= {"passed": False, "turn": STILL_THE_STARTER}
-            test.receipt["message"] = _STARTER_MESSAGE
+        origin = origin_of(self.lesson, answers[-1], test.told)
+        if origin.is_starter and test.passed:
+            test.cell.outputs, test.verdict = [], Verdict(_STARTER_MESSAGE, STILL_THE_STARTER)
         return Attempt(checked, origin)
 
 

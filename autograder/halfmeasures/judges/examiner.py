@@ -1,7 +1,6 @@
 """Take a check from its inputs to its verdict. The answer itself runs elsewhere."""
 
 import hashlib
-import importlib
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,8 @@ from halfmeasures.lessons.model import CONVERGES, Lesson
 from halfmeasures.lessons.seen import Raised
 from halfmeasures.lessons.verdict import DOES_NOT_CONVERGE, NEEDS_ANSWERS, Verdict
 from halfmeasures.plotting import Picture
+
+_MOST_STEPS = 10_000
 
 
 class Task(NamedTuple):
@@ -61,7 +62,7 @@ class Examiner:
     @property
     def cases(self) -> ModuleType:
         """A keyed lesson's generator."""
-        return importlib.import_module(f"{judges.__name__}.{self.lesson.package}.cases")
+        return judges.module_of(self.lesson, "cases")
 
     def check(self, exercise: str, answered: Collection[str], key: object, device: str) -> Check:
         """`answered` are the exercises whose answers the kernel has, and `key` is its case's."""
@@ -84,6 +85,17 @@ class Examiner:
         if verdict.passed:
             self._passed.add((exercise, own))
         return replace(verdict, details=verdict.details | {"key": own}) if own else verdict
+
+    def broken_script(self, key: object) -> tuple[str, str] | str:
+        """A case's key and its script, or why not. The sound parts of others' would be clues."""
+        practice = self.cases.key_for_seed(self.seed)
+        try:
+            own = practice if isinstance(key, str) and not key.strip() else self._tidy(key)
+            if own != practice:
+                self._require_own(own)
+        except NotYet as fault:
+            return str(fault)
+        return own, self.cases.broken_script(own)
 
     def _require_answers(self, exercise: str, answered: Collection[str]) -> None:
         needed = self.lesson.needs(CONVERGES) + [exercise] * (exercise != CONVERGES)
@@ -138,8 +150,9 @@ class Examiner:
     def _run(self, inputs: Any, outputs: Any) -> Run:
         with np.errstate(all="ignore"):
             metric = judges.module_of(self.lesson, CONVERGES).metric(inputs, outputs["predictions"])
-        if not (losses := [float(each) for each in outputs["losses"]]):
-            raise NotYet(DOES_NOT_CONVERGE, "No training step was taken.")
+        losses = [float(each) for each in outputs["losses"]]
+        if not 0 < len(losses) <= _MOST_STEPS:
+            raise NotYet(DOES_NOT_CONVERGE, f"It took {len(losses):,} training steps.")
         tensors = {str(n): (str(dtype), str(on)) for n, (dtype, on) in outputs["tensors"].items()}
         finite, emulated = bool(outputs["weights_finite"]), str(outputs["emulated"])
         return Run(float(metric), losses, finite, tensors, emulated)

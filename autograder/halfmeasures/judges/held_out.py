@@ -18,7 +18,7 @@ def stored(name: str) -> dict[str, NDArray[Any]]:
     return dict(np.load(io.BytesIO(content)))
 
 
-def disguised(pixels: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+def disguised(pixels: NDArray[Any], rng: np.random.Generator) -> NDArray[np.uint8]:
     """The same digits in uneven ink, so that none can be looked up. What is blank stays so."""
     ink = pixels * rng.uniform(0.9, 1.1, pixels.shape)
     return np.asarray(ink.round().clip(0, 255), np.uint8)

@@ -5,8 +5,12 @@ import secrets
 import sys
 from typing import Any
 
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.lab import grader
 from halfmeasures.lab.output import in_kernel, show
 from halfmeasures.lab.session import SESSION
+from halfmeasures.lessons import wire
+from halfmeasures.lessons.l07_mystery.scripts import run_script
 
 _MARKER = "# exercise: repair"
 
@@ -17,37 +21,44 @@ def mystery(key: str | int = "") -> None:
     With no key a new case is drawn; under a grader, the one that follows from the seed. The other
     cells examine the new case from then on. A repair of the same case is left as it is.
     """
-    from halfmeasures.lessons.l07_mystery import cases, reference
-
-    if isinstance(key, str) and not key.strip():
-        key = cases.key_for_seed(SESSION.seed) if SESSION.grading else secrets.token_hex(3)
-    case = cases.draw(key)
-    SESSION.key, script = case.key, case.script(case.faults)
-    names = sys._getframe(1).f_globals
+    key, script = _case_for(key)
+    SESSION.key, names = key, sys._getframe(1).f_globals
     earlier = key_in(names)
-    if earlier != case.key or "build_model" not in names:
-        reference.run_script(script, names)
+    if earlier != key or "build_model" not in names:
+        run_script(script, names)
         SESSION.passed.clear()
-    if earlier not in (None, case.key):
+    if earlier not in (None, key):
         print(
-            f"The cells now examine the case {case.key!r}. "
+            f"The cells now examine the case {key!r}. "
             f"To go back to {earlier!r}, run that script's cell again."
         )
 
     if not in_kernel() or SESSION.grading or "google.colab" in sys.modules:
         # These cannot be relied on to edit a cell.
-        words = (
-            f"The script for the key {case.key!r}. Copy it over the exercise's cell, and run it."
-        )
+        words = f"The script for the key {key!r}. Copy it over the exercise's cell, and run it."
         show(f"{words}\n\n{script}", markdown=f"{words}\n\n```python\n{script}```")
         return
     shell = sys.modules["IPython"].get_ipython()
     replace = _is_only_the_call(shell.history_manager.input_hist_raw[-1])
     shell.set_next_input(script, replace=replace)
     where = "written" if replace else "in a new cell below"
-    print(f"Your script for the key {case.key!r} is {where}. Run its cell, and after each edit.")
+    print(f"Your script for the key {key!r} is {where}. Run its cell, and after each edit.")
     if not replace:
         print("This cell is kept. Delete its lab.mystery line, or each run writes another script.")
+
+
+def _case_for(key: str | int) -> tuple[str, str]:
+    """Its key and its broken script. The generator could also repair it, so our grader keeps it."""
+    if SESSION.has_grader:
+        found = grader.ask("script", wire.pack(key))
+        if not isinstance(found, tuple):
+            raise HalfMeasuresError(found or "This lesson has no mystery.")
+        return found
+    from halfmeasures.judges.l07_mystery import cases
+
+    if isinstance(key, str) and not key.strip():
+        key = cases.key_for_seed(SESSION.seed) if SESSION.grading else secrets.token_hex(3)
+    return cases.tidy_key(key), cases.broken_script(cases.tidy_key(key))
 
 
 def key_in(names: dict[str, Any]) -> str | None:

@@ -42,11 +42,13 @@ def solution(exercise_id: str) -> None:
     left = len(lesson.hints(exercise_id)) - _taken(lesson.id, exercise_id)
     if left > 0:
         raise HalfMeasuresError(f'Try the hints first ({left} left): lab.hint("{exercise_id}")')
-    if worked := lesson.exercise(exercise_id).worked:
+    if lesson.keyed:
+        from halfmeasures import judges
+
         # The script that ran last is the one in hand, whatever was drawn or checked before it.
         if not (key := key_in(sys._getframe(1).f_globals) or SESSION.key):
             raise HalfMeasuresError("Run your script first: the solution depends on its key.")
-        code = f"# For the key {key!r}.\n{worked(key)}"
+        code = f"# For the key {key!r}.\n{judges.module_of(lesson, exercise_id).worked(key)}"
     else:
         code = _worked_solution(lesson, exercise_id)
     show(code, markdown=f"One way to solve `{exercise_id}`:\n\n```python\n{code}\n```")

@@ -39,7 +39,12 @@ def _tree(top: Path, pattern: str) -> dict[str, bytes]:
     }
 
 
-def build(course: Mapping[str, bytes]) -> bytes:
+def judges() -> bytes:
+    """That package alone, as a zip to import from."""
+    return zipped(_tree(resources.JUDGES.parent, f"{resources.JUDGES.name}/**/*"))
+
+
+def build(course: Mapping[str, bytes], *, with_judges: bool = True) -> bytes:
     """The code and the data. `course` adds notebooks or solutions, by their path in a checkout."""
     try:
         installed = metadata.distribution("halfmeasures")
@@ -47,6 +52,10 @@ def build(course: Mapping[str, bytes]) -> bytes:
         raise HalfMeasuresError("Half Measures must be installed to pack itself.") from None
     course = {**_tree(resources.course_root(), "data/*"), **course}
     package = _tree(Path(halfmeasures.__file__).parent, "**/*")
+    if not with_judges:
+        package = {
+            k: v for k, v in package.items() if not k.startswith(f"{resources.JUDGES.name}/")
+        }
     package |= {f"_course/{name}": content for name, content in course.items()}
     files = {f"halfmeasures/{name}": content for name, content in package.items()}
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):

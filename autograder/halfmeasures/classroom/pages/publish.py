@@ -5,7 +5,6 @@ Only what has changed is written, and only files that we wrote are ever removed.
 
 import functools
 import hashlib
-import hmac
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -99,8 +98,7 @@ def _for_release_feedback(term: Term, standing: Standing) -> dict[str, str]:
     """
     sent: list[HandIn] = [*standing.strays, *standing.history, *filter(None, [standing.handin])]
     own = next((each.exchange for each in reversed(sent) if each.exchange), {})
-    whose = f"{standing.person.id} {standing.lesson}".encode()
-    secret = hmac.new(term.record.secret.encode(), whose, "sha256").hexdigest()
+    secret = term.record.secret_for(f"{standing.person.id} {standing.lesson}")
     return {paths.TIMESTAMP: "not handed in through the exchange", paths.SECRET: secret} | own
 
 

@@ -1,6 +1,7 @@
 """The term's record: numbered entries in SQLite, and files by their digest. It only grows."""
 
 import hashlib
+import hmac
 import secrets
 import sqlite3
 import tempfile
@@ -58,6 +59,10 @@ class Record:
             for kind, body in database.execute("SELECT kind, body FROM entries ORDER BY number"):
                 self._keep(_KINDS[kind].validate_json(body))
             self._saved, self.format = len(self.entries), version
+
+    def secret_for(self, purpose: str) -> str:
+        """One that may be handed on, since it gives away neither `secret` nor another purpose's."""
+        return hmac.new(self.secret.encode(), purpose.encode(), "sha256").hexdigest()
 
     def _keep(self, entry: Entry) -> None:
         self.entries.append(entry)

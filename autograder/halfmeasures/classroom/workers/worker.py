@@ -1,46 +1,25 @@
 """A worker's job: one notebook's bytes in, its outcome out."""
 
-import copy
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-from nbformat.v4 import new_code_cell
-
 from halfmeasures.classroom.workers.defuse import defuse
 from halfmeasures.classroom.workers.isolation.host import ConfinedHost
 from halfmeasures.classroom.workers.jobs import MAX_OUTCOME, Job, Outcome, Plan
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.files import write_atomically
-from halfmeasures.grading import cells
-from halfmeasures.grading.execute import execute
 from halfmeasures.grading.grade import grade_notebook
-from halfmeasures.grading.recognise import released
 from halfmeasures.grading.results import ExerciseResult
 from halfmeasures.grading.review import Likeness
-from halfmeasures.grading.runs import first_error
-from halfmeasures.lab.session import KEYS_VARIABLE
 from halfmeasures.lessons import find_lesson
 
 _MAX_MESSAGE = 4000
 _MAX_SCORES = 2**18  # Bytes of JSON. The whole class's scores are in memory at once.
 
-_TRAIN_TWIN = """\
-import json, pathlib
-from halfmeasures.lab.session import SESSION
-from halfmeasures.lessons import judge
-from halfmeasures.training import twins
-lesson, folder = SESSION.lesson, pathlib.Path("twin")
-context = SESSION.context(lesson)
-twin = judge.train_twin(lesson.training, context)
-twins.store(folder, lesson.id, context.seed, context.device.label, twin)
-display({"application/json": {f.name: f.read_text() for f in folder.iterdir()}}, raw=True)"""
-
 
 class Worker:
-    """Runs one job at a time. The workers of one machine share `folder`, and so their twins.
+    """Runs one job at a time, with its kernels' folders inside `folder`.
 
     `gpu` is the card that its kernels see. With none, they run on the CPU.
     """
@@ -48,15 +27,14 @@ class Worker:
     def __init__(self, plan: Plan, folder: Path, gpu: str | None) -> None:
         if gpu is None:
             plan = replace(plan, settings=replace(plan.settings, device="cpu"))
-        self.plan, self.folder, self.lesson = plan, folder, ""
-        self.host = ConfinedHost(plan, folder, gpu, self._give_twin)
+        self.plan, self.folder = plan, folder
+        self.host = ConfinedHost(plan, folder, gpu)
 
     def grade(self, job: Job) -> Outcome:
         """Never raises: a failure of ours or of the machine is a refusal, and not a 0."""
-        keys = {} if job.mystery_keys is None else {KEYS_VARIABLE: json.dumps(job.mystery_keys)}
-        settings = replace(self.plan.settings, environment=keys)
+        settings = replace(self.plan.settings, keys=job.mystery_keys)
         try:
-            self.lesson, self.host.framework = job.lesson, find_lesson(job.lesson).framework
+            self.host.framework = find_lesson(job.lesson).framework
             graded = grade_notebook(job.content, settings, self.folder, self.host, job.files)
             defuse(graded.notebook)
             outcome = Outcome(
@@ -73,29 +51,6 @@ class Worker:
             return Outcome(refusal=_text(error, _MAX_MESSAGE))
         except Exception as error:
             return Outcome(refusal=_text(f"The grader failed: {error!r}", _MAX_MESSAGE))
-
-    def _give_twin(self, given: Path) -> None:
-        training = find_lesson(self.lesson).training
-        if not (training and training.shared_twin):
-            return
-        kept = self.folder / f"twin-{self.lesson}.json"
-        with FileLock(kept.with_suffix(".lock")):
-            if not kept.exists():
-                write_atomically(kept, json.dumps(self._train_twin()))
-        for name, content in json.loads(kept.read_bytes()).items():
-            write_atomically(given / name, content)
-
-    def _train_twin(self) -> dict[str, str]:
-        """The twin's files, from a kernel in which no learner's code has run."""
-        notebook = copy.deepcopy(released(self.lesson))
-        opened = [cells.role(cell) for cell in notebook.cells].index(cells.SETUP) + 1
-        trainer = new_code_cell(_TRAIN_TWIN, metadata={cells.KEY: {"role": cells.SETUP}})
-        notebook.cells[opened:] = [trainer]
-        execution = execute(notebook, self.plan.settings, self.folder, host=self.host)
-        last = execution.notebook.cells[-1]
-        if error := execution.setup_error or first_error(last):
-            raise HalfMeasuresError(f"The float32 twin of {self.lesson} did not train: {error}")
-        return dict(next(o.data for o in reversed(last.outputs) if "data" in o)["application/json"])
 
 
 def _require_small(outcome: Outcome) -> None:

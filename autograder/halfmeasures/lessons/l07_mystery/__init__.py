@@ -1,6 +1,6 @@
 """Lesson 07: a broken training script of the learner's own, with two hidden faults."""
 
-from halfmeasures.lessons.l07_mystery import checks
+from halfmeasures.lessons.l07_mystery import drives
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -9,11 +9,12 @@ LESSON = Lesson(
     summary="The capstone: a broken script that nobody else has, with two faults and no clues",
     minutes=45,
     framework="tensorflow",
+    keyed=True,
     exercises=(
         Exercise(
             "repair",
             3,
-            checks.check_repair,
+            drives.repair,
             (
                 "Start from the symptom. An error names its line. For a NaN, go to the black "
                 "frame in the picture. For a flat loss, read its notes. A thin red tail is normal.",
@@ -26,7 +27,7 @@ LESSON = Lesson(
         Exercise(
             "name-faults",
             2,
-            checks.check_names,
+            drives.name_faults,
             (
                 "Go back over the lines that you changed. Each repair belongs to one fault.",
                 "The table at the top of the lesson gives each cause's meaning. A NaN is a "
@@ -40,9 +41,9 @@ LESSON = Lesson(
     training=Training(
         points=5,
         rule=Rule("held-out accuracy", margin=0.07, floor=0.6),
-        drive=checks.train_half,
-        twin=checks.train_twin,
-        explain=checks.explain,
+        drive=drives.train_half,
+        twin=drives.train_twin,
+        explain=drives.explain,
         hints=(
             "The script came with two faults. If `repair` passes and this does not, the second is "
             "still there, and shows only in training. Keep the fix that you have made.",

@@ -34,11 +34,16 @@ exec "$root/venv/bin/python" -P -m {scoring.__name__} "$root"
 """
 
 
-def autograder(lesson: str, course: Course) -> Export:
+def autograder(lesson: str, course: Course, secret: str) -> Export:
     """It holds the lesson's master notebook, with its solutions, and is not for students."""
     found = find_lesson(lesson)
     points = course.points(lesson) or found.max_score
-    settings = {"lesson": lesson, "points": points, "limits": asdict(course.limits)}
+    settings = {
+        "lesson": lesson,
+        "points": points,
+        "limits": asdict(course.limits),
+        "secret": secret,
+    }
     files = {
         "setup.sh": _SETUP.format(wheel=wheel.NAME, extras=extras_for([found])).encode(),
         "run_autograder": _RUN.encode(),

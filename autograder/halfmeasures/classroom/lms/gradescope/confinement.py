@@ -1,4 +1,4 @@
-"""Keep the autograder's kernels from the solutions and the results."""
+"""Keep the autograder's kernels from the solutions, the judges and the results."""
 
 import os
 import subprocess
@@ -29,6 +29,7 @@ def plan_for(root: Path, limits: Limits) -> Plan:
     if not (no_sandbox := sandbox.why_unusable()):
         return Plan(limits=limits, hidden=tuple(map(str, private)))
     private = [*filter(Path.exists, private), resources.course_root() / "solutions"]
+    private.append(resources.JUDGES)
     if no_user := _why_no_other_user(root, private):
         raise HalfMeasuresError(
             "The autograder cannot keep a student's code from the solutions and the results. "

@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from halfmeasures.classroom.workers.jobs import Job, Outcome
 from halfmeasures.classroom.workers.pool import LocalPool
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
+from halfmeasures.grading.runs import Settings
 from halfmeasures.lessons import find_lesson
 
 SETTINGS = "settings.json"
@@ -26,10 +28,10 @@ _METADATA = "submission_metadata.json"
 _OUT_OF_TIME = "The autograder was stopped before it finished. Its timeout or memory is too low."
 
 
-def results(root: Path, lesson: str, points: float, limits: Limits) -> dict[str, Any]:
+def results(root: Path, lesson: str, points: float, limits: Limits, secret: str) -> dict[str, Any]:
     """results.json. What cannot be graded gets its cause and no `score`."""
     try:
-        outcome = _grade(root, lesson, limits)
+        outcome = _grade(root, lesson, limits, secret)
     except HalfMeasuresError as error:
         return _not_graded(str(error))
     scale = points / find_lesson(lesson).max_score
@@ -49,7 +51,7 @@ def results(root: Path, lesson: str, points: float, limits: Limits) -> dict[str,
     return {"score": score, "output": output, "output_format": "text", "tests": tests}
 
 
-def _grade(root: Path, lesson: str, limits: Limits) -> Outcome:
+def _grade(root: Path, lesson: str, limits: Limits, secret: str) -> Outcome:
     memory = machine.memory_limit() >> 20
     if find_lesson(lesson).training and memory < LEAST_MEMORY_MB:
         raise HalfMeasuresError(
@@ -59,7 +61,8 @@ def _grade(root: Path, lesson: str, limits: Limits) -> Outcome:
     jobs, damaged = _jobs(root, lesson, keys)
     if not jobs:
         raise HalfMeasuresError(damaged or f"There is no notebook of {lesson} in the submission.")
-    with closing(LocalPool(confinement.plan_for(root, limits), [None])) as pool:
+    plan = replace(confinement.plan_for(root, limits), settings=Settings(secret=secret))
+    with closing(LocalPool(plan, [None])) as pool:
         outcomes = [outcome for _, outcome in pool.run(jobs)]
     worked = [each for each in outcomes if not _is_untouched(each)]
     if damaged and not worked:  # The work may be in the file that cannot be read.
@@ -120,7 +123,8 @@ def main(root: Path) -> None:
     path = root / "results" / "results.json"
     write_atomically(path, json.dumps(_not_graded(_OUT_OF_TIME)))
     given = json.loads((root / "source" / SETTINGS).read_bytes())
-    verdict = results(root, given["lesson"], given["points"], Limits(**given["limits"]))
+    limits = Limits(**given["limits"])
+    verdict = results(root, given["lesson"], given["points"], limits, given["secret"])
     write_atomically(path, json.dumps(verdict, indent=1))
     print(verdict["output"])
 

@@ -1,6 +1,7 @@
 """Gradescope takes a programming assignment's grades from an autograder alone, so both are one."""
 
 import json
+import secrets
 from collections import defaultdict
 from importlib import resources
 
@@ -26,7 +27,8 @@ def autograder(request: Request) -> Export:
     request.lessons = request.lessons or list(request.course.lessons)
     if len(request.lessons) != 1:
         raise HalfMeasuresError("A Gradescope autograder grades one lesson. Give --lesson.")
-    return autograder.autograder(request.lessons[0], request.course)
+    secret = request.held.record.secret_for("inputs") if request.held else secrets.token_hex(32)
+    return autograder.autograder(request.lessons[0], request.course, secret)
 
 
 def grades(request: Request) -> Export:

@@ -1,4 +1,4 @@
-"""What an image is built from. It holds the package and the starter notebooks, and no solutions."""
+"""What an image is built from. It holds the starter notebooks, and no solution or judge."""
 
 import hashlib
 import io
@@ -32,7 +32,7 @@ _INSTALL = f"/opt/venv/bin/uv pip install --python {PYTHON} --no-cache --compile
 
 def recipe(extras: str) -> dict[str, bytes]:
     """The files from which to build the image for lessons that need these extras."""
-    packed = wheel.build(wheel.notebooks("notebooks"))
+    packed = wheel.build(wheel.notebooks("notebooks"), with_judges=False)
     pins = resources.course_root() / "constraints.txt"  # Only a checkout has them.
     dockerfile = _DOCKERFILE.format(
         base=os.environ.get(BASE_VARIABLE) or _BASE,

@@ -2,7 +2,7 @@
 
 Its kernels run as the same unprivileged user. It is safe from them as the container's first
 process, which they cannot kill, and because it is not dumpable, which closes its memory and its
-open files to them. The master notebook is one of those files, and is on no disk.
+open files to them. The master notebook and the judges are among those files, and on no disk.
 """
 
 import json
@@ -15,14 +15,14 @@ from pathlib import Path
 
 import psutil
 
+import halfmeasures
 from halfmeasures import resources
 from halfmeasures.classroom.workers import cache, machine
 from halfmeasures.classroom.workers.container import messages
 from halfmeasures.classroom.workers.isolation import namespaces
-from halfmeasures.classroom.workers.worker import Worker
 from halfmeasures.lessons import all_lessons
 
-_MASTER_DESCRIPTOR = 900
+_MASTER_DESCRIPTOR, _JUDGES_DESCRIPTOR = 900, 901
 
 
 def prepare() -> None:
@@ -47,10 +47,11 @@ def grade() -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     for inherited in (0, 1):
         os.dup2(nothing, inherited)
-    plan, job, master = messages.unpack(given.readline())
+    plan, job, master, judges = messages.unpack(given.readline())
     if master:
-        os.dup2(os.memfd_create("master"), _MASTER_DESCRIPTOR, inheritable=False)
-        Path(f"/proc/self/fd/{_MASTER_DESCRIPTOR}").write_bytes(master)
+        _hold(master, _MASTER_DESCRIPTOR)
+    halfmeasures.__path__.append(_hold(judges, _JUDGES_DESCRIPTOR))
+    from halfmeasures.classroom.workers.worker import Worker  # It imports the judges.
 
     def leave_with_the_grader() -> None:
         given.read()
@@ -60,6 +61,13 @@ def grade() -> None:
     outcome = Worker(plan, Path(tempfile.mkdtemp()), None).grade(job)
     print(json.dumps(vars(outcome)), file=answer, flush=True)
     os._exit(0)
+
+
+def _hold(content: bytes, descriptor: int) -> str:
+    """The path of a new file in memory, which only this process can open."""
+    os.dup2(os.memfd_create("held"), descriptor, inheritable=False)
+    Path(path := f"/proc/self/fd/{descriptor}").write_bytes(content)
+    return path
 
 
 def _protect() -> None:

@@ -9,19 +9,21 @@ from halfmeasures.classroom.workers.jobs import Job, Plan
 from halfmeasures.grading.runs import Settings
 
 
-def pack(plan: Plan, job: Job, master: bytes) -> bytes:
-    """`master` is the lesson's, for its hidden tests. It is empty where there is none."""
+def pack(plan: Plan, job: Job, master: bytes, judges: bytes) -> bytes:
+    """`master` is the lesson's, for its hidden tests, or empty. `judges` is that package's zip."""
+    settings = plan.settings
     message = {
-        "settings": {"seed": plan.settings.seed, "timeout": plan.settings.timeout},
+        "settings": {"seed": settings.seed, "timeout": settings.timeout, "secret": settings.secret},
         "limits": asdict(plan.limits),
         "fork": plan.fork,
         "job": vars(job),
         "master": master,
+        "judges": judges,
     }
     return json.dumps(message, default=lambda content: b64encode(content).decode()).encode() + b"\n"
 
 
-def unpack(line: bytes) -> tuple[Plan, Job, bytes]:
+def unpack(line: bytes) -> tuple[Plan, Job, bytes, bytes]:
     """The plan has no sandbox, since the container is one."""
     message = json.loads(line)
     settings, limits = Settings(**message["settings"]), Limits(**message["limits"])
@@ -29,4 +31,4 @@ def unpack(line: bytes) -> tuple[Plan, Job, bytes]:
     job["content"] = b64decode(job["content"])
     job["files"] = {name: b64decode(content) for name, content in job["files"].items()}
     plan = Plan(settings, limits, sandbox=False, fork=message["fork"])
-    return plan, Job(**job), b64decode(message["master"])
+    return plan, Job(**job), b64decode(message["master"]), b64decode(message["judges"])

@@ -11,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from halfmeasures import resources
+from halfmeasures.classroom.handout import wheel
 from halfmeasures.classroom.workers.container import messages
 from halfmeasures.classroom.workers.container.engine import Engine, last_lines
 from halfmeasures.classroom.workers.jobs import MAX_OUTCOME, Job, Outcome, Plan
@@ -25,7 +26,7 @@ class ContainerPool:
         self.plan, self.engine, self.images, self.size = plan, engine, images, size
         self.threads = ThreadPoolExecutor(size)
         self.running: dict[str, subprocess.Popen[bytes]] = {}
-        self.closed = False
+        self.closed, self.judges = False, wheel.judges()
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
         """Each job's key and outcome. A job is read only when there is room for it."""
@@ -42,7 +43,8 @@ class ContainerPool:
 
     def _grade(self, job: Job) -> Outcome:
         master = resources.solution_notebook(job.lesson)
-        line = messages.pack(self.plan, job, master.read_bytes() if master.exists() else b"")
+        hidden_tests = master.read_bytes() if master.exists() else b""
+        line = messages.pack(self.plan, job, hidden_tests, self.judges)
         answer, complaint = self._exchange(self.images[job.lesson], line)
         try:
             return Outcome(**json.loads(answer))

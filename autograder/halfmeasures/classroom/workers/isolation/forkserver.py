@@ -32,7 +32,7 @@ _PRELOADED = (
     "matplotlib.backends.backend_agg",
     "matplotlib_inline.backend_inline",
     "PIL.PngImagePlugin",
-    "halfmeasures.lab.proctor",
+    "halfmeasures.lab.grader",
     "halfmeasures.lab.namespaces",
 )
 

@@ -6,7 +6,7 @@ import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,6 @@ from halfmeasures.classroom.workers.isolation import limits, other_user, sandbox
 from halfmeasures.classroom.workers.isolation.forking import CannotFork, ForkServer, Provisioner
 from halfmeasures.classroom.workers.jobs import Plan
 from halfmeasures.grading.kernels import Host, Kernel, kernel_spec, python_of
-from halfmeasures.training import twins
 
 _KEPT = (
     "PATH",
@@ -50,15 +49,15 @@ os.execvp(sys.argv[2], sys.argv[2:])
 
 
 class _Confined(Kernel):
-    """It writes in `box`/own, and may read `box`/given."""
+    """It writes in `box`/own."""
 
     def __init__(
         self, spec: KernelSpec, box: Path, environment: Mapping[str, str], bounds: limits.Limits
     ) -> None:
-        self.box, self.own, self.given, self.bounds = box, box / "own", box / "given", bounds
-        for folder in (self.given, self.own / "work", self.own / "shm"):
+        self.box, self.own, self.bounds = box, box / "own", bounds
+        for folder in (self.own / "work", self.own / "shm"):
             folder.mkdir(parents=True)
-        environment = {**environment, **_home(self.own), twins.FOLDER_VARIABLE: str(self.given)}
+        environment = {**environment, **_home(self.own)}
         super().__init__(spec, self.own, self.own / "work", environment)
         self.ancestors: list[int] = []
         self.user: int | None = None
@@ -84,12 +83,11 @@ def _home(folder: Path) -> dict[str, str]:
 
 
 class ConfinedHost(Host):
-    """One worker's kernels. `on_training` is given the folder where the kernel looks for a twin."""
+    """One worker's kernels."""
 
-    def __init__(
-        self, plan: Plan, folder: Path, gpu: str | None, on_training: Callable[[Path], None]
-    ) -> None:
-        self.plan, self.folder, self.gpu, self.on_training = plan, folder, gpu, on_training
+    def __init__(self, plan: Plan, folder: Path, gpu: str | None) -> None:
+        super().__init__()
+        self.plan, self.folder, self.gpu = plan, folder, gpu
         self.framework = "numpy"
         # CUDA's own libraries can take gigabytes of the machine's memory.
         self.bounds = replace(plan.limits, memory_mb=plan.limits.memory_mb * (2 if gpu else 1))
@@ -145,7 +143,7 @@ class ConfinedHost(Host):
             kernel = _Confined(spec, box, {**self.environment, **environment}, self.bounds)
             wrapper = []
             if self.plan.sandbox:
-                wrapper = self._sandbox(name, spec).command(kernel.own, kernel.given, kernel.folder)
+                wrapper = self._sandbox(name, spec).command(kernel.own, kernel.folder)
             provisioner = Provisioner(kernel_spec=spec, parent=kernel.manager)
             provisioner.fork = lambda command: self._fork(server, kernel, command, wrapper, stack)
             if self.plan.other_user:
@@ -186,9 +184,6 @@ class ConfinedHost(Host):
             return None
         kernel.ancestors = [keeper, *holder[:1]]
         return pid
-
-    def before_training(self) -> None:
-        self.on_training(self.running[-1].given)
 
     def close(self) -> None:
         for kernel in self.running:

@@ -1,4 +1,4 @@
-"""bubblewrap's arguments. A kernel sees the system, its Python and the course's data: no more."""
+"""bubblewrap's arguments. A kernel sees the system, its Python and the training data: no more."""
 
 import json
 import os
@@ -81,6 +81,7 @@ class Sandbox:
         package = Path(where["package"])
         root = package / "_course" if (package / "_course").is_dir() else package.parents[1]
         secrets = [top / name for top in (root, resources.course_root()) for name in _SECRET]
+        secrets += [package / resources.JUDGES.name, resources.JUDGES]
         secrets += [Path("/usr/src"), *map(Path, hidden)]
         # Being on PYTHONPATH does not make a hidden folder visible.
         real = {path.resolve() for path in secrets}
@@ -98,7 +99,7 @@ class Sandbox:
         self.mounts = _shown(visible, secrets)
         self.devices = [str(d) for name in _GPU_DEVICES for d in DEVICE_FOLDER.glob(name) if gpu]
 
-    def command(self, writable: Path, readable: Path, folder: Path) -> list[str]:
+    def command(self, writable: Path, folder: Path) -> list[str]:
         """What goes before a command. All that it writes, /tmp too, lands in `writable`."""
         return [
             shutil.which("bwrap") or "bwrap",
@@ -120,9 +121,6 @@ class Sandbox:
             "--bind",
             str(writable),
             str(writable),
-            "--ro-bind",
-            str(readable),
-            str(readable),
             "--remount-ro",
             "/",
             "--chdir",

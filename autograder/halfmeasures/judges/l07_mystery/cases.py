@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from halfmeasures.errors import HalfMeasuresError
-from halfmeasures.lessons.l07_mystery import parts
-from halfmeasures.lessons.l07_mystery.parts import IN_TRAINING, PART_OF, Fault, Part
+from halfmeasures.judges.l07_mystery import parts
+from halfmeasures.judges.l07_mystery.parts import IN_TRAINING, PART_OF, Fault, Part
 
 EDITION = 1
 LONGEST_KEY = 200
@@ -33,6 +33,15 @@ def tidy_key(key: object) -> str:
 
 def key_for_seed(seed: int) -> str:
     return f"practice-{seed}"
+
+
+def in_float32(script: str) -> str:
+    return script.replace('"mixed_float16"', '"float32"').replace('"float16"', '"float32"')
+
+
+def broken_script(key: str) -> str:
+    case = draw(key)
+    return case.script(case.faults)
 
 
 def masks(first: Fault, second: Fault) -> bool:

@@ -1,0 +1,1 @@
+"""Lesson 07's inputs and judges, and the generator of its cases."""
