@@ -15,9 +15,10 @@ from halfmeasures.training import data, speed
 NAN = float("nan")
 RULE = Rule("accuracy", margin=0.05, floor=0.8)
 GOOD = Run(0.9, [2.0, 1.0], True, {"hidden": ("float16", "gpu:0")})
+TWIN = Run(0.9, [2.0, 1.001], True, {})
 
 
-def problems(half, twin=GOOD, rule=RULE):
+def problems(half, twin=TWIN, rule=RULE):
     return " ".join(Convergence(rule, half, twin, "gpu:0").problems)
 
 
@@ -28,20 +29,21 @@ def problems(half, twin=GOOD, rule=RULE):
         ({"tensors": {"hidden": ("float16", "cpu:0")}}, "should have been on gpu:0: hidden"),
         ({"tensors": {}}, "No float16 tensor"),
         ({"losses": [2.0, NAN, 1.0]}, "nan at step 2"),
+        ({"losses": TWIN.losses}, "did not compute in float16"),
         ({"weights_finite": False}, "weights ended as inf or NaN"),
         ({"metric": 0.84}, "more than 0.05 behind"),
         ({"metric": NAN}, "ended at nan"),
     ],
 )
 def test_each_condition_alone_fails_a_run(change, words):
-    result = Convergence(RULE, replace(GOOD, **change), GOOD, "gpu:0")
+    result = Convergence(RULE, replace(GOOD, **change), TWIN, "gpu:0")
     assert words in " ".join(result.problems)
     assert json.loads(json.dumps(result.as_json(), allow_nan=False))["converged"] is False
     assert result.picture().png.startswith(b"\x89PNG")
 
 
 def test_the_picture_draws_the_pass_mark_and_says_when_a_run_is_nan():
-    drawn = Convergence(RULE, replace(GOOD, losses=[2.0, NAN, NAN]), GOOD, "gpu:0").picture()
+    drawn = Convergence(RULE, replace(GOOD, losses=[2.0, NAN, NAN]), TWIN, "gpu:0").picture()
     assert "NaN or inf in 2 of 3 steps, first at step 2" in drawn.figure.get_suptitle()
     [mark] = drawn.figure.axes[1].lines
     assert mark.get_ydata()[0] == pytest.approx(0.85)
@@ -49,12 +51,12 @@ def test_the_picture_draws_the_pass_mark_and_says_when_a_run_is_nan():
 
 def test_matching_a_bad_twin_is_not_enough_and_beating_a_good_one_is_fine():
     poor = replace(GOOD, metric=0.1)
-    assert "must reach 0.8" in problems(poor, twin=poor)
+    assert "must reach 0.8" in problems(poor, twin=replace(TWIN, metric=0.1))
     assert problems(replace(GOOD, metric=0.99)) == problems(replace(GOOD, metric=0.86)) == ""
 
 
 def test_a_loss_must_be_low():
-    rule, twin = Rule("loss", 0.1, 6.6, higher_is_better=False), replace(GOOD, metric=6.2)
+    rule, twin = Rule("loss", 0.1, 6.6, higher_is_better=False), replace(TWIN, metric=6.2)
     assert problems(replace(GOOD, metric=6.0), twin, rule) == ""
     assert "behind" in problems(replace(GOOD, metric=6.4), twin, rule)
 

@@ -47,6 +47,8 @@ class Convergence:
         ]
         if wide:
             problems.append(f"These should have been {rule.format}: {', '.join(wide)}.")
+        elif _are_alike(half.losses, self.twin.losses):
+            problems.append(f"Every loss is float32's own, so it did not compute in {rule.format}.")
         astray = [f"{n} ({on})" for n, (_, on) in half.tensors.items() if on != self.device]
         if astray:
             problems.append(f"These should have been on {self.device}: {', '.join(astray)}.")
@@ -138,3 +140,8 @@ class Convergence:
             ylabel=self.rule.metric, xlabel=f"dotted: the pass mark,\n{bound} {self.pass_mark:.3f}"
         )
         return Picture(figure, f"{title}. {self.summary()}")
+
+
+def _are_alike(losses: list[float], others: list[float]) -> bool:
+    """Closer than a narrow format could keep them, whatever a kernel says of its dtypes."""
+    return len(losses) == len(others) and np.allclose(losses, others, rtol=1e-6, atol=0)

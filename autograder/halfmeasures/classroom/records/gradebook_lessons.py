@@ -42,7 +42,7 @@ def _add_lesson(book: Any, lesson: str) -> None:
     """Enter a lesson's cells as `generate_assignment` would, even once it has submissions."""
     master = copy.deepcopy(released(lesson))
     for cell in master.cells:
-        cell.source = hidden.whole_source(cell, lesson)
+        cell.source = hidden.whole_test(lesson, cell.id) or cell.source
     book.update_or_create_assignment(lesson)
     kernel = json.dumps(master.metadata.kernelspec)
     notebook = book.update_or_create_notebook(lesson, lesson, kernelspec=kernel)

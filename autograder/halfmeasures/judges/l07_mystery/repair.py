@@ -11,6 +11,7 @@ from halfmeasures.judges.l07_mystery import cases
 from halfmeasures.lessons.seen import Seen
 
 TOLERANCE = 0.05  # Of the logits. Rounding to float16 costs a tenth of that; a lost layer, more.
+_TOO_EXACT = 1e-5  # float16 cannot come this close, whatever a kernel says of its dtypes.
 
 
 def inputs(rng: np.random.Generator, key: str, twin: Twin) -> dict[str, Any]:
@@ -75,6 +76,11 @@ def _require_same_outputs(seen: Seen, twin: Seen) -> None:
             "different-outputs",
             f"With the same weights, its logits differ from its float32 twin's by {error:.0%}.",
             "Either a silent fault is left, or a repair changed what a layer computes.",
+        )
+    if error < _TOO_EXACT:
+        raise NotYet(
+            "not-float16-inside",
+            "Its logits are its float32 twin's to the last digit: nothing was rounded to float16.",
         )
     # A layer that acts only in training cannot be seen above.
     noisy = [not np.array_equal(*each["in training"]) for each in (seen, twin)]

@@ -81,7 +81,7 @@ class Sandbox:
         package = Path(where["package"])
         root = package / "_course" if (package / "_course").is_dir() else package.parents[1]
         secrets = [top / name for top in (root, resources.course_root()) for name in _SECRET]
-        secrets += [package / resources.JUDGES.name, resources.JUDGES]
+        secrets += [package / resources.JUDGES.name, resources.JUDGES, *_left_over(package)]
         secrets += [Path("/usr/src"), *map(Path, hidden)]
         # Being on PYTHONPATH does not make a hidden folder visible.
         real = {path.resolve() for path in secrets}
@@ -128,6 +128,13 @@ class Sandbox:
             "--unsetenv",
             "JPY_PARENT_PID",
         ]
+
+
+def _left_over(package: Path) -> Iterator[Path]:
+    """Compiled modules whose source is gone: an upgraded checkout keeps its earlier judges so."""
+    for compiled in package.glob("lessons/**/__pycache__/*.pyc"):
+        if not compiled.parent.with_name(f"{compiled.name.partition('.')[0]}.py").exists():
+            yield compiled
 
 
 def _links(path: Path) -> Iterator[Path]:
