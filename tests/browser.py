@@ -60,6 +60,9 @@ def wait_for_kernel(page, name):
     expect(notebook(page).locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
         "data-status", "idle"
     )
+    # That is also its look before there is a kernel, when running a cell would do nothing.
+    expect(notebook(page).locator(".jp-Toolbar-kernelName")).to_contain_text("Python")
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
 
 
 def menu(page, *path):

@@ -19,3 +19,5 @@ def _fresh_session(monkeypatch, tmp_path_factory):
     yield
     if keras := sys.modules.get("keras"):
         keras.mixed_precision.set_global_policy("float32")
+    if dynamo := sys.modules.get("torch._dynamo.utils"):
+        dynamo.counters.clear()  # `watch` reads them, to tell whether anything is compiled.

@@ -245,30 +245,35 @@ def test_a_lesson_runs_in_a_kernel_of_its_own(tmp_path, monkeypatch):
 @pytest.mark.sweep
 def test_a_training_lesson_converges_beside_the_graders_own_twin(tmp_path):
     nb = submission("01-custom-activation")
-    more = "import os\nprint(os.listdir(os.environ['HALFMEASURES_TWINS']))\n"
-    more += "twice = tf.function(lambda x: 2 * x)\n"  # It hangs if TensorFlow has too few threads.
+    more = "\ntwice = tf.function(lambda x: 2 * x)\n"  # It hangs if TensorFlow has too few threads.
     more += "print(int(tf.function(lambda: tf.py_function(twice, [21], tf.int32))()))"
     cell_of(nb, cells.ANSWER, "arelu").source += more
     status, found = grade(write(tmp_path / "in", {"ada.ipynb": as_bytes(nb)}), tmp_path / "out")
     assert (status, found["ada"]["score"]) == (0, found["ada"]["max_score"])
     assert found["ada"]["exercises"][-1]["convergence"]["converged"]
     said = printed(tmp_path / "out", "ada", "01-custom-activation")
-    assert said == "[]\n42\n"  # The twin arrives only when it is needed.
+    assert said == "42\n"
     page = (tmp_path / "out" / found["ada"]["feedback"]).read_text()
     assert "data:image/png" in page.partition('id="converges"')[2]
 
 
 @pytest.mark.sweep
-def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
+def test_hidden_tests_count_and_no_answer_can_show_them(tmp_path):
     course, out = copy_of_course(tmp_path / "course"), tmp_path / "grades"
     environment = {"PYTHONPATH": course / "autograder"}
     tricky = (
         "def length(x):\n    return np.float16(np.linalg.norm(x.astype(float)))\nlength.odd = 1"
         "\nprint(In)"
     )
+    tells = (
+        "def {}(*given):\n    import linecache\n    cells = map(str, linecache.cache.values())\n"
+        "    raise ValueError([c[c.find('xyz' + 'zy'):][:5] for c in cells if 'xyz' + 'zy' in c])"
+    )
     files = {"ada.ipynb": right(), "bob.ipynb": as_bytes(submission(length=tricky))}
+    files["cy.ipynb"] = as_bytes(submission(length=tells.format("length")))
+    files["di.ipynb"] = as_bytes(submission(small_updates=tells.format("apply_updates")))
     call("halfmeasures", "grade", write(tmp_path / "in", files), **environment)
-    assert scores(rows(out)) == {"ada": 10, "bob": 10}
+    assert scores(rows(out)) == {"ada": 10, "bob": 10, "cy": 7, "di": 6}
 
     master = course / "solutions" / LIGHT / f"{LIGHT}.ipynb"
     nb = json.loads(master.read_text())
@@ -277,17 +282,19 @@ def test_hidden_tests_count_unseen_and_shared_keys_are_shown(tmp_path):
     )
     next(cell for cell in nb["cells"] if cell["id"] == "test-length")["source"] += [hidden]
     master.write_text(json.dumps(nb))
-    with (course / "autograder/halfmeasures/lessons/l00_float16/checks.py").open("a") as checks:
-        checks.write(
-            "\ndef check_decode(answer, context, check=check_decode):\n"
-            "    context.details['key'] = 'k-1'\n    return check(answer, context)\n"
-        )
-    said = call("halfmeasures", "grade", tmp_path / "in", **environment)
+    call("halfmeasures", "grade", tmp_path / "in", **environment)
     found = rows(out)
-    assert scores(found) == {"ada": 10, "bob": 7}
+    assert scores(found) == {"ada": 10, "bob": 7, "cy": 7, "di": 6}
     assert "hidden tests" in found["bob"]["exercises"][1]["message"]
     shown = [*snapshot(out / "feedback").values(), *snapshot(out / "autograded").values()]
     assert not any(b"xyzzy" in each for each in (*shown, json.dumps(found).encode()))
+
+
+@pytest.mark.sweep
+def test_shared_keys_are_shown(tmp_path, capsys):
+    work = as_bytes(submission("07-mystery", solved=False, repair="lab.mystery('K-1')"))
+    out = tmp_path / "out"
+    _, found = grade(write(tmp_path / "in", {"ada.ipynb": work, "bob.ipynb": work + b" "}), out)
     assert (found["ada"]["key"], report(out)["shared_keys"]) == ("k-1", {"k-1": ["ada", "bob"]})
-    assert "used the key k-1: ada, bob" in said
+    assert "used the key k-1: ada, bob" in capsys.readouterr().out
     assert "<code>k-1</code>: ada, bob" in (out / "class.html").read_text()

@@ -27,6 +27,8 @@ def _use_utf8() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _use_utf8()
+        # jsonschema would spend a second on this optional grammar of IRIs, and we check none.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     parser = argparse.ArgumentParser(
         prog="halfmeasures", description="A graded course on why low-precision training fails."
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from halfmeasures.frameworks import tf as tensorflow
@@ -22,7 +23,7 @@ class SeenTensor:
 def traced_tensors(function: Callable[..., Any], *args: Any) -> list[SeenTensor]:
     """Every tensor that `function(*args)` makes when traced, named by op type, at any depth."""
     tf = tensorflow.load()
-    concrete = tf.function(lambda *inputs: function(*inputs)).get_concrete_function(*args)
+    concrete = tf.function(partial(function)).get_concrete_function(*args)  # Never a cached trace.
     graph = concrete.graph.as_graph_def(add_shapes=True)
     made = [
         SeenTensor(op.type, output.dtype.name, output.shape.num_elements() or 0)

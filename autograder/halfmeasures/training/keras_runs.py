@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from halfmeasures.frameworks import tf as tensorflow
 from halfmeasures.frameworks import watch
 from halfmeasures.training.outputs import Trained, trained
 
@@ -31,10 +32,18 @@ def observed_tensors(made: Iterable[watch.SeenTensor]) -> dict[str, tuple[str, s
     return {name: (dtype, devices.get(name, "unknown")) for name, dtype in dtypes.items()}
 
 
+def _has_the_usual_step(model: Any) -> bool:
+    """A step of the learner's own may update other variables than the model's."""
+    step = getattr(model.train_step, "__func__", None)
+    return step is tensorflow.load_keras().Model.train_step
+
+
 def train_classifier(model: Any, batches: Iterable[Batch], held_out: NDArray[Any]) -> Trained:
     """Take one step a batch. Dtypes are those of the training step; devices, of the evaluation."""
     model.jit_compile = False  # XLA may keep more precision than the dtypes say.
     model(held_out[:2])
+    if _has_the_usual_step(model) and not model.optimizer.built:
+        model.optimizer.build(model.trainable_variables)  # Or the step is traced twice.
     losses = []
     with watch.layer_outputs(model) as seen:
         for x, y in batches:

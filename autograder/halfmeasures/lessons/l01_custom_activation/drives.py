@@ -4,6 +4,7 @@ import inspect
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -29,8 +30,7 @@ def arelu(answer: Any, inputs: dict[str, Any], context: Context) -> Seen:
         x = tf.constant(values)
         seen[dtype, "default"] = call(answer, x)
         seen[dtype, "set"] = [call(answer, x, alpha=alpha, beta=beta) for alpha, beta in settings]
-        signature = [tf.TensorSpec((None, *x.shape[1:]), dtype)]
-        seen[dtype, "traced"] = call(tf.function(lambda x: answer(x, *settings[0]), signature), x)
+        seen[dtype, "traced"] = call(_traced, answer, x, *settings[0])
         seen[dtype, "gradient"] = call(_gradients, lambda x: answer(x, *settings[0]), x)
         if dtype != "float32":
             seen[dtype, "made"] = call(_tensors_made, answer, x)
@@ -38,6 +38,12 @@ def arelu(answer: Any, inputs: dict[str, Any], context: Context) -> Seen:
         with tensorflow.policy(policy):
             seen[policy] = call(answer, tf.constant(inputs["x"]["float32"]))
     return seen
+
+
+def _traced(function: Any, x: Any, *settings: float) -> Any:
+    tf = tensorflow.load()
+    any_batch = tf.TensorSpec((None, *x.shape[1:]), x.dtype)
+    return tf.function(partial(function)).get_concrete_function(any_batch, *settings)(x)
 
 
 def _gradients(function: Callable[[Any], Any], x: Any, *weights: Any) -> Any:
