@@ -38,7 +38,7 @@ class Examining:
         match topic, _read(text):
             case "judging", str(exercise):
                 return is_due and exercise == cells.exercise(ran.cell)
-            case "check", {"answered": list(answered), "key": key} as told if is_due:
+            case "check", {"answered": list(answered), "key": key, **told} if is_due:
                 ran.told = Told.of(told)
                 names = [name for name in answered if isinstance(name, str)]
                 exercise, device = cells.exercise(ran.cell), ran.told.device

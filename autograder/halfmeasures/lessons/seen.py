@@ -85,7 +85,7 @@ def as_data(value: Any) -> Any:
             return plain(value)
     for container in (list, tuple, set):
         if isinstance(value, container):
-            return container(map(as_data, value))  # type: ignore[call-overload]
+            return container(map(as_data, value))
     if isinstance(value, Mapping):
         return {as_data(key): as_data(each) for key, each in value.items()}
     for adapter in ADAPTERS.values():
