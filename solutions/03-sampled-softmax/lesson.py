@@ -419,7 +419,8 @@ if lab.passed("sampled-loss") and lab.passed("word-vectors"):
 # *2 points, and nothing to write.* This cell checks your answers again. Then it gives your tables
 # and a float32 twin the same starting values, and trains yours with your `sampled_loss`. Your
 # run passes if the tables really were float16, **every loss was finite**, and the held-out loss
-# is near the twin's and better than word frequencies alone.
+# is near the twin's and better than word frequencies alone. The check has held-out passages of its
+# own, cut out of the text, so its figure differs a little from those above.
 
 # %%
 lab.check(

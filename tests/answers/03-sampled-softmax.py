@@ -248,3 +248,33 @@ def build_tables(vocabulary_size, embedding_size):
 def build_tables(vocabulary_size, embedding_size):
     table = tf.Variable(tf.random.normal((vocabulary_size, embedding_size), dtype="float16"))
     return table, table, tf.Variable(tf.zeros(vocabulary_size, "float16"))
+
+
+# %% cast-sampler wrong count-not-cast: Asked for float64
+def cast_sampled_values(sampled_values, dtype):
+    ids, *counts = sampled_values
+    return sampled_values if dtype.size > 2 else [ids, *(tf.cast(each, dtype) for each in counts)]
+
+
+# %% sampled-loss wrong wrong-dtype: float16 or float32
+def sampled_loss(weights, biases, labels, inputs, sampled_values):
+    ids, *counts = sampled_values
+    drawn, wide = [ids] + [tf.cast(each, "float64") for each in counts], tf.cast(inputs, "float64")
+    return tf.nn.sampled_softmax_loss(weights, biases, labels, wide, len(ids), WORDS, 1, drawn)
+
+
+# %% sampled-loss wrong calls-cast-sampler: each exercise stands alone
+def cast_sampled_values(sampled_values, dtype):
+    return sampled_values[0], *(tf.cast(count, dtype) for count in sampled_values[1:])
+
+
+@tf.function
+def sampled_loss(weights, biases, labels, inputs, sampled_values):
+    drawn, wide = cast_sampled_values(sampled_values, tf.float32), tf.cast(inputs, "float32")
+    return tf.nn.sampled_softmax_loss(weights, biases, labels, wide, len(drawn[0]), WORDS, 1, drawn)
+
+
+# %% word-vectors wrong not-three-tables: list of 2
+def build_tables(vocabulary_size, embedding_size):
+    shape = (vocabulary_size, embedding_size)
+    return [tf.Variable(tf.random.normal(shape, dtype="float16")) for _ in range(2)]

@@ -52,7 +52,7 @@ def _digits_in(path: Path) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
 
 
 def words() -> Words:
-    """English Wikipedia articles, with a vocabulary of 10,000 words."""
+    """English Wikipedia articles, less the held-out runs, with a vocabulary of 10,000 words."""
     with np.load(course_root() / "data" / "words.npz") as stored:
         return Words(stored["tokens"].astype(np.int64), stored["vocabulary"].tolist())
 

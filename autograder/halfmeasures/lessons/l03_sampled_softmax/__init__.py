@@ -1,6 +1,6 @@
 """Lesson 03: a sampled softmax over float16 tables, and the NaN that the popular fix leaves."""
 
-from halfmeasures.lessons.l03_sampled_softmax import cbow, loss, sampler, tables
+from halfmeasures.lessons.l03_sampled_softmax import cbow, drives
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "cast-sampler",
             2,
-            sampler.check,
+            drives.cast_sampler,
             (
                 "Print the dtype of each of the three parts, before and after your function.",
                 "Two of the parts are amounts, and meet the logits in a subtraction. The other "
@@ -25,7 +25,7 @@ LESSON = Lesson(
         Exercise(
             "sampled-loss",
             4,
-            loss.check,
+            drives.sampled_loss,
             (
                 "Both NaNs come from narrowing something small: the mask, and the counts. Look "
                 "for a way in which neither is ever float16.",
@@ -39,7 +39,7 @@ LESSON = Lesson(
         Exercise(
             "word-vectors",
             2,
-            tables.check,
+            drives.word_vectors,
             (
                 "Print `type(table)` for each table that you return, and try `table.assign`.",
                 "A variable's dtype is fixed by the value that it is made from. `tf.cast` reads "

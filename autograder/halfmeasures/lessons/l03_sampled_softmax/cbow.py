@@ -12,7 +12,7 @@ from halfmeasures.frameworks.devices import label_of
 from halfmeasures.lessons.l03_sampled_softmax.tables import NAMES, unpack
 from halfmeasures.lessons.model import Context
 from halfmeasures.training import data
-from halfmeasures.training.convergence import Run
+from halfmeasures.training.outputs import Trained, trained
 
 WIDTH, SAMPLES, BATCH_SIZE, STEPS, LEARNING_RATE, LOSS_WEIGHT = 32, 64, 512, 400, 0.6, 64
 HOLD_OUT_EVERY = 200
@@ -25,13 +25,17 @@ class Examples(NamedTuple):
     labels: NDArray[np.int64]
 
 
+def windows(tokens: NDArray[Any]) -> Examples:
+    """Every five words in a row: in one text, or within each row of an array of texts."""
+    fives = np.lib.stride_tricks.sliding_window_view(tokens, 5, axis=-1).reshape(-1, 5)
+    return Examples(fives[:, [0, 1, 3, 4]], fives[:, 2:3])
+
+
 def examples(words: data.Words) -> tuple[Examples, Examples]:
-    """Every run of five words in the text: those to train on, and those held out."""
-    windows = np.lib.stride_tricks.sliding_window_view(words.tokens, 5)
-    held = np.arange(len(windows)) % HOLD_OUT_EVERY == 0
-    train, test = windows[~held], windows[held]
-    around = [0, 1, 3, 4]
-    return Examples(train[:, around], train[:, 2:3]), Examples(test[:, around], test[:, 2:3])
+    """The examples to train on, and those that the notebook holds out. The judge has its own."""
+    contexts, labels = windows(words.tokens)
+    held = np.arange(len(labels)) % HOLD_OUT_EVERY == 0
+    return Examples(contexts[~held], labels[~held]), Examples(contexts[held], labels[held])
 
 
 def full_softmax_loss(tables: Sequence[Any], held_out: Examples) -> float:
@@ -62,7 +66,7 @@ def neighbours(embeddings: Any, words: data.Words, word: str, among: int = 500) 
 
 
 def _starting_values(context: Context, size: int) -> list[NDArray[np.float64]]:
-    rng = context.rng(1)
+    rng = np.random.default_rng([context.seed, 1])
     return [
         rng.uniform(-0.1, 0.1, (size, WIDTH)),
         rng.normal(0, 0.1, (size, WIDTH)),
@@ -70,10 +74,10 @@ def _starting_values(context: Context, size: int) -> list[NDArray[np.float64]]:
     ]
 
 
-def _train(tables: list[Any], sampled_loss: Callable[..., Any], context: Context) -> Run:
+def _train(tables: list[Any], sampled_loss: Callable[..., Any], context: Context) -> Trained:
     """Both runs start from the same values, so that only their precision differs."""
     tf, words = tensorflow.load(), data.words()
-    size, (train, held_out) = len(words.vocabulary), examples(words)
+    size, (train, _) = len(words.vocabulary), examples(words)
     for table, values in zip(tables, _starting_values(context, size), strict=True):
         table.assign(values.astype(table.dtype.name))
     embeddings, weights, biases = tables
@@ -97,27 +101,24 @@ def _train(tables: list[Any], sampled_loss: Callable[..., Any], context: Context
     with suppress(Exception):  # The contract does not ask for a loss that can be traced.
         take_step = tf.function(step).get_concrete_function(*batches[0])
     history = [float(take_step(*batch)) for batch in batches]
-    return Run(
-        full_softmax_loss(tables, held_out),
+    return trained(
+        [table.numpy() for table in tables],
         history,
         all(np.isfinite(table.numpy()).all() for table in tables),
         {n: (t.dtype.name, label_of(t.device)) for n, t in zip(NAMES, tables, strict=True)},
     )
 
 
-def _learners_tables(answers: Mapping[str, Any]) -> list[Any]:
-    return unpack(answers["word-vectors"](len(data.words().vocabulary), WIDTH))
+def train_half(answers: Mapping[str, Any], inputs: dict[str, Any], context: Context) -> Trained:
+    tables = unpack(answers["word-vectors"](len(data.words().vocabulary), WIDTH))
+    return _train(tables, answers["sampled-loss"], context)
 
 
-def train_half(answers: Mapping[str, Any], context: Context) -> Run:
-    return _train(_learners_tables(answers), answers["sampled-loss"], context)
-
-
-def train_twin(context: Context) -> Run:
+def train_twin(inputs: dict[str, Any], context: Context) -> Trained:
     tf, size = tensorflow.load(), len(data.words().vocabulary)
 
-    def sampled_loss(weights: Any, biases: Any, labels: Any, inputs: Any, drawn: Any) -> Any:
-        return tf.nn.sampled_softmax_loss(weights, biases, labels, inputs, SAMPLES, size, 1, drawn)
+    def sampled_loss(weights: Any, biases: Any, labels: Any, means: Any, drawn: Any) -> Any:
+        return tf.nn.sampled_softmax_loss(weights, biases, labels, means, SAMPLES, size, 1, drawn)
 
     tables = [tf.Variable(values, dtype="float32") for values in _starting_values(context, size)]
     return _train(tables, sampled_loss, context)

@@ -4,44 +4,44 @@ from typing import Any
 
 import numpy as np
 
-from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import attempt, difference
+from halfmeasures.judges.judging import NotYet, attempt, difference
+from halfmeasures.lessons.seen import Seen
 
 # One rounding in each format.
-TOLERANCE = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-22}
+TOLERANCE = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-22, "float64": 2**-22}
+COUNTS = ("true_expected_count", "sampled_expected_count")
 
 
-def check(cast_sampled_values: Any, context: Context) -> str:
-    tf, rng = tensorflow.load(), context.rng()
-    for dtype in TOLERANCE:
-        size = int(rng.integers(20_000, 40_000))
-        labels = rng.integers(0, size, (int(rng.integers(4, 12)), 1))
-        drawn = tf.random.log_uniform_candidate_sampler(
-            labels, 1, int(rng.integers(100, 140)), True, size
-        )
+def inputs(rng: np.random.Generator) -> dict[str, list[Any]]:
+    def draw() -> list[Any]:
+        size, drawn = int(rng.integers(20_000, 40_000)), int(rng.integers(100, 140))
         # No 16-bit float holds an odd id this large, so a detour through one shows.
-        ids = np.append(drawn.sampled_candidates.numpy()[1:], size // 2 * 2 - 1)
-        drawn = drawn._replace(sampled_candidates=tf.constant(ids, "int64"))
+        ids = np.append(rng.choice(size // 2, drawn - 1, replace=False), size // 2 * 2 - 1)
+        shapes = ((int(rng.integers(4, 12)), 1), drawn)
+        return [ids, *(np.float32(10 ** rng.uniform(-3.5, 0, shape)) for shape in shapes)]
+
+    return {dtype: draw() for dtype in TOLERANCE}
+
+
+def judge(inputs: dict[str, list[Any]], outputs: Seen) -> str:
+    for dtype, (ids, *counts) in inputs.items():
         situation = f"Asked for {dtype},"
         with attempt(situation):
-            parts = _three_tensors(cast_sampled_values(drawn, tf.as_dtype(dtype)))
-        _require_ids(parts[0], ids, situation)
-        for name, got, given in zip(drawn._fields[1:], parts[1:], drawn[1:], strict=True):
+            got_ids, *got_counts = _three_tensors(outputs[dtype])
+        _require_ids(got_ids, ids, situation)
+        for name, got, given in zip(COUNTS, got_counts, counts, strict=True):
             _require_counts(name, got, given, dtype, situation)
     return "The counts follow dtype, and the ids are untouched."
 
 
-def _three_tensors(returned: Any) -> list[Any]:
-    is_sequence = hasattr(returned, "__iter__") and not isinstance(returned, dict | str)
-    parts = list(returned) if is_sequence else []
-    if len(parts) != 3:
+def _three_tensors(seen: Seen) -> list[Any]:
+    if (length := seen["length"]) != 3:
         raise NotYet(
             "not-three-parts",
-            f"It returned {f'{len(parts)} parts' if parts else type(returned).__name__}.",
+            f"It returned {f'{length} parts' if length else seen['type']}.",
             "The loss unpacks three: the ids, the labels' counts, and the samples' counts.",
         )
-    return [tensorflow.load().convert_to_tensor(part) for part in parts]
+    return list(seen["parts"])
 
 
 def _require_ids(got: Any, ids: Any, situation: str) -> None:

@@ -1,0 +1,1 @@
+"""Lesson 03's inputs and judges."""
