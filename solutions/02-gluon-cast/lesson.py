@@ -177,8 +177,8 @@ pictures.running_mean(reported["float32"], reported["float16"])
 # **exact** share of correct guesses, as a float.
 #
 # - `net` may be float16 or float32. Run it in its own dtype, and leave it as it was.
-# - `batches` holds pairs of float32 arrays, `(images, labels)`, **of any sizes**, with more than
-#   2,048 examples in all.
+# - `batches` holds pairs of float32 arrays, `(images, labels)`, **of any sizes**. There may be
+#   more than 2,048 examples, in one batch or in all.
 #
 # `.astype(dtype)` casts an array; `.asnumpy()` and `.asscalar()` take it out of MXNet.
 
@@ -252,8 +252,9 @@ lab.expect(moved[steps != 0].mean() < 0.5, "most updates rounding away")
 # ### Exercise 2: `trainer`
 #
 # *2 points, about 4 minutes.* Mend `make_trainer(net, learning_rate)`. It must return a trainer
-# that does plain SGD at that rate, in which updates below float16's spacing still add up. The net
-# stays float16. `help(mx.optimizer.SGD)` is worth a look.
+# that does plain SGD at that rate, in which updates below float16's spacing still add up. Its
+# `step(n)` divides the gradients by `n`, as any trainer's does, and the net stays float16.
+# `help(mx.optimizer.SGD)` is worth a look.
 
 
 # %%
@@ -293,7 +294,7 @@ print(len(np.unique(class_ids)), "are left. Classes 4097 to 4103 become", class_
 # *2 points, about 8 minutes.* Mend `train_epoch(net, trainer, batches)`, for a float16 net and
 # pairs of float32 arrays, with up to a few hundred examples in each. It must:
 #
-# - take one step for each batch, as the starter does;
+# - take one step for each batch, as the starter does, and leave the net in float16;
 # - keep class ids above 2,048 exact;
 # - return the true mean loss over all the examples, as a float, however long the epoch is.
 

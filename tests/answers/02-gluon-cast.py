@@ -270,3 +270,42 @@ def seconds_per_step(step, repeats):
 # %% evaluate wrong raises: has no attribute 'dtype'
 def evaluate_accuracy(net, batches):
     return [net(x.astype(net.dtype)) for x, _ in batches]
+
+
+# %% evaluate wrong changes-net: nothing to switch off
+def evaluate_accuracy(net, batches):
+    net.collect_params().setattr("grad_req", "null")
+    pairs = [(net(x.astype(net[0].weight.dtype)).asnumpy(), y.asnumpy()) for x, y in batches]
+    return np.concatenate([scores.argmax(1) == y for scores, y in pairs]).mean()
+
+
+# %% evaluate wrong raises: AxisError
+def evaluate_accuracy(net, batches):
+    pairs = [(net(x.astype(net[0].weight.dtype)).asnumpy(), y.asnumpy()) for x, y in batches]
+    return np.concatenate([scores.squeeze().argmax(1) == y for scores, y in pairs]).mean()
+
+
+# %% trainer wrong wrong-step: times the gradient
+def make_trainer(net, learning_rate):
+    options = {"learning_rate": learning_rate, "clip_gradient": 5, "multi_precision": True}
+    return gluon.Trainer(net.collect_params(), "sgd", options)
+
+
+# %% trainer wrong not-plain-sgd: weight decay
+def make_trainer(net, learning_rate):
+    options = {"learning_rate": learning_rate, "wd": 1e-4, "multi_precision": True}
+    return gluon.Trainer(net.collect_params(), "sgd", options)
+
+
+# %% trainer wrong ignores-batch-size: divides them by n
+def make_trainer(net, learning_rate):
+    class Trainer:
+        def __init__(self):
+            self.masters = {p: p.data().astype("float32") for p in net.collect_params().values()}
+
+        def step(self, batch_size):
+            for parameter, master in self.masters.items():
+                master -= learning_rate * parameter.grad().astype("float32")
+                parameter.set_data(master.astype(parameter.dtype))
+
+    return Trainer()

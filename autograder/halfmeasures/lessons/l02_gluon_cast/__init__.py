@@ -1,6 +1,6 @@
 """Lesson 02: what `net.cast("float16")` leaves undone, on real MXNet."""
 
-from halfmeasures.lessons.l02_gluon_cast import evaluation, run, timing, updates
+from halfmeasures.lessons.l02_gluon_cast import drives, run, timing
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "evaluate",
             2,
-            evaluation.check,
+            drives.evaluate,
             (
                 "Follow the dtypes through the loop: the images, the net's output, what `argmax` "
                 "returns, the comparison, and the count.",
@@ -28,7 +28,7 @@ LESSON = Lesson(
         Exercise(
             "trainer",
             2,
-            updates.check_trainer,
+            drives.trainer,
             (
                 "The dictionary is handed on to the optimizer. `help(mx.optimizer.SGD)` lists "
                 "what it can hold.",
@@ -41,7 +41,7 @@ LESSON = Lesson(
         Exercise(
             "train-epoch",
             2,
-            updates.check_epoch,
+            drives.train_epoch,
             (
                 "The starter casts two things, and adds a third to a total. Ask of each: does it "
                 "need to be float16, and can it afford to be?",
@@ -54,7 +54,7 @@ LESSON = Lesson(
         Exercise(
             "timing",
             2,
-            timing.check,
+            timing.drive,
             (
                 "When the clock is read, what has the engine finished? Ask that at both readings.",
                 "`step()` only queues work. So the last step may be unfinished when the clock "

@@ -1,4 +1,4 @@
-"""Small nets and batches that lesson 02's checks share."""
+"""Small nets and batches that lesson 02's drives share."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from halfmeasures.frameworks import gluon_stand_ins
 from halfmeasures.frameworks import mx as mxnet
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64
+from halfmeasures.lessons.model import Context
 
 
 def linear(weight: NDArray[Any], dtype: str, context: Context, dropout: float = 0) -> Any:
@@ -33,21 +32,5 @@ def in_batches(x: ArrayLike, y: ArrayLike, sizes: list[int]) -> list[tuple[Any, 
     return [(array(images), array(labels)) for images, labels in pairs]
 
 
-def weights_of(net: Any) -> NDArray[np.float64]:
-    return np.concatenate([as_float64(p.data()).ravel() for p in net.collect_params().values()])
-
-
-def require_dtype(net: Any, dtype: str) -> None:
-    found = {np.dtype(p.data().dtype).name for p in net.collect_params().values()}
-    if found != {dtype}:
-        raise NotYet(
-            "casts-net",
-            f"It was given a {dtype} net, and left it in {' and '.join(sorted(found))}.",
-            "The net's dtype is the caller's choice. It is your code that must adapt.",
-        )
-
-
-def require_number(result: Any) -> float:
-    if isinstance(result, bool) or not isinstance(result, int | float | np.floating):
-        raise NotYet("not-a-float", f"It returned {type(result).__name__}, and not a float.")
-    return float(result)
+def parameters_of(net: Any) -> list[NDArray[Any]]:
+    return [parameter.data().asnumpy() for parameter in net.collect_params().values()]

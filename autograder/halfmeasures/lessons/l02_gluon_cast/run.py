@@ -11,12 +11,11 @@ from halfmeasures.frameworks import gluon_stand_ins
 from halfmeasures.frameworks import mx as mxnet
 from halfmeasures.frameworks.devices import label_of
 from halfmeasures.lessons.l02_gluon_cast import nets
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64
+from halfmeasures.lessons.model import Context
 from halfmeasures.training import data
-from halfmeasures.training.convergence import Run
+from halfmeasures.training.outputs import Trained, trained
 
-BATCH_SIZE = 25
+BATCH_SIZE, EVALUATION_BATCH = 25, 250
 # The steps to take at each rate. Without the slow finish, the last few batches decide the accuracy.
 SCHEDULE = {0.05: 100, 0.01: 30}
 Step = Callable[[list[Any]], float]
@@ -39,7 +38,7 @@ def _lenet(dtype: str, context: Context) -> Any:
     return net
 
 
-def _train(net: Any, step_at: Callable[[float], Step], context: Context) -> Run:
+def _train(net: Any, step_at: Callable[[float], Step], pixels: Any, context: Context) -> Trained:
     """Train on one batch at a time, with a new trainer for each rate, and watch the blocks."""
     nd, digits = mxnet.load().nd, data.digits()
     tensors: dict[str, tuple[str, str]] = {}
@@ -56,38 +55,38 @@ def _train(net: Any, step_at: Callable[[float], Step], context: Context) -> Run:
     for rate, steps in SCHEDULE.items():
         step = step_at(rate)
         losses += [float(step([(_images(x), nd.array(y))])) for x, y in islice(batches, steps)]
-    scores = np.concatenate(
-        [as_float64(net(x.astype(net[0].weight.dtype))) for x, _ in _held_out()]
-    )
-    right = (scores.argmax(axis=1) == digits.y_test) & np.isfinite(scores).all(axis=1)
+    dtype = net[0].weight.dtype
+    scores = np.concatenate([net(x.astype(dtype)).asnumpy() for x in _held_out(pixels)])
     emulated = gluon_stand_ins.EMULATION if context.device.kind == "cpu" else ""
-    finite = bool(np.isfinite(nets.weights_of(net)).all())
-    return Run(float(right.mean()), losses, finite, tensors, emulated)
+    finite = all(np.isfinite(values).all() for values in nets.parameters_of(net))
+    return trained({"scores": scores}, losses, finite, tensors, emulated)
 
 
 def _images(x: Any) -> Any:
     return mxnet.load().nd.array(x.transpose(0, 3, 1, 2))
 
 
-def _held_out() -> list[tuple[Any, Any]]:
-    digits = data.digits()
-    return nets.in_batches(digits.x_test.transpose(0, 3, 1, 2), digits.y_test, [250] * 4)
+def _held_out(pixels: Any) -> list[Any]:
+    return [_images(part) for part in _parts(data.images(pixels))]
 
 
-def train_half(answers: Mapping[str, Any], context: Context) -> Run:
-    net = _lenet("float16", context)
+def _parts(values: Any) -> list[Any]:
+    return np.array_split(values, len(values) // EVALUATION_BATCH)
+
+
+def train_half(answers: Mapping[str, Any], inputs: dict[str, Any], context: Context) -> Trained:
+    net, pixels = _lenet("float16", context), inputs["pixels"]
     train_epoch, make_trainer = answers["train-epoch"], answers["trainer"]
-    run = _train(net, lambda rate: partial(train_epoch, net, make_trainer(net, rate)), context)
-    said = float(answers["evaluate"](net, _held_out()))
-    if run.weights_finite and abs(said - run.metric) > 0.005:  # Tied scores may break either way.
-        raise NotYet(
-            "wrong-share",
-            f"The net's accuracy is {run.metric:.3f}; evaluate_accuracy said {said:.3f}.",
-        )
+    run = _train(
+        net, lambda rate: partial(train_epoch, net, make_trainer(net, rate)), pixels, context
+    )
+    labels = (run["predictions"]["scores"].argmax(axis=1) + inputs["shifts"]) % 10
+    batches = zip(_held_out(pixels), map(mxnet.load().nd.array, _parts(labels)), strict=True)
+    run["predictions"]["share"] = float(answers["evaluate"](net, list(batches)))
     return run
 
 
-def train_twin(context: Context) -> Run:
+def train_twin(inputs: dict[str, Any], context: Context) -> Trained:
     mx, net = mxnet.load(), _lenet("float32", context)
     cross_entropy = mx.gluon.loss.SoftmaxCrossEntropyLoss()
 
@@ -102,4 +101,4 @@ def train_twin(context: Context) -> Run:
         trainer.step(len(labels))
         return float(losses.mean().asscalar())
 
-    return _train(net, step_at, context)
+    return _train(net, step_at, inputs["pixels"], context)

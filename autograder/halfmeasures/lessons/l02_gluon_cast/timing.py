@@ -1,21 +1,16 @@
-"""The check of `timing`.
-
-The step is a real op on MXNet's engine that sleeps. A sleep is never short, and the upper bound
-comes from the times observed in this very run, so a busy machine cannot fail a right answer.
-"""
+"""The drive of `timing`. Its step is a real op on MXNet's engine, which sleeps."""
 
 import functools
 import time
 from typing import Any
 
 from halfmeasures.frameworks import mx as mxnet
-from halfmeasures.lessons.l02_gluon_cast import nets
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import attempt
+from halfmeasures.lessons.model import Context
+from halfmeasures.lessons.seen import Seen
 
-WARM_UP = 0.3
 _OP = "halfmeasures_sleep"
-_finished: list[float] = []
+_finished: list[tuple[float, float]] = []
+"""How long each step slept, and the clock when it ended."""
 
 
 @functools.cache
@@ -29,7 +24,7 @@ def _register_sleep() -> None:
         def forward(self, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any) -> None:
             time.sleep(self.seconds)
             self.assign(out_data[0], req[0], in_data[0])
-            _finished.append(time.perf_counter())
+            _finished.append((self.seconds, time.perf_counter()))
 
     class Properties(operator.CustomOpProp):  # type: ignore[name-defined]
         def __init__(self, seconds: str) -> None:
@@ -42,42 +37,25 @@ def _register_sleep() -> None:
     operator.register(_OP)(Properties)
 
 
-def check(seconds_per_step: Any, context: Context) -> str:
-    rng = context.rng()
+def drive(answer: Any, inputs: list[dict[str, Any]], context: Context) -> list[Seen]:
     _register_sleep()
-    _require_timing(seconds_per_step, float(rng.uniform(0.02, 0.03)), int(rng.integers(4, 6)))
-    _require_timing(seconds_per_step, float(rng.uniform(0.005, 0.008)), int(rng.integers(11, 14)))
-    return "It leaves the slow first step out, and waits for the rest."
+    return [_time(answer, case) for case in inputs]
 
 
-def _require_timing(seconds_per_step: Any, seconds: float, repeats: int) -> None:
+def _time(seconds_per_step: Any, case: dict[str, Any]) -> Seen:
+    mxnet.drain()
     nd = mxnet.load().nd
     results = [nd.zeros(1)]
 
     def step() -> Any:
-        duration = WARM_UP if len(results) == 1 else seconds
-        results.append(nd.Custom(results[-1], seconds=duration, op_type=_OP))
+        seconds = case["first" if len(results) == 1 else "later"]
+        results.append(nd.Custom(results[-1], seconds=seconds, op_type=_OP))
         return results[-1]
 
     _finished.clear()
-    with attempt("Timing a step,"):
-        got = nets.require_number(seconds_per_step(step, repeats))
-    returned, calls = time.perf_counter(), len(results) - 1
-    all_done = len(_finished) == calls
-    nd.waitall()
-    if calls < repeats:
-        raise NotYet("too-few-steps", f"Asked for {repeats} repeats, it ran {calls}.")
-    saw = (
-        f"The first step takes {WARM_UP:g} s and each later one {seconds:.3f} s. It said {got:.4f}."
-    )
-    if not all_done:
-        raise NotYet("does-not-wait", saw, "It returned while the engine was still working.")
-    if not got >= 0.9 * seconds:
-        raise NotYet("too-short", saw, "Wait before you stop the clock, and count the steps timed.")
-    if got > 1.1 * (returned - _finished[0]) / min(repeats, calls - 1):
-        raise NotYet(
-            "too-long",
-            saw,
-            "It should be the seconds for one step, and the first must have finished, not just "
-            "been asked for, before the clock starts.",
-        )
+    with Seen() as seen:
+        seen["result"] = seconds_per_step(step, case["repeats"])
+        seen["returned"] = time.perf_counter()
+        nd.waitall()
+        seen["steps"] = _finished
+    return seen

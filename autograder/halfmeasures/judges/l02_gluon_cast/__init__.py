@@ -1,0 +1,1 @@
+"""Lesson 02's inputs and judges."""
