@@ -57,6 +57,54 @@ def device_type(kind: str) -> str:
     return "cuda" if kind == "gpu" else "cpu"
 
 
+@contextmanager
+def _outside_autocast() -> Iterator[None]:
+    """Leave the caller's autocast blocks, and afterwards any that were opened and never closed."""
+    torch = load()
+
+    def nest(depth: int) -> int:
+        before = now = torch.autocast_increment_nesting()
+        while now != depth:
+            now = (
+                torch.autocast_decrement_nesting()
+                if now > depth
+                else torch.autocast_increment_nesting()
+            )
+        torch.clear_autocast_cache()
+        return int(before) - 1
+
+    with ExitStack() as stack:
+        stack.callback(nest, nest(0))
+        stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(True)
+        for device in ("cpu", "cuda"):
+            stack.callback(torch.set_autocast_dtype, device, torch.get_autocast_dtype(device))
+            stack.callback(torch.set_autocast_enabled, device, torch.is_autocast_enabled(device))
+            torch.set_autocast_enabled(device, False)
+        yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """From 2.9 on there are two settings, and the older raises on being read if they disagree."""
+    torch = load()
+
+    def restore(owner: Any, precision: str) -> None:
+        owner.fp32_precision = "none"  # It then follows `torch.backends`, as it may have before.
+        if owner.fp32_precision != precision:
+            owner.fp32_precision = precision
+
+    with ExitStack() as stack:
+        for backend in (torch.backends.cuda, torch.backends.mkldnn):
+            owner: Any = getattr(backend, "matmul", None)
+            if hasattr(owner, "fp32_precision"):
+                stack.callback(restore, owner, owner.fp32_precision)
+                owner.fp32_precision = "ieee"
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+        yield
+
+
 class _PyTorch(Adapter):
     name, title, track, missing = "torch", "PyTorch", "torch", MISSING
     no_gpu = (
@@ -88,10 +136,8 @@ class _PyTorch(Adapter):
         with ExitStack() as stack:
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(torch.float32)
-            stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
-            torch.set_autocast_cache_enabled(True)
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
+            stack.enter_context(_outside_autocast())
+            stack.enter_context(_without_tf32())
             stack.enter_context(torch.random.fork_rng(gpus))
             stack.enter_context(torch.autograd.set_detect_anomaly(False))
             stack.enter_context(torch.enable_grad())
