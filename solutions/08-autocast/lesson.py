@@ -204,16 +204,21 @@ for dtype in (torch.float32, torch.float16):
 # ### Exercise 1: `trainable-weights`
 #
 # *2 points, about 5 minutes.* Mend `prepare(model)`. It is given a float32 model, and not always
-# ours, in which some parameters train and some are frozen. It must return that model:
+# ours, in which some parameters train and some are frozen. It must return that model, or a copy:
 #
 # - ready to train under autocast and a scaler, with each parameter in float16 or float32;
 # - with its linear layers in as few bytes as that allows;
-# - with the same parameters trainable as before, and their values changed by rounding at most.
+# - with the same parameters trainable as before, and its values changed by rounding at most;
+# - with the same layers, and still in training mode.
 #
 # `weight.half()` only makes a copy. To change the parameter itself, assign to `weight.data`.
 #
-# Normalisation layers may be in either dtype here. In a model of your own, leave them in float32:
-# they are tiny, and a float16 `BatchNorm` or `LayerNorm` can refuse a float32 input.
+# Frozen layers of other kinds may be in either dtype here. In a model of your own, leave the
+# normalisation layers in float32: they are tiny, and a float16 `BatchNorm` or `LayerNorm` can
+# refuse a float32 input.
+#
+# No answer in this lesson may leave a global setting changed: the default dtype, or whether
+# autocast or gradients are on.
 #
 # Stuck? Add a cell and run `lab.hint("trainable-weights")`. Each exercise has three hints, and they
 # cost no points.
@@ -327,8 +332,11 @@ pictures.clipping(runs)
 # - make **one** update, from the mean loss of the micro-batches, computed under float16 autocast;
 # - give each micro-batch its own backward pass, since they do not fit in memory together;
 # - clip the norm of that update's true gradient to `max_norm`;
-# - use the scaler, so that tiny gradients survive and an update that overflows is skipped;
-# - return the mean loss, and leave all in order for the next call.
+# - use the scaler, so that tiny gradients survive, and an update that overflows is skipped and
+#   halves the scale;
+# - return the mean loss, and leave all in order for the next call, **after a skipped update too**;
+# - leave alone `micro_batches`, the optimizer's settings, the model's training mode, and each
+#   weight's dtype and `requires_grad`.
 
 
 # %%
@@ -439,14 +447,19 @@ with torch.autocast(DEVICE, torch.float16):
 # ### Exercise 3: `cosine`
 #
 # *2 points, about 10 minutes.* Mend `cosine(a, b)`. It gives the cosine between every row of `a`
-# and every row of `b`, and it is **called inside float16 autocast**. The inputs are float16 or
-# float32. Each row has its own size: its largest value may be anywhere from 0.01 to 1,000.
+# and every row of `b`, and it is **called inside float16 autocast**. Each input is float16 or
+# float32, and the two may differ. Each row has a few dozen values, and its own size: its largest
+# value may be anywhere from 0.01 to 1,000.
 #
 # - Each cosine must be right to within 0.02. The result may have any float dtype.
-# - Gradients must flow back to `a` and `b`.
+# - The cosines' true gradients must flow back to `a` and `b`.
+# - `a` and `b` must be left as they were.
 #
-# The matrix product is not the only thing here that can overflow. There is a way that uses
-# float32, and a way that needs none.
+# There is a way that uses float32, and a way that needs none.
+#
+# On a CPU the product of the two lengths can overflow too. On a GPU it cannot, because autocast
+# there raises `norm`, `pow` and `sum` to float32. The check tries your answer under both devices'
+# rules, wherever you run it. Either is enough to pass, and it tells you if only one works.
 
 
 # %%
@@ -517,9 +530,11 @@ pictures.stale({"as it is": alone, "inside one more block": wrapped})
 # `step(group)` makes one update from it, with an autocast block of its own. The model's frozen
 # weights are float16, and its trainable ones float32. `fine_tune` must:
 #
-# - call `step` once for each group, in order, and not hinder its training;
+# - call `step` once for each group, in order, and not hinder its training: the model comes in
+#   training mode, and must be in that mode at every step;
 # - return a list with the model's true loss on `held_out` after each call, from a forward
-#   pass under float16 autocast.
+#   pass under float16 autocast;
+# - leave alone `groups`, `held_out`, and each weight's dtype and `requires_grad`.
 
 
 # %%
@@ -588,8 +603,10 @@ lab.check(
 # ### On a GPU
 #
 # The faults of the four exercises are the same there. But autocast's lists of ops differ: only on
-# a GPU does it raise `exp`, `log`, `pow`, `sum`, `softmax` and the layer norms to float32. And its
-# default dtype is float16 on a GPU and bfloat16 on a CPU, so always name the one that you mean.
+# a GPU does it raise `exp`, `log`, `pow`, `sum`, `norm`, `softmax` and the layer norms to float32.
+# Its default dtype is float16 on a GPU and bfloat16 on a CPU, and a block that names one device
+# does nothing on the other. The checks even all this out, so that your grade does not depend on the
+# device. In code of your own, always name the device and the dtype that you mean.
 #
 # ### Further reading
 #

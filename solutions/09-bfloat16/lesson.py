@@ -177,9 +177,14 @@ print(f"{(x - nearer.float()) / (up.float() - nearer.float()):.0%} of the way up
 #
 # - each value goes to one of its two neighbours, with the chances that make it right on average;
 # - a value that bfloat16 holds exactly stays as it is;
-# - each value gets a fresh random draw, in every call.
+# - each value gets a fresh random draw of its own, in every call;
+# - `x` itself is left as it was.
 #
-# Mind that the nearer neighbour may be above `x`, unlike in the cell above.
+# Mind that the nearer neighbour may be above `x`, unlike in the cell above. Draw with
+# `torch.rand_like(x)`, which follows `x` to a GPU: `torch.rand(x.shape)` stays on the CPU.
+#
+# No answer in this lesson may leave a global setting changed: the default dtype, or whether
+# autocast or gradients are on.
 
 
 # %%
@@ -267,11 +272,12 @@ pictures.averages(lines)
 # ### Exercise 2: `compensated-add`
 #
 # *3 points, about 10 minutes.* Mend `add_compensated(total, carry, update)`. `total` and `carry`
-# are bfloat16 tensors, and the carry starts at 0. `update` is float32. It must:
+# are bfloat16 tensors, and the carry starts at 0. `update` is float32, of the same shape. It must:
 #
 # - return the new total and the new carry, **both in bfloat16**, and keep nothing else;
-# - keep updates as small as 1/2,000 of the total: after hundreds of calls, the total is within
-#   about one gap of the true sum.
+# - keep updates of any size, down to 1/2,000 of the total: after hundreds of calls, the total is
+#   within about one gap of the true sum;
+# - leave `update` as it was. It may overwrite `total` and `carry`, since its results replace them.
 #
 # It may work in float32 on the way. Two bfloat16 tensors are added *in bfloat16*, whatever comes
 # after them in the line, so call `.float()` first.
@@ -365,11 +371,13 @@ pictures.positions(positions, {name: each.float().cos() for name, each in angles
 # ### Exercise 3: `rotary-table`
 #
 # *2 points, about 5 minutes.* Mend `rotary_table(positions, frequencies, dtype)`. `positions`
-# are int64, up to 10,000. `frequencies` are float32, up to π. `dtype` is the model's: bfloat16,
-# float16 or float32. It must return the cosines and the sines of position × frequency:
+# are int64, up to 10,000 and in any order. `frequencies` are float32, up to π. `dtype` is the
+# model's: bfloat16, float16 or float32. It must return the cosines and the sines of
+# position × frequency:
 #
 # - with a row for each position and a column for each frequency;
-# - **in `dtype`**, and each right to within 0.02.
+# - **in `dtype`**, and each right to within 0.02;
+# - with `positions` and `frequencies` left as they were.
 
 
 # %%

@@ -205,12 +205,16 @@ lab.expect(watching.report.findings, "a fault")
 #
 # ### Exercise 1: `tensor-scale`
 #
-# *2 points, about 5 minutes.* Mend `quantise(x, dtype)`. `x` is a float32 tensor, and `dtype` is
-# E4M3 or E5M2. It returns the values in `dtype`, and one scale, so that `values × scale` is `x`:
+# *2 points, about 5 minutes.* Mend `quantise(x, dtype)`. `x` is a float32 tensor of any shape, and
+# `dtype` is E4M3 or E5M2. It returns the values in `dtype`, and one scale, so that `values × scale`
+# is `x`:
 #
 # - to within 12% in E4M3 and 25% in E5M2, for every value down to 1/1,000 of the largest;
 # - wherever that largest magnitude lies, **from 1e-9 to 1e9**;
 # - and exactly, for a tensor of zeros.
+#
+# It must leave `x` as it was. And no answer in this lesson may leave a global setting changed: the
+# default dtype, or whether autocast or gradients are on.
 
 
 # %%
@@ -306,8 +310,14 @@ lab.expect(losses[-1] != losses[-1], "a NaN loss")
 # returns values and a scale, as before, in either format:
 #
 # - the scale depends on `history` and `dtype` alone, and not on `x`;
-# - values up to the largest in the history are held as well as in exercise 1;
-# - a larger value saturates: it keeps its sign, and never becomes inf or NaN.
+# - values up to the largest in the **whole** history, however long, are held as well as in
+#   exercise 1;
+# - a larger value saturates: it keeps its sign, comes back about as large as that largest or
+#   larger, and never becomes inf or NaN;
+# - `x` and `history` are left as they were.
+#
+# So that your grade does not depend on your version of PyTorch, a cast to E4M3 always saturates in
+# this lesson's checks. They warn you if your answer counts on that. A cast to E5M2 never saturates.
 
 
 # %%
@@ -381,7 +391,8 @@ pictures.row_scales({"float32": one_bright_pixel, "a scale a row": by_row})
 # - the values, in `dtype` and in the shape of `x`;
 # - the scales, of shape `(rows, width // 32)`: one for each run of 32 neighbours in a row.
 #
-# Each block must meet exercise 1's contract by itself, whatever the other blocks hold.
+# Each block must meet exercise 1's contract by itself, whatever the other blocks hold, and `x` must
+# be left as it was.
 
 
 # %%

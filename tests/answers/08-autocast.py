@@ -420,3 +420,361 @@ def fine_tune(model, step, groups, held_out):
     with torch.autocast(DEVICE, torch.float16):
         losses.append(F.cross_entropy(model(images), labels).item())
     return losses
+
+
+# %% trainable-weights right: it also sets training mode
+def prepare(model):
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.half()
+    return model.train()
+
+
+# %% trainable-weights wrong leaves-eval-mode: not ready to train
+def prepare(model):
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.half()
+    return model.eval()
+
+
+# %% trainable-weights wrong another-model: other layers
+def prepare(model):
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.half()
+    model[1] = nn.GELU()
+    return model
+
+
+# %% trainable-weights wrong changes-values: 3.running_mean
+def prepare(model):
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.half()
+    for buffer in model.buffers():
+        buffer.zero_()
+    return model
+
+
+# %% trainable-weights wrong changes-a-setting: the default dtype
+def prepare(model):
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.half()
+    torch.set_default_dtype(torch.float16)
+    return model
+
+
+# %% trainable-weights right: only the linear layers are looked at
+def prepare(model):
+    for layer in model.modules():
+        for weight in layer.parameters() if isinstance(layer, nn.Linear) else []:
+            weight.data = weight.data if weight.requires_grad else weight.data.half()
+    return model
+
+
+# %% trainable-weights wrong trains-in-float16: 5.weight trains
+def prepare(model):
+    for layer in model.half().modules():
+        for weight in layer.parameters() if isinstance(layer, nn.Linear) else []:
+            weight.data = weight.data.float() if weight.requires_grad else weight.data
+    return model
+
+
+# %% accumulation right: the GPU's spelling, with its default dtype
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast("cuda"):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation right: returns early on an overflow, and clears first
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    optimizer.zero_grad()
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    if not norm.isfinite():
+        scaler.update()
+        return total
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong left-over-after-a-skip: After an update that overflowed
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    if not norm.isfinite():
+        scaler.update()
+        return total
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong left-over-after-a-skip: whose loss was NaN
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        if not loss.isfinite():
+            return loss.item()
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong wrong-loss: it returned None
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    total = total if norm.isfinite() else None
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong all-at-once: backward passes was 16
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches[:16]:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong changes-an-argument: `micro_batches`
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    micro_batches.clear()
+    return total
+
+
+# %% accumulation wrong leaves-eval-mode: left in eval mode
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    model.eval()
+    return total
+
+
+# %% accumulation wrong changes-the-optimizer: its learning rate
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    optimizer.param_groups[0]["lr"] *= 0.9
+    return total
+
+
+# %% cosine right: under a GPU's autocast, where only the product overflows
+def cosine(a, b):
+    lengths = a.norm(dim=1, keepdim=True) * b.norm(dim=1)
+    with torch.autocast(DEVICE, enabled=False):
+        return a.float() @ b.float().T / lengths
+
+
+# %% cosine right: under a GPU's autocast, where squares and sums are float32
+def cosine(a, b):
+    a = a / a.pow(2).sum(dim=1, keepdim=True).sqrt()
+    b = b / b.pow(2).sum(dim=1, keepdim=True).sqrt()
+    return a @ b.T
+
+
+# %% cosine right: under a CPU's autocast, which leaves mv alone
+def cosine(a, b):
+    a, b = a.float(), b.float()
+    products = torch.stack([torch.mv(b, row) for row in a])
+    return products / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine right: autocast is switched off for a GPU by name
+def cosine(a, b):
+    with torch.autocast("cuda", enabled=False):
+        a, b = a.float(), b.float()
+        return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine wrong raises: in a, and float16 rows
+def cosine(a, b):
+    with torch.autocast(DEVICE, enabled=False):
+        if a.dtype == torch.float16:
+            a, b = a.float(), b.float()
+        return a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))
+
+
+# %% cosine wrong wrong-shape: a row for each row of a
+def cosine(a, b):
+    return (F.normalize(a, dim=1) @ F.normalize(b, dim=1).T).squeeze()
+
+
+# %% cosine wrong changes-an-argument: `a`
+def cosine(a, b):
+    a /= a.detach().abs().amax(dim=1, keepdim=True)
+    return F.normalize(a, dim=1) @ F.normalize(b, dim=1).T
+
+
+# %% autocast-block right: autocast's default dtype, as on a GPU
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        with torch.autocast(DEVICE), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block right: the cache is cleared, and filled again with no gradients
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    with torch.autocast(DEVICE, torch.float16):
+        for group in groups:
+            step(group)
+            torch.clear_autocast_cache()
+            with torch.no_grad():
+                losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block wrong trains-in-eval-mode: what puts it back
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        model.eval()
+        with torch.autocast(DEVICE, torch.float16), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block wrong skips-groups: whole and in order
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group[:1])
+        with torch.autocast(DEVICE, torch.float16), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses
+
+
+# %% autocast-block wrong changes-what-trains: Leave each `requires_grad`
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        with torch.autocast(DEVICE, torch.float16), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    model.requires_grad_(False)
+    return losses
+
+
+# %% autocast-block wrong changes-an-argument: `groups`
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        with torch.autocast(DEVICE, torch.float16), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    groups.clear()
+    return losses
+
+
+# %% autocast-block wrong changes-a-setting: whether gradients are recorded
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        with torch.autocast(DEVICE, torch.float16), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    torch.set_grad_enabled(False)
+    return losses
+
+
+# %% autocast-block wrong not-float16: torch.bfloat16
+def fine_tune(model, step, groups, held_out):
+    images, labels = held_out
+    losses = []
+    for group in groups:
+        step(group)
+        with torch.autocast(DEVICE, torch.bfloat16), torch.no_grad():
+            losses.append(F.cross_entropy(model(images), labels).item())
+    return losses

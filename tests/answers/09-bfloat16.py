@@ -177,3 +177,58 @@ def rotary_table(positions, frequencies, dtype):
 def rotary_table(positions, frequencies, dtype):
     angles = positions[:, None] * frequencies
     return angles.cos().bfloat16(), angles.sin().bfloat16()
+
+
+# %% stochastic-rounding right: the draws name no device, and are added in float32
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (torch.floor(x / gap + torch.rand(*x.shape)) * gap).bfloat16()
+
+
+# %% stochastic-rounding wrong changes-an-argument: `x`
+def round_stochastically(x):
+    bits = x.view(torch.int32)
+    bits += torch.randint_like(bits, 1 << 16)
+    return (bits & -(1 << 16)).view(torch.float32).bfloat16()
+
+
+# %% stochastic-rounding wrong one-draw-for-all: along axis 0
+def round_stochastically(x):
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (torch.floor(x.double() / gap + torch.rand(x.shape[-2:])) * gap).bfloat16()
+
+
+# %% stochastic-rounding wrong raises: of shape (12, 40, 50)
+def round_stochastically(x):
+    rows, columns = x.shape
+    gap = 2.0 ** (torch.frexp(x).exponent - 8)
+    return (torch.floor(x.double() / gap + torch.rand(rows, columns)) * gap).bfloat16()
+
+
+# %% compensated-add wrong changes-an-argument: `update`
+def add_compensated(total, carry, update):
+    update += total.float() + carry.float()
+    return update.bfloat16(), (update - update.bfloat16().float()).bfloat16()
+
+
+# %% compensated-add wrong wrong-total: must count once
+kept = {}
+
+
+def add_compensated(total, carry, update):
+    before = kept[total.shape] if carry.any() else 0
+    exact = total.float() + before + update
+    kept[total.shape] = exact - exact.bfloat16().float()
+    return exact.bfloat16(), kept[total.shape].bfloat16()
+
+
+# %% rotary-table wrong wrong-formula: in no order
+def rotary_table(positions, frequencies, dtype):
+    angles = (positions[0] + torch.arange(len(positions)))[:, None] * frequencies
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+# %% rotary-table wrong changes-an-argument: `positions`
+def rotary_table(positions, frequencies, dtype):
+    angles = positions.unsqueeze_(1) * frequencies
+    return angles.cos().to(dtype), angles.sin().to(dtype)

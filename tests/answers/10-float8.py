@@ -199,3 +199,73 @@ def quantise_blocks(x, dtype):
     blocks = x.reshape(len(x), -1, 32)
     scales = (blocks.abs().amax(-1, keepdim=True) / top).clamp(min=1e-30)
     return (blocks / scales).to(dtype), scales
+
+
+# %% tensor-scale wrong changes-an-argument: `x`
+def quantise(x, dtype):
+    scale = (x.abs().max() / torch.finfo(dtype).max).clamp(min=1e-30)
+    x /= scale
+    return x.to(dtype), scale
+
+
+# %% tensor-scale wrong out-of-range: is positive and comes last
+def quantise(x, dtype):
+    scale = (x[0].abs().max() / torch.finfo(dtype).max).clamp(min=1e-30)
+    return (x / scale).to(dtype), scale
+
+
+# %% tensor-scale wrong out-of-range: In float8_e5m2
+def quantise(x, dtype):
+    top = torch.tensor(torch.finfo(dtype).max)
+    scale = 2 ** (x.abs().max().clamp(min=1e-30).log2().floor() - top.log2().floor())
+    return (x / scale).to(dtype), scale
+
+
+# %% delayed-scale right: where a cast to E4M3 saturates, as it does in the check
+def quantise_delayed(x, dtype, history):
+    scale = max(history) / torch.finfo(dtype).max
+    return (x / scale).clamp(-57344, 57344).to(dtype), scale
+
+
+# %% delayed-scale wrong forgets-the-peak: of 1,100 steps
+def quantise_delayed(x, dtype, history):
+    top = torch.finfo(dtype).max
+    scale = max(history[-16:]) / top
+    return (x / scale).clamp(-top, top).to(dtype), scale
+
+
+# %% delayed-scale wrong forgets-the-peak: of 1,100 steps
+def quantise_delayed(x, dtype, history):
+    top = torch.finfo(dtype).max
+    scale = max(history[:-1] or history) / top
+    return (x / scale).clamp(-top, top).to(dtype), scale
+
+
+# %% delayed-scale wrong looks-at-x: its scale changes with x
+def quantise_delayed(x, dtype, history):
+    top = torch.finfo(dtype).max
+    scale = min(max(history), 2 * x.abs().max().item()) / top
+    return (x / scale).clamp(-top, top).to(dtype), scale
+
+
+# %% delayed-scale wrong changes-an-argument: `history`
+def quantise_delayed(x, dtype, history):
+    top = torch.finfo(dtype).max
+    scale = max(history) / top
+    history.append(x.abs().max().item())
+    return (x / scale).clamp(-top, top).to(dtype), scale
+
+
+# %% block-scales wrong changes-an-argument: `x`
+def quantise_blocks(x, dtype):
+    blocks = x.view(len(x), -1, 32)
+    scales = (blocks.abs().amax(-1) / torch.finfo(dtype).max).clamp(min=1e-30)
+    blocks /= scales[..., None]
+    return x.to(dtype), scales
+
+
+# %% block-scales wrong wrong-shape: not shape (3, 1)
+def quantise_blocks(x, dtype):
+    blocks = x.reshape(len(x), 3, -1) if x.shape[1] % 3 == 0 else x.reshape(len(x), 2, -1)
+    scales = (blocks.abs().amax(-1) / torch.finfo(dtype).max).clamp(min=1e-30)
+    return (blocks / scales[..., None]).to(dtype).reshape(x.shape), scales

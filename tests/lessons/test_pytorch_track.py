@@ -1,47 +1,21 @@
 """What lessons 08 to 10 say of PyTorch holds, and each of their fixes is needed."""
 
-import functools
-
 import pytest
 import torch
 import torch.nn.functional as F
-from halfmeasures.lessons.judge import train_twin
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from halfmeasures.frameworks import devices
-from halfmeasures.grading import cells
-from halfmeasures.grading.submission import lessons_check
-from halfmeasures.lessons import find_lesson
-from halfmeasures.lessons.model import Context
 from halfmeasures.lessons.tracks import TRACKS
-from halfmeasures.training.convergence import Convergence
-from known_answers import after_setup, cell_of, known_answers, notebook, run
+from known_answers import convergence, known_answers, source_of
 from sweeps import sweep_all_but
 
 LESSONS = TRACKS["torch"].lessons
-CONTEXT = Context(2, devices.Device("torch"))
-
-
-@functools.cache
-def twin_of(lesson):
-    return train_twin(lesson.training, CONTEXT)
-
-
-def problems(lesson, sources):
-    """Train with these answers, and the solution's for the rest."""
-    answers = {}
-    for name in (each.id for each in lesson.exercises):
-        solution = cell_of(notebook(lesson.id, "solution"), cells.ANSWER, name).source
-        names = run(sources.get(name, solution), after_setup(lesson.id))
-        answers[name] = names[lessons_check(lesson, name)[name]]
-    with devices.isolated(CONTEXT.device, CONTEXT.seed):
-        half = lesson.training.half(answers, CONTEXT)
-    return Convergence(lesson.training.rule, half, twin_of(lesson), "cpu:0").problems
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.id)
 def test_the_solution_converges(lesson):
-    assert problems(lesson, {}) == []
+    verdict = convergence(lesson.id, {})
+    assert verdict.passed, verdict.message
 
 
 @pytest.mark.sweep
@@ -51,7 +25,9 @@ def test_every_right_answer_converges(lesson):
     while right:
         taken = {each.exercise: each for each in right}
         right = [each for each in right if each not in taken.values()]
-        assert problems(lesson, {name: each.source for name, each in taken.items()}) == []
+        sources = {name: each.source for name, each in taken.items()}
+        verdict = convergence(lesson.id, sources, f"secret {len(right)}")
+        assert verdict.passed, verdict.message
 
 
 REFUSED = {"trainable-weights": "unscale FP16 gradients", "accumulation": "already been called"}
@@ -62,17 +38,15 @@ QUICK = [*REFUSED, "cosine", "stochastic-rounding", "tensor-scale"]
 @pytest.mark.parametrize("exercise", sweep_all_but(QUICK, LESSON_OF))
 def test_one_starter_among_the_solutions_does_not_converge(exercise):
     lesson = LESSON_OF[exercise]
-    starter = {exercise: cell_of(notebook(lesson), cells.ANSWER, exercise).source}
-    if exercise in REFUSED:
-        with pytest.raises((ValueError, RuntimeError), match=REFUSED[exercise]):
-            problems(find_lesson(lesson), starter)
-    else:
-        assert any("accuracy ended at" in each for each in problems(find_lesson(lesson), starter))
+    verdict = convergence(lesson, {exercise: source_of(lesson, exercise, "starter")})
+    assert REFUSED.get(exercise, "accuracy ended at") in verdict.message
 
 
 def test_deleting_the_unscale_does_not_converge():
     [popular] = (k for k in known_answers("08-autocast") if k.turn == "clips-scaled-gradients")
-    assert "accuracy ended at" in problems(LESSONS[0], {"accumulation": popular.source})[0]
+    assert (
+        "accuracy ended at" in convergence("08-autocast", {"accumulation": popular.source}).message
+    )
 
 
 def dtype_under_autocast(device, op, dtype):
@@ -100,6 +74,6 @@ def test_the_failures_rest_on_what_cpu_and_cuda_autocast_do_alike(device):
 
 def test_only_cuda_autocast_widens_the_ops_that_lesson_08_lists():
     listed = [torch.exp, torch.log, torch.sum, lambda x: x.pow(2), lambda x: x.softmax(0)]
-    for op in (*listed, lambda x: F.layer_norm(x, (4,))):
+    for op in (*listed, lambda x: x.norm(dim=1), lambda x: F.layer_norm(x, (4,))):
         got = [dtype_under_autocast(device, op, torch.float16) for device in ("cpu", "cuda")]
         assert got == [torch.float16, torch.float32]

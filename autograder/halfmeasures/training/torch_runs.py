@@ -34,16 +34,21 @@ class SmallDigits(NamedTuple):
         return float(right.float().mean())
 
 
+def shrunk(images: Any, device: str, *, mirrored: bool = False) -> Any:
+    """Images of shape (n, 28, 28, 1), in the form that `SmallDigits` has."""
+    small = torch.nn.functional.avg_pool2d(torch.tensor(images[..., 0]), 2)
+    return (small.flip(2) if mirrored else small).flatten(1).to(device)
+
+
 def small_digits(device: str, *, mirrored: bool = False) -> SmallDigits:
     """The course's digits at half their size, on a device such as "cpu" or "cuda"."""
-
-    def shrink(images: Any) -> Any:
-        small = torch.nn.functional.avg_pool2d(torch.tensor(images[..., 0]), 2)
-        return (small.flip(2) if mirrored else small).flatten(1).to(device)
-
-    x_train, y_train, x_test, y_test = data.digits()
-    labels = (torch.tensor(each, device=device) for each in (y_train, y_test))
-    return SmallDigits(shrink(x_train), next(labels), shrink(x_test), next(labels))
+    digits = data.digits()
+    return SmallDigits(
+        shrunk(digits.x_train, device, mirrored=mirrored),
+        torch.tensor(digits.y_train, device=device),
+        shrunk(digits.x_test, device, mirrored=mirrored),
+        torch.tensor(digits.y_test, device=device),
+    )
 
 
 def dtype_name(tensor: Any) -> str:
@@ -51,7 +56,7 @@ def dtype_name(tensor: Any) -> str:
 
 
 def sighting(tensor: Any) -> tuple[str, str]:
-    """A tensor's dtype and device, as a `Run` lists them."""
+    """A tensor's dtype and device, as `trained` lists them."""
     return dtype_name(tensor), label_of(tensor.device)
 
 

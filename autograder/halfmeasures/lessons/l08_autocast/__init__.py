@@ -1,6 +1,6 @@
 """Lesson 08: fine-tuning a float16 model in PyTorch, with autocast and a GradScaler."""
 
-from halfmeasures.lessons.l08_autocast import accumulation, block, run, similarity, weights
+from halfmeasures.lessons.l08_autocast import drives, run
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "trainable-weights",
             2,
-            weights.check,
+            drives.trainable_weights,
             (
                 "Print each parameter's `dtype` and `requires_grad`, from `model.parameters()`.",
                 "`model.half()` and `model.float()` convert every parameter at once. You need to "
@@ -25,7 +25,7 @@ LESSON = Lesson(
         Exercise(
             "accumulation",
             2,
-            accumulation.check,
+            drives.accumulation,
             (
                 "Which lines belong to one micro-batch, and which to the whole update?",
                 "Every `backward` adds a scaled gradient to `.grad`. Unscale too early, and the "
@@ -38,7 +38,7 @@ LESSON = Lesson(
         Exercise(
             "cosine",
             2,
-            similarity.check,
+            drives.cosine,
             (
                 "Inside autocast, print the dtype and the largest value of `a @ b.T`. Do the same "
                 "for the product of the two lengths.",
@@ -52,7 +52,7 @@ LESSON = Lesson(
         Exercise(
             "autocast-block",
             2,
-            block.check,
+            drives.autocast_block,
             (
                 "Autocast drops its copies when its outermost block ends. When is that here?",
                 "`step` opens an autocast block of its own, so it needs none from you. Validation "

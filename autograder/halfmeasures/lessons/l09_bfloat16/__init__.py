@@ -1,6 +1,6 @@
 """Lesson 09: bfloat16 has float32's range and a third of its digits, and small updates vanish."""
 
-from halfmeasures.lessons.l09_bfloat16 import compensation, rotary, rounding, run
+from halfmeasures.lessons.l09_bfloat16 import drives, run
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "stochastic-rounding",
             3,
-            rounding.check,
+            drives.stochastic_rounding,
             (
                 "For each value you need its two neighbours, how far it lies between them, and a "
                 "random number of its own from `torch.rand_like`.",
@@ -27,7 +27,7 @@ LESSON = Lesson(
         Exercise(
             "compensated-add",
             3,
-            compensation.check,
+            drives.compensated_add,
             (
                 "The starter ignores `carry`. It has two jobs: to bring in what earlier steps "
                 "lost, and to take away what this one loses.",
@@ -41,7 +41,7 @@ LESSON = Lesson(
         Exercise(
             "rotary-table",
             2,
-            rotary.check,
+            drives.rotary_table,
             (
                 "Go through the function value by value. Which are large and must be exact, and "
                 "which lie between -1 and 1?",

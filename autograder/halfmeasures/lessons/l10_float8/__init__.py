@@ -1,6 +1,6 @@
 """Lesson 10: float8 needs a scale, and there are three ways to get that scale wrong."""
 
-from halfmeasures.lessons.l10_float8 import checks, run
+from halfmeasures.lessons.l10_float8 import drives, run
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "tensor-scale",
             2,
-            checks.tensor_scale,
+            drives.casts,
             (
                 "Call it on `torch.zeros(3)`, and print the scale.",
                 "For a tensor of zeros any scale will do, except 0. But whatever you do about "
@@ -25,7 +25,7 @@ LESSON = Lesson(
         Exercise(
             "delayed-scale",
             3,
-            checks.delayed_scale,
+            drives.casts,
             (
                 "There are two things to mend: which number the scale is made from, and what "
                 "happens to a value that is too large even so.",
@@ -39,7 +39,7 @@ LESSON = Lesson(
         Exercise(
             "block-scales",
             3,
-            checks.block_scales,
+            drives.casts,
             (
                 "It is exercise 1 again, for many small tensors at once. Reshape `x` so that each "
                 "block has an axis to itself.",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from halfmeasures.lessons.probing import as_float64
+from halfmeasures.lessons.torch_calls import as_float64
 from halfmeasures.numerics import FLOAT8_E5M2
 from halfmeasures.plotting import BLUE, GREEN, GREY, ORANGE, RED, Picture, new_figure
 

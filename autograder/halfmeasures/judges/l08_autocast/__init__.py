@@ -1,0 +1,1 @@
+"""Lesson 08's inputs and judges."""

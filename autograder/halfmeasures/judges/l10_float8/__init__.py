@@ -1,0 +1,1 @@
+"""Lesson 10's inputs and judges."""
