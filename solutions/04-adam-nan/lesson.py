@@ -409,7 +409,7 @@ lab.check("batch-norm", batch_norm)
 # this Keras model, so that:
 #
 # - the convolution and the batch norm compute in float16, and put out float16;
-# - it trains with Adam at **epsilon 1e-8**, with no weight or moment stored in 16 bits.
+# - every layer trains with Adam at **epsilon 1e-8**, with no weight or moment stored in 16 bits.
 #
 # Keep the layers and their sizes. The check brings the optimizer, so you need not compile.
 

@@ -268,3 +268,32 @@ def build_model():
     keras.mixed_precision.set_global_policy("mixed_float16")
     hidden = [layers.Conv2D(8, 5, 2), layers.BatchNormalization(trainable=False), layers.Flatten()]
     return keras.Sequential([*hidden, layers.Dense(10)])
+
+
+# %% master-weights wrong changes-layers: their sizes
+def build_model():
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    hidden = [layers.Conv2D(16, 5, 2), layers.BatchNormalization(), layers.ReLU(), layers.Flatten()]
+    return keras.Sequential([*hidden, layers.Dense(10)])
+
+
+# %% master-weights wrong changes-layers: Keep those layers
+def build_model():
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    hidden = [layers.Conv2D(8, 5, 2), layers.BatchNormalization(), layers.Flatten()]
+    return keras.Sequential([*hidden, layers.Dense(10)])
+
+
+# %% master-weights right: another start, another epsilon in the batch norm, and a log-softmax
+def build_model():
+    options = {"dtype": "mixed_float16"}
+    return keras.Sequential(
+        [
+            layers.Conv2D(8, 5, 2, bias_initializer="ones", **options),
+            layers.BatchNormalization(epsilon=1e-5, gamma_initializer="random_uniform", **options),
+            layers.Activation("relu", **options),
+            layers.Reshape((-1,), **options),
+            layers.Dense(10, **options),
+            layers.Activation("log_softmax", dtype="float32"),
+        ]
+    )

@@ -1,6 +1,6 @@
 """Lesson 04: Adam and batch norm over float16 variables, and why epsilon is not the cause."""
 
-from halfmeasures.lessons.l04_adam_nan import epsilon, moments, network, normalise
+from halfmeasures.lessons.l04_adam_nan import drives, network
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "adam-epsilon",
             2,
-            epsilon.check,
+            drives.adam_epsilon,
             (
                 "Look at the peak in the picture of step sizes. What is the denominator there?",
                 "Where the second moment has rounded to 0, the step is the first moment divided by "
@@ -26,7 +26,7 @@ LESSON = Lesson(
         Exercise(
             "adam-moments",
             2,
-            moments.check,
+            drives.adam_moments,
             (
                 "Call it with `[np.float16([1e-5])]`, and print `g * g` and `v` with their dtypes.",
                 "The square of 1e-5 is 1e-10, far below float16's smallest value. A wide `v` does "
@@ -38,7 +38,7 @@ LESSON = Lesson(
         Exercise(
             "batch-norm",
             2,
-            normalise.check,
+            drives.batch_norm,
             (
                 "Print `variance` for an `x` of deviation 400. Then ask where it could be held.",
                 "`tf.nn.moments` returns its input's dtype, so a cast of its result comes too "
@@ -50,7 +50,7 @@ LESSON = Lesson(
         Exercise(
             "master-weights",
             2,
-            network.check,
+            drives.master_weights,
             (
                 "Print `weight.dtype` for each of `model.weights`. Adam's moments will match them.",
                 "A policy names two dtypes, one to store in and one to compute in. The starter's "

@@ -5,35 +5,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64, attempt, difference
+from halfmeasures.judges.judging import NotYet, as_float64, attempt, difference
+from halfmeasures.lessons.seen import Seen
 
 DEFAULT_EPSILON = 1e-3
 AXES = (0, 1, 2)
 
 
-def check(batch_norm: Any, context: Context) -> str:
-    tf, rng = tensorflow.load(), context.rng()
-    cases: list[tuple[float, dict[str, float]]] = [
-        (2, {}),
-        (400, {}),
-        (2000, {}),
-        (0.03, {}),
-        (0.2, {"epsilon": round(rng.uniform(0.03, 0.09), 3)}),
-    ]
-    for deviation, options in cases:
+def inputs(rng: np.random.Generator) -> list[dict[str, Any]]:
+    def case(deviation: float, **options: float) -> dict[str, Any]:
         channels = int(rng.integers(3, 6))
         shape = (int(rng.integers(10, 14)), 6, 7, channels)
         centres, spreads = rng.uniform(-3, 3, channels), rng.uniform(0.8, 1.5, channels)
         x = (deviation * rng.normal(centres, spreads, shape)).astype(np.float16)
         gamma = rng.uniform(1.3, 2, channels).astype(np.float32)
         beta = (rng.uniform(0.4, 1, channels) * rng.choice([-1, 1], channels)).astype(np.float32)
+        return {"deviation": deviation, "arguments": [x, gamma, beta], "options": options}
+
+    epsilon = round(rng.uniform(0.03, 0.09), 3)
+    return [case(2), case(400), case(2000), case(0.03), case(0.2, epsilon=epsilon)]
+
+
+def judge(inputs: list[dict[str, Any]], outputs: list[Seen]) -> str:
+    for case, seen in zip(inputs, outputs, strict=True):
+        deviation, (x, gamma, beta), options = case["deviation"], case["arguments"], case["options"]
         situation = f"With inputs of deviation {deviation:g}"
         situation += "".join(f" and {name}={value:g}" for name, value in options.items()) + ","
         with attempt(situation):
-            returned = batch_norm(*map(tf.constant, (x, gamma, beta)), **options)
-            y, mean, variance = _three_tensors(returned)
+            if seen["length"] != 3:
+                raise NotYet(
+                    "not-three-parts", "It should return three things: (y, mean, variance)."
+                )
+            y, mean, variance = seen["parts"]
         values, epsilon = as_float64(x), options.get("epsilon", DEFAULT_EPSILON)
         _require_statistic("mean", mean, values.mean(AXES), 2e-3 * deviation, situation)
         _require_statistic("variance", variance, values.var(AXES), 0, situation)
@@ -42,19 +45,13 @@ def check(batch_norm: Any, context: Context) -> str:
     return "Right for large and small inputs, with float32 statistics and a float16 output."
 
 
-def _three_tensors(returned: Any) -> list[Any]:
-    if not isinstance(returned, tuple | list) or len(returned) != 3:
-        raise NotYet("not-three-parts", "It should return three things: (y, mean, variance).")
-    return [tensorflow.load().convert_to_tensor(part) for part in returned]
-
-
 def _require_statistic(
     name: str, got: Any, expected: NDArray[np.float64], atol: float, situation: str
 ) -> None:
     values = as_float64(got).squeeze()
     if got.dtype.name != "float32":
         raise NotYet(
-            "narrow-statistics" if got.dtype.size < 4 else "wrong-dtype",
+            "narrow-statistics" if got.itemsize < 4 else "wrong-dtype",
             f"It returned the {name} in {got.dtype.name}, and it should be float32.",
             "A variance outgrows float16 once the deviation passes 256.",
         )

@@ -5,36 +5,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64, attempt, difference
+from halfmeasures.judges.judging import NotYet, as_float64, attempt, difference
+from halfmeasures.lessons.seen import Seen
 
 BETA_1, BETA_2 = 0.9, 0.999
 RTOL, ATOL = 0.01, 0.002
 _SOME_ZERO = "With one weight's gradients 0, the others near 1e-5"
 
 
-def check(adam_direction: Any, context: Context) -> str:
-    rng = context.rng()
-    cases = [
-        ("With gradients near 1", 1.0, 1e-8, int(rng.integers(3, 9))),
-        ("With gradients near 1e-5", 1e-5, 1e-8, int(rng.integers(3, 9))),
-        ("With gradients near 1e-5", 1e-5, float(f"{rng.uniform(1e-5, 9e-5):.1g}"), 1),
-        ("With gradients near 0.01", 1e-2, round(rng.uniform(2e-3, 9e-3), 4), 40),
-        ("With gradients of 0", 0.0, 1e-8, 2),
-        (_SOME_ZERO, 1e-5, 1e-8, 3),
-    ]
-    for situation, size, epsilon, steps in cases:
-        shape = (steps, int(rng.integers(2, 5)), int(rng.integers(5, 9)))
+def inputs(rng: np.random.Generator) -> list[dict[str, Any]]:
+    def case(situation: str, size: float, epsilon: float, steps: int, axes: int = 2) -> Any:
+        shape = (steps, *rng.integers(2, 5, axes - 1), rng.integers(5, 9))
         values = size * rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape, p=[0.3, 0.7])
         if situation == _SOME_ZERO:
             values[:, 0, 0] = 0
-        gradients = values.astype(np.float16)
-        situation = f"{situation} and epsilon={epsilon:g},"
+        return {"situation": situation, "gradients": values.astype(np.float16), "epsilon": epsilon}
+
+    return [
+        case("With gradients near 1", 1.0, 1e-8, int(rng.integers(3, 9))),
+        case("With gradients near 1e-5", 1e-5, 1e-8, int(rng.integers(3, 9))),
+        case("With gradients near 1e-5", 1e-5, float(f"{rng.uniform(1e-5, 9e-5):.1g}"), 1),
+        case("With gradients near 0.01", 1e-2, round(rng.uniform(2e-3, 9e-3), 4), 40, axes=4),
+        case("With gradients of 0", 0.0, 1e-8, 2, axes=1),
+        case(_SOME_ZERO, 1e-5, 1e-8, 3),
+    ]
+
+
+def judge(inputs: list[dict[str, Any]], outputs: list[Seen]) -> str:
+    for case, call in zip(inputs, outputs, strict=True):
+        situation = f"{case['situation']} and epsilon={case['epsilon']:g},"
         with attempt(situation):
-            returned = adam_direction(list(gradients.copy()), epsilon)
+            returned = call["result"]
         if returned is None or isinstance(returned, tuple | dict):
             raise NotYet("not-an-array", f"It returned {type(returned).__name__}, not an array.")
-        _require_direction(as_float64(returned), gradients, epsilon, situation)
+        _require_direction(as_float64(returned), case["gradients"], case["epsilon"], situation)
     return "Right at every size: the moments were wide enough to hold the squares."
 
 
