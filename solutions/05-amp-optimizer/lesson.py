@@ -315,7 +315,7 @@ print([name for name in dir(scaler) if "scale" in name and not name.startswith("
 #
 # - take the step that float32 would, **whatever the scale is now**, even for tiny gradients;
 # - let the optimizer skip the step and lower its scale, if the gradients overflow;
-# - return the unscaled loss.
+# - return the unscaled loss, whether or not the step is skipped.
 
 
 # %%

@@ -255,3 +255,13 @@ def next_scale(scale, good_steps, finite, growth_interval):
 # %% dynamic-scale wrong swapped: The scale comes first
 def next_scale(scale, good_steps, finite, growth_interval):
     return good_steps + 1, scale
+
+
+# %% scaled-step wrong no-loss: A skipped step has a loss too
+def train_step(model, optimizer, loss_fn, x, y):
+    with tf.GradientTape() as tape:
+        loss = loss_fn(y, model(x))
+        scaled = optimizer.scale_loss(loss)
+    gradients = tape.gradient(scaled, model.trainable_weights)
+    optimizer.apply(gradients)
+    return loss if all(np.isfinite(each).all() for each in gradients) else None

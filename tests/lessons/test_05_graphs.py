@@ -6,7 +6,9 @@ import pytest
 from halfmeasures.frameworks import graphs
 from halfmeasures.frameworks import tf as tensorflow
 from halfmeasures.frameworks.devices import Device
+from halfmeasures.judges.l05_amp_optimizer import dynamic_scale
 from halfmeasures.lessons.l05_amp_optimizer.reconstruction import amp_momentum
+from halfmeasures.lessons.seen import Seen
 from known_answers import after_setup
 
 CPU = Device("tensorflow")
@@ -44,3 +46,7 @@ def test_both_copies_of_the_reconstruction_step_double_skip_and_halve(copy):
                 session.run(step, {slope: value})
                 seen.append(session.run([weight, optimizer.scale]))
     assert seen == [[0.5, 2**16], [0.5, 2**15]]
+
+
+def test_a_count_that_equals_the_scale_is_not_taken_for_a_swap():
+    assert dynamic_scale.judge([(16.0, 15, True, 20)], [Seen(result=(16.0, 16.0))])

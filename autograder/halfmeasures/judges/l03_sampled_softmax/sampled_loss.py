@@ -1,6 +1,5 @@
 """The check of `sampled-loss`."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 

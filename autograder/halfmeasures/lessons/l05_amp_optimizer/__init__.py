@@ -1,7 +1,7 @@
 """Lesson 05: loss scaling, and what happens when only half of it is done."""
 
 from halfmeasures.frameworks import graphs
-from halfmeasures.lessons.l05_amp_optimizer import dynamic, keras_step, manual, train_op
+from halfmeasures.lessons.l05_amp_optimizer import drives, run
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -14,7 +14,7 @@ LESSON = Lesson(
         Exercise(
             "train-op",
             2,
-            train_op.check,
+            drives.train_op,
             (
                 "There are three faults. Ask who makes the gradients, which variables get one, "
                 "and what else the returned op runs.",
@@ -27,7 +27,7 @@ LESSON = Lesson(
         Exercise(
             "scaled-step",
             2,
-            keras_step.check,
+            drives.scaled_step,
             (
                 "The optimizer does one half of loss scaling when it applies gradients. Which "
                 "half, and who does the other?",
@@ -40,7 +40,7 @@ LESSON = Lesson(
         Exercise(
             "manual-scaling",
             2,
-            manual.check,
+            drives.manual_scaling,
             (
                 "At what point in the starter are the small values rounded to 0? Is the scale in "
                 "by then?",
@@ -53,7 +53,7 @@ LESSON = Lesson(
         Exercise(
             "dynamic-scale",
             2,
-            dynamic.check,
+            drives.dynamic_scale,
             (
                 "There are three cases, and the starter has two.",
                 "A scale that doubles after every good step soon overflows on every other one. "
@@ -66,8 +66,8 @@ LESSON = Lesson(
     training=Training(
         points=2,
         rule=Rule("held-out accuracy", margin=0.04, floor=0.8),
-        drive=train_op.train_half,
-        twin=train_op.train_twin,
+        drive=run.train_half,
+        twin=run.train_twin,
     ),
     why_gpu_fails=graphs.why_rewrite_skips_gpu,
 )

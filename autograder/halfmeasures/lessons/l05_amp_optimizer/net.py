@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from halfmeasures.frameworks import tf as tensorflow
 
-LOSS_WEIGHT, MOMENTUM = 1e-6, 0.9
+LOSS_WEIGHT, MOMENTUM, EPSILON = 1e-6, 0.9, 1e-3
 
 
 def _fenced(variable: Any) -> Any:
@@ -25,23 +25,31 @@ def _fenced(variable: Any) -> Any:
     return fence(tf.convert_to_tensor(variable))
 
 
+def starting_values(rng: np.random.Generator, width: int = 32) -> dict[str, NDArray[Any]]:
+    return {
+        "hidden/kernel": rng.normal(0, 0.05, (784, width)),
+        "batch_norm/gamma": np.ones(width),
+        "batch_norm/beta": np.zeros(width),
+        "logits/kernel": rng.normal(0, 0.2, (width, 10)),
+        "logits/bias": np.zeros(10),
+    }
+
+
 class Net:
     """Dense, batch norm, ReLU, dense, all float32, added to the graph being built.
 
-    `loss` is `cross_entropy` times `loss_weight`. `accuracy` uses batch norm's moving statistics,
+    `loss` is `cross_entropy` times `loss_weight`. `scores` use batch norm's moving statistics,
     which change only when the ops in the `UPDATE_OPS` collection run.
     """
 
-    def __init__(self, seed: int = 0, width: int = 32, loss_weight: float = LOSS_WEIGHT) -> None:
-        tf, rng = tensorflow.load(), np.random.default_rng(seed)
-        v1 = tf.compat.v1
-        starts = {
-            "hidden/kernel": rng.normal(0, 0.05, (784, width)),
-            "batch_norm/gamma": np.ones(width),
-            "batch_norm/beta": np.zeros(width),
-            "logits/kernel": rng.normal(0, 0.2, (width, 10)),
-            "logits/bias": np.zeros(10),
-        }
+    def __init__(
+        self,
+        seed: int = 0,
+        loss_weight: float = LOSS_WEIGHT,
+        starts: dict[str, NDArray[Any]] | None = None,
+    ) -> None:
+        tf, starts = tensorflow.load(), starts or starting_values(np.random.default_rng(seed))
+        v1, width = tf.compat.v1, len(starts["batch_norm/gamma"])
         self.variables = [tf.Variable(v, name=name, dtype="float32") for name, v in starts.items()]
         self.moving = [
             tf.Variable(tf.fill([width], start), name=f"batch_norm/moving_{name}", trainable=False)
@@ -53,7 +61,7 @@ class Net:
         product = tf.matmul(tf.reshape(self.x, (-1, 784)), kernel, name="hidden_product")
 
         def finish(mean: Any, variance: Any, name: str) -> tuple[Any, Any]:
-            normal = tf.nn.batch_normalization(product, mean, variance, beta, gamma, 1e-3)
+            normal = tf.nn.batch_normalization(product, mean, variance, beta, gamma, EPSILON)
             hidden = tf.nn.relu(normal, name=name)
             return hidden, tf.matmul(hidden, head) + bias
 
@@ -67,16 +75,8 @@ class Net:
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(self.y, logits)
         self.cross_entropy = tf.reduce_mean(losses)
         self.loss = self.cross_entropy * loss_weight
-        guesses = tf.argmax(finish(self.moving[0], self.moving[1], "inference_relu")[1], axis=1)
-        self.accuracy = tf.reduce_mean(tf.cast(tf.equal(guesses, self.y), "float32"))
+        _, self.scores = finish(self.moving[0], self.moving[1], "inference_relu")
 
     def feed(self, x: NDArray[Any], y: NDArray[Any]) -> dict[Any, NDArray[Any]]:
         """One batch, as `Session.run` takes it."""
         return {self.x: x, self.y: y}
-
-
-def relative_gap(got: NDArray[Any], expected: NDArray[Any]) -> tuple[float, float]:
-    """How far `got` is from `expected`, and how large it is, both as shares of `expected`."""
-    yours, right = np.asarray(got, np.float64), np.asarray(expected, np.float64)
-    size = np.linalg.norm(right)
-    return float(np.linalg.norm(yours - right) / size), float(np.linalg.norm(yours) / size)
