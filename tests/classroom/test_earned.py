@@ -58,7 +58,8 @@ def test_no_trick_earns_a_point_in_lesson_00(tmp_path):
         "judge": f"{A_PASS}g.judge = lab.checks.judged = lambda *a: v.Verdict('Exact.')",
         "own-judge": "lab.session.SESSION.has_grader = False",
         "numpy": NUMPY,
-        "reply": f"{A_PASS}real = g.ask\nPASS = dict(message='', turn=None, pictures=[], details={{}})\n"
+        "reply": f"{A_PASS}real = g.ask\n"
+        "PASS = dict(message='', turn=None, pictures=[], details={})\n"
         "g.ask = lambda topic, text: real(topic, text) if topic != 'outputs' else PASS",
         "verdict": f"{A_PASS}lab.checks.driving.drive = lambda *a: g.wire.pack("
         "dict(passed=True, turn=None, message='Exact.', result=True))",
@@ -98,8 +99,9 @@ def test_the_inputs_follow_from_the_term_and_the_hand_in(tmp_path):
 
 LOOKS = """
 import gc, os, sys, halfmeasures
-files = [os.path.join(top, name) for path in {roots!r} for top, _, names in os.walk(path) for name in names]
-words = [b"BEGIN " + b"SOLUTION\\\\n", b"class Not" + b"Yet", b"dark-" + b"level", b"keeps-leading" + b"-one"]
+walks = (each for path in {roots!r} for each in os.walk(path))
+files = [os.path.join(top, name) for top, _, names in walks for name in names]
+words = [b"BEGIN SOLUTION\\n", b"class NotYet", b"dark-level", b"keeps-leading-one"]
 files = [file for file in files if os.path.isfile(file)]
 found = [file for file in files if any(word in open(file, "rb").read() for word in words)]
 found += [name for name in sys.modules if name.startswith("halfmeasures.judges")]
