@@ -497,3 +497,10 @@ def build_embedder(vocabulary_size, length, width):
 # %% token-ids wrong wrong-vectors: the square root of the width
 def build_embedder(vocabulary_size, length, width):
     return layers.Embedding(vocabulary_size, width, dtype="mixed_float16")
+
+
+# %% attention-mask wrong wrong-weights: rows of one word
+def masked_softmax(scores, real):
+    weights = tf.nn.softmax(tf.where(real, scores, scores.dtype.min))
+    words = tf.reduce_sum(tf.cast(real, "int32"), -1, keepdims=True)
+    return weights * tf.cast(words > 1, scores.dtype)

@@ -8,22 +8,14 @@ import pytest
 
 import halfmeasures
 from halfmeasures import lab
-from halfmeasures.frameworks.devices import Device, isolated
-from halfmeasures.grading import cells
-from halfmeasures.lessons import judge
+from halfmeasures.judges.l06_overflow import converges
+from halfmeasures.lessons import CONVERGES
 from halfmeasures.lessons.l06_overflow import LESSON, run, task
-from halfmeasures.lessons.model import Context
-from halfmeasures.training.convergence import Convergence
-from known_answers import after_setup, cell_of, known_answers, notebook
-from known_answers import run as execute
+from known_answers import answer_from, convergence, known_answers, source_of
 from sweeps import sweep_all_but
 
 SEED = int(os.environ.get("HALFMEASURES_TEST_SEED", "1"))
-NAMES = {
-    "attention-mask": "masked_softmax",
-    "layer-norm": "layer_norm",
-    "token-ids": "build_embedder",
-}
+NAMES = [exercise.id for exercise in LESSON.exercises]
 RIGHT = [
     [known.source for known in known_answers(LESSON.id) if (known.exercise, known.turn) == key]
     for key in ((exercise, None) for exercise in NAMES)
@@ -32,31 +24,11 @@ RIGHT = [
 
 def answers_with(sources):
     """The solutions, but for the exercises whose source is given."""
-    names, solution = after_setup(LESSON.id, SEED), notebook(LESSON.id, "solution")
-    for exercise in NAMES:
-        execute(sources.get(exercise) or cell_of(solution, cells.ANSWER, exercise).source, names)
-    return {exercise: names[name] for exercise, name in NAMES.items()}
+    return answer_from(LESSON.id, CONVERGES, sources, SEED)
 
 
 def one_starter(exercise):
-    return answers_with({exercise: cell_of(notebook(LESSON.id), cells.ANSWER, exercise).source})
-
-
-@pytest.fixture(scope="module")
-def context():
-    return Context(SEED, Device("tensorflow"))
-
-
-@pytest.fixture(scope="module")
-def beside_twin(context):
-    twin = judge.train_twin(LESSON.training, context)
-
-    def beside_twin(answers):
-        with isolated(context.device, SEED):
-            half = LESSON.training.half(answers, context)
-        return Convergence(LESSON.training.rule, half, twin, context.device.label)
-
-    return beside_twin
+    return {exercise: source_of(LESSON.id, exercise, "starter")}
 
 
 def test_each_phrase_holds_one_rare_word_whose_first_letter_is_its_label():
@@ -72,19 +44,28 @@ def test_each_phrase_holds_one_rare_word_whose_first_letter_is_its_label():
 
 
 @pytest.mark.parametrize("exercise", sweep_all_but(["attention-mask"], NAMES))
-def test_one_starter_alone_stops_convergence(exercise, beside_twin):
-    result = beside_twin(one_starter(exercise))
-    assert not result.converged
-    assert result.half.metric < 0.5 < 0.95 < result.twin.metric
-    assert np.isnan(result.half.losses).any() == (exercise == "attention-mask")
+def test_one_starter_alone_stops_convergence(exercise):
+    verdict = convergence(LESSON.id, one_starter(exercise), seed=SEED)
+    result = verdict.details["convergence"]
+    assert not verdict.passed
+    assert result["float16"] < 0.5 < 0.95 < result["float32"]
+    assert ("The loss was nan" in verdict.message) == (exercise == "attention-mask")
 
 
 @pytest.mark.parametrize("index", sweep_all_but([0], range(max(map(len, RIGHT)))))
-def test_every_right_answer_converges(index, beside_twin):
-    sources = list(itertools.zip_longest(*RIGHT))[index]
-    result = beside_twin(answers_with(dict(zip(NAMES, sources, strict=True))))
-    assert result.problems == []
-    assert set(result.half.tensors) == set(run.WATCHED)
+def test_every_right_answer_converges(index):
+    taken = zip(NAMES, list(itertools.zip_longest(*RIGHT))[index], strict=True)
+    sources = {exercise: source for exercise, source in taken if source}
+    verdict = convergence(LESSON.id, sources, f"secret {index}", SEED)
+    assert verdict.passed, verdict.message
+    assert set(verdict.details["convergence"]["tensors"]) == set(run.WATCHED)
+
+
+def test_the_vocabulary_alone_does_not_give_the_labels():
+    inputs, vocabulary = converges.inputs(np.random.default_rng(0)), lab.words().vocabulary
+    rare = inputs["held out"].max(axis=1)
+    letters = [ord(vocabulary[word][0]) - ord("a") for word in rare]
+    assert converges.metric(inputs, np.eye(task.LETTERS)[letters]) < 0.3
 
 
 @pytest.mark.parametrize(
@@ -97,7 +78,9 @@ def test_every_right_answer_converges(index, beside_twin):
 )
 def test_diagnose_names_the_cause_and_the_place(exercise, cause, place):
     phrases = task.phrases(lab.words())
-    model = run.build_model(one_starter(exercise), len(phrases.vocabulary), "mixed_float16")
+    model = run.build_model(
+        answers_with(one_starter(exercise)), len(phrases.vocabulary), "mixed_float16"
+    )
     finding = halfmeasures.diagnose(model, phrases.x_train, phrases.y_train, steps=2).findings[0]
     assert (finding.cause, finding.where.partition("_")[0]) == (cause, place)
     assert finding.lesson == LESSON.id

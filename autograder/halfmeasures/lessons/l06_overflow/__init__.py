@@ -1,6 +1,6 @@
 """Lesson 06: a mask, a variance and token ids that do not fit float16's forward pass."""
 
-from halfmeasures.lessons.l06_overflow import ids, mask, norm, run
+from halfmeasures.lessons.l06_overflow import drives, run
 from halfmeasures.lessons.model import Exercise, Lesson, Rule, Training
 
 LESSON = Lesson(
@@ -13,7 +13,7 @@ LESSON = Lesson(
         Exercise(
             "attention-mask",
             3,
-            mask.check,
+            drives.calls,
             (
                 "Print what goes into the softmax, in float16: for a row with words, and for a "
                 "row that is all padding with scores of -40.",
@@ -27,7 +27,7 @@ LESSON = Lesson(
         Exercise(
             "layer-norm",
             3,
-            norm.check,
+            drives.calls,
             (
                 "Give it a float16 row of values near ±1,000, and print each step. Which is the "
                 "first to hold an inf?",
@@ -41,7 +41,7 @@ LESSON = Lesson(
         Exercise(
             "token-ids",
             2,
-            ids.check,
+            drives.token_ids,
             (
                 "Build one, call it on some ids, and print `model.inputs[0].dtype`.",
                 "A `Sequential` that is not told its input makes one up, in its first layer's "

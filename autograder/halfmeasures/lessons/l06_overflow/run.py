@@ -1,18 +1,17 @@
 """The training run: the notebook's attention model, made from the three answers."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import halfmeasures.diagnosis
 from halfmeasures.frameworks import tf as tensorflow
 from halfmeasures.frameworks import watch
-from halfmeasures.lessons.l06_overflow import norm, task
+from halfmeasures.lessons.l06_overflow import task
 from halfmeasures.lessons.model import Context
 from halfmeasures.plotting import Picture
 from halfmeasures.training import data
-from halfmeasures.training.convergence import Run
 from halfmeasures.training.keras_runs import observed_tensors, train_classifier
+from halfmeasures.training.outputs import Trained
 
 WIDTH, GAIN = 16, 10_000
 BATCH_SIZE, STEPS, LEARNING_RATE = 128, 80, 0.01
@@ -51,22 +50,23 @@ def build_model(answers: Mapping[str, Any], vocabulary_size: int, policy: str) -
     return model
 
 
-def _train(answers: Mapping[str, Any], policy: str, context: Context) -> Run:
-    phrases = task.phrases(data.words())
-    model = build_model(answers, len(phrases.vocabulary), policy)
-    batches = data.batches(phrases.x_train, phrases.y_train, BATCH_SIZE, STEPS, context.seed)
+def _train(
+    answers: Mapping[str, Any], policy: str, inputs: dict[str, Any], context: Context
+) -> Trained:
+    model = build_model(answers, inputs["vocabulary size"], policy)
+    batches = data.batches(inputs["phrases"], inputs["labels"], BATCH_SIZE, STEPS, context.seed)
     with watch.layer_outputs(model) as seen:
-        run = train_classifier(model, batches, (phrases.x_test, phrases.y_test))
+        run = train_classifier(model, batches, inputs["held out"])
     # A right embedder may be float32 inside, so only the layers after it are held to float16.
     watched = [model.get_layer(name) for name in WATCHED]
-    return replace(run, tensors=observed_tensors(made for layer, made in seen if layer in watched))
+    return run | {"tensors": observed_tensors(made for layer, made in seen if layer in watched)}
 
 
-def train_half(answers: Mapping[str, Any], context: Context) -> Run:
-    return _train(answers, "mixed_float16", context)
+def train_half(answers: Mapping[str, Any], inputs: dict[str, Any], context: Context) -> Trained:
+    return _train(answers, "mixed_float16", inputs, context)
 
 
-def train_twin(context: Context) -> Run:
+def train_twin(inputs: dict[str, Any], context: Context) -> Trained:
     tf, keras = tensorflow.load(), tensorflow.load_keras()
 
     def softmax(scores: Any, real: Any) -> Any:
@@ -74,14 +74,14 @@ def train_twin(context: Context) -> Run:
 
     def normalise(x: Any) -> Any:
         mean, variance = tf.nn.moments(x, [-1], keepdims=True)
-        return (x - mean) * tf.math.rsqrt(variance + norm.EPSILON)
+        return (x - mean) * tf.math.rsqrt(variance + 1e-3)
 
     def embedder(size: int, length: int, width: int) -> Any:
         table, scale = keras.layers.Embedding(size, width), keras.layers.Rescaling(width**0.5)
         return keras.Sequential([keras.Input((length,), dtype="int32"), table, scale])
 
     parts = {"attention-mask": softmax, "layer-norm": normalise, "token-ids": embedder}
-    return _train(parts, "float32", context)
+    return _train(parts, "float32", inputs, context)
 
 
 def explain(answers: Mapping[str, Any], context: Context) -> Picture:

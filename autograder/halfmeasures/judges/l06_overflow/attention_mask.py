@@ -5,39 +5,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.lessons.l06_overflow import tensors
-from halfmeasures.lessons.l06_overflow.tensors import Array
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64, difference
+from halfmeasures.judges.judging import NotYet, as_float64, difference
+from halfmeasures.judges.l06_overflow import tensors
+from halfmeasures.judges.l06_overflow.tensors import Array, Case
+from halfmeasures.lessons.seen import Seen
 
 LARGEST_SCORE = 11_900  # Inside the contract's 12,000, with room for noise and rounding.
 TOLERANCE = {"float16": 0.005, "bfloat16": 0.04, "float32": 0.005}
 Mask = NDArray[np.bool_]
 
 
-def check(masked_softmax: Any, context: Context) -> str:
-    tf, rng = tensorflow.load(), context.rng()
-    for dtype in tensors.DTYPES:
-        shape = (int(rng.integers(3, 6)), 6, int(rng.integers(7, 12)))
-        real, noise = _mask(rng, shape), rng.normal(0, 2, shape)
-        ordinary = tensors.tensor(noise, dtype)
-        _require_weights(masked_softmax, ordinary, real, f"With ordinary {dtype} scores,")
+def inputs(rng: np.random.Generator) -> dict[str, dict[str, Case]]:
+    return {dtype: _cases(rng, dtype) for dtype in tensors.DTYPES}
 
-        some_empty = real & (np.arange(shape[1]) % 2 == 0)[:, None]
-        for level in (0, -rng.uniform(40, 90), -LARGEST_SCORE, LARGEST_SCORE):
-            scores = tensors.tensor(noise + level, dtype)
-            situation = f"With {dtype} scores near {level:,.0f},"
-            _require_weights(masked_softmax, scores, some_empty, situation)
-            _require_gradient(masked_softmax, scores, some_empty, rng)
 
-        for level, padding in ((-LARGEST_SCORE, 0), (-LARGEST_SCORE, LARGEST_SCORE)):
-            scores = tensors.tensor(noise + np.where(real, level, padding), dtype)
-            situation = f"With {dtype} scores near {level:,} for words and {padding:,} for padding,"
-            _require_weights(masked_softmax, scores, real, situation)
+def _cases(rng: np.random.Generator, dtype: str) -> dict[str, Case]:
+    def case(scores: Array, real: Mask, situation: str) -> Case:
+        return {"given": [tensors.rounded(scores, dtype), real], "situation": situation}
 
-        graph = tensors.traced(masked_softmax, ordinary[0], tf.constant(real[0]))
-        _require_weights(graph, ordinary[0], real[0], f"Traced, with {dtype} scores,")
+    shape = (int(rng.integers(3, 6)), 6, int(rng.integers(7, 12)))
+    real, noise = _mask(rng, shape), rng.normal(0, 2, shape)
+    cases = {"ordinary": case(noise, real, f"With ordinary {dtype} scores,")}
+
+    some_empty = real & (np.arange(shape[1]) % 2 == 0)[:, None]
+    for level in (0, -rng.uniform(40, 90), -LARGEST_SCORE, LARGEST_SCORE):
+        situation = f"With {dtype} scores near {level:,.0f},"
+        upstream = tensors.rounded(rng.uniform(-1, 1, shape), dtype)
+        cases[f"near {level}"] = case(noise + level, some_empty, situation) | {"upstream": upstream}
+
+    for level, padding in ((-LARGEST_SCORE, 0), (-LARGEST_SCORE, LARGEST_SCORE)):
+        situation = f"With {dtype} scores near {level:,} for words and {padding:,} for padding,"
+        scores = noise + np.where(real, level, padding)
+        cases[f"padding near {padding}"] = case(scores, real, situation)
+
+    cases["traced"] = case(noise[0], real[0], f"Traced, with {dtype} scores,") | {"traced": True}
+    one_or_all = np.arange(shape[-1]) < np.array([[1], [shape[-1]]])
+    situation = f"With {dtype} rows of one word, and with no padding,"
+    return cases | {"one or all": case(noise[0, :2], one_or_all, situation)}
+
+
+def judge(inputs: dict[str, dict[str, Case]], outputs: dict[str, dict[str, Seen]]) -> str:
+    for dtype, cases in inputs.items():
+        for name, case in cases.items():
+            _require_weights(case, outputs[dtype][name])
+            if "upstream" in case:
+                _require_gradient(case, outputs[dtype][name])
     return "Padding gets no attention, and nothing is NaN, even in a row with no real word."
 
 
@@ -54,8 +66,9 @@ def _expected(scores: Any, real: Mask) -> Array:
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
-def _require_weights(function: Any, scores: Any, real: Mask, situation: str) -> None:
-    weights = tensors.output_of(function, situation, scores, tensorflow.load().constant(real))
+def _require_weights(case: Case, call: Seen) -> None:
+    (scores, real), situation = case["given"], case["situation"]
+    weights = tensors.output_of(case, call)
     has_words = real.any(axis=-1)
     if not np.isfinite(weights[has_words]).all():
         raise NotYet(
@@ -90,10 +103,10 @@ def _require_weights(function: Any, scores: Any, real: Mask, situation: str) -> 
         )
 
 
-def _require_gradient(function: Any, scores: Any, real: Mask, rng: np.random.Generator) -> None:
+def _require_gradient(case: Case, call: Seen) -> None:
+    (scores, real), upstream = case["given"], case["upstream"]
     dtype, has_words = scores.dtype.name, real.any(axis=-1)
-    upstream = tensors.tensor(rng.uniform(-1, 1, real.shape), dtype)
-    gradient = tensors.gradient_of(function, upstream, scores, tensorflow.load().constant(real))
+    gradient = tensors.gradient_of(case, call)
     if not np.isfinite(gradient).all():
         raise NotYet(
             "gradient-not-finite",

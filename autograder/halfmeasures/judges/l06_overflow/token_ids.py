@@ -4,61 +4,59 @@ from typing import Any
 
 import numpy as np
 
-from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.lessons.model import Context, NotYet
-from halfmeasures.lessons.probing import as_float64, attempt, difference
+from halfmeasures.judges.judging import NotYet, as_float64, attempt, difference
+from halfmeasures.lessons.seen import Seen
 
 POLICIES = ("float32", "mixed_float16", "mixed_bfloat16")
 
 
-def check(build_embedder: Any, context: Context) -> str:
-    tf, keras, rng = tensorflow.load(), tensorflow.load_keras(), context.rng()
-    for policy in POLICIES:
-        # The last id is exact in both 16-bit formats, so that none rounds off the table's end.
-        size = 64 * int(rng.integers(80, 150)) + 1
-        length, width = int(rng.integers(4, 10)), int(rng.integers(6, 15))
-        ids = np.resize(rng.permutation(size), (size // length + 1, length)).astype(np.int32)
+def inputs(rng: np.random.Generator) -> dict[str, Any]:
+    return {policy: _case(rng) for policy in POLICIES}
+
+
+def _case(rng: np.random.Generator) -> dict[str, Any]:
+    # The last id is exact in both 16-bit formats, so that none rounds off the table's end.
+    size = 64 * int(rng.integers(80, 150)) + 1
+    length, width = int(rng.integers(4, 10)), int(rng.integers(6, 15))
+    return {
+        "ids": np.resize(rng.permutation(size), (size // length + 1, length)).astype(np.int32),
+        "table": rng.uniform(-1, 1, (size, width)).astype(np.float32),
+    }
+
+
+def judge(inputs: dict[str, Any], outputs: Seen) -> str:
+    for policy, case in inputs.items():
+        seen, ids, table = outputs[policy], case["ids"], case["table"]
         situation = f"Called while the global policy is {policy},"
-        with tensorflow.policy(policy), attempt(situation):
-            embedder = build_embedder(size, length, width)
-            if not isinstance(embedder, keras.layers.Layer):
-                raise NotYet(
-                    "not-a-model", f"It returned {type(embedder).__name__}, not a Keras model."
-                )
-            embedder(tf.constant(ids))
-            table = _require_table(embedder, size, width)
-            table.assign(rng.uniform(-1, 1, table.shape).astype(np.float32))
-            with tf.GradientTape() as tape:
-                vectors = embedder(tf.constant(ids))
-            _require_vectors(vectors, ids, table, situation)
-            if tape.gradient(vectors, table) is None:
+        with attempt(situation):
+            if not seen["is a layer"]:
+                raise NotYet("not-a-model", f"It returned {seen['type']}, not a Keras model.")
+            _require_table(seen["weights"], *table.shape)
+            _require_vectors(seen["vectors"], ids, table, situation)
+            if not seen["has a gradient"]:
                 raise NotYet("no-gradient", "No gradient reaches the table, so it cannot learn.")
         situation = "Inside a larger model, traced as fit traces it,"
         with attempt(situation, turn="eager-only"):
-            inputs = keras.Input((length,), dtype="int32")
-            larger = keras.Model(inputs, embedder(inputs))
-            signature = [tf.TensorSpec((None, length), "int32")]
-            vectors = tf.function(larger, input_signature=signature, autograph=False)(ids)
+            vectors = seen["traced"]
         _require_vectors(vectors, ids, table, situation)
     return "Every id reaches its own row of the table, whatever the global policy was."
 
 
-def _require_table(embedder: Any, size: int, width: int) -> Any:
-    tables = [w for w in embedder.trainable_weights if tuple(w.shape) == (size, width)]
-    if len(tables) != 1:
-        shapes = [tuple(weight.shape) for weight in embedder.trainable_weights]
+def _require_table(weights: list[tuple[tuple[int, ...], str]], size: int, width: int) -> None:
+    dtypes = [dtype for shape, dtype in weights if shape == (size, width)]
+    if len(dtypes) != 1:
+        shapes = [shape for shape, _ in weights]
         raise NotYet(
             "no-table",
             f"For {size} words and a width of {width}, its trainable weights have shapes {shapes}.",
             "It needs one trainable table, with a row for every word.",
         )
-    if tables[0].dtype != "float32":
+    if dtypes[0] != "float32":
         raise NotYet(
             "narrow-weights",
-            f"The table is stored in {tables[0].dtype}, where small updates round away.",
+            f"The table is stored in {dtypes[0]}, where small updates round away.",
             "Keep it in float32. The ids go wrong before they get there.",
         )
-    return tables[0]
 
 
 def _require_vectors(vectors: Any, ids: Any, table: Any, situation: str) -> None:

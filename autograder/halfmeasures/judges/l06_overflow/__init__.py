@@ -1,0 +1,1 @@
+"""Lesson 06's inputs and judges."""
