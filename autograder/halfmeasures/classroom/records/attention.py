@@ -171,10 +171,10 @@ def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
             f"{_score(term, best.number):g}. To keep that: {keep}. Or: choose {best.number}"
         )
     if handin in new and handin.sender.kind == naming.CANVAS and standing.person.listed:
-        spelled = term.people.spelled_like(handin.sender)
-        if spelled and standing.person not in spelled and handin.number not in term.people.teams:
+        other = term.people.named_instead(standing.person, handin.sender)
+        if other and handin.number not in term.people.teams:
             yield (
-                f"{handin.path} has this student's Canvas id, but the name of {spelled[0].label}. "
+                f"{handin.path} has this student's Canvas id, but the name of {other.label}. "
                 f"Correct the roster, or if it is right: {keep}"
             )
     if handin in new and standing.penalty and standing.grade is not None:

@@ -201,10 +201,15 @@ class People:
         found = self._rows.get((lesson, number))
         return found[1].final if found else None
 
-    def spelled_like(self, sender: Sender) -> list[Person]:
-        """Those whose name on the roster Canvas would write as this sender's."""
-        found = _distinct(self._by_spelling.get(name := squashed(sender.name), []))
-        return [p for p in found if p.listed and name in _canvas_spellings(p.listed.name)]
+    def named_instead(self, person: Person, sender: Sender) -> Person | None:
+        """Another student whose name Canvas would write as this sender's, if this one's is not."""
+        name = squashed(sender.name)
+
+        def fits(each: Person) -> bool:
+            return each.listed is not None and name in _canvas_spellings(each.listed.name)
+
+        others = () if fits(person) else _distinct(self._by_spelling.get(name, []))
+        return next(filter(fits, others), None)
 
     def stranger(self, student: str) -> Person:
         """Someone whom no roster, worksheet or hand-in names."""
