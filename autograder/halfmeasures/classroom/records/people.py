@@ -203,13 +203,16 @@ class People:
 
     def named_instead(self, person: Person, sender: Sender) -> Person | None:
         """Another student whose name Canvas would write as this sender's, if this one's is not."""
-        name = squashed(sender.name)
+        spelled = self._listed_by_spelling.get(squashed(sender.name), {})
+        return None if person in spelled else next(iter(spelled), None)
 
-        def fits(each: Person) -> bool:
-            return each.listed is not None and name in _canvas_spellings(each.listed.name)
-
-        others = () if fits(person) else _distinct(self._by_spelling.get(name, []))
-        return next(filter(fits, others), None)
+    @functools.cached_property
+    def _listed_by_spelling(self) -> dict[str, dict[Person, None]]:
+        found: dict[str, dict[Person, None]] = defaultdict(dict)
+        for person in self.everyone:
+            for spelling in _canvas_spellings(person.listed.name) if person.listed else ():
+                found[spelling][person] = None
+        return found
 
     def stranger(self, student: str) -> Person:
         """Someone whom no roster, worksheet or hand-in names."""
