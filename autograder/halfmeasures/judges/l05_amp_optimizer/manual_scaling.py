@@ -15,9 +15,10 @@ ORDER = ("logits/kernel", "batch_norm/beta", "hidden/kernel", "batch_norm/gamma"
 
 
 def inputs(rng: np.random.Generator) -> dict[str, Any]:
+    starts = reference.starts(rng)
     return {
-        "starts": reference.starts(rng),
-        "batch": reference.batch(rng),
+        "starts": starts,
+        "batch": reference.batch(rng, starts),
         "order": ORDER,
         # The loss's weight, and the scale. No one scale serves both the second and the third.
         "cases": [

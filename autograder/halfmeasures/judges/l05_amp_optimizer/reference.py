@@ -10,7 +10,7 @@ from halfmeasures.judges.judging import as_float64
 from halfmeasures.lessons.l05_amp_optimizer import net
 from halfmeasures.training import data
 
-# Rounding flips a few ReLUs, which moves a gradient by a few per cent.
+# Rounding may still flip a few ReLUs, which moves a gradient by a few per cent.
 TOLERANCE = 0.2
 Arrays = dict[str, NDArray[Any]]
 _digits = functools.cache(data.digits)
@@ -21,10 +21,14 @@ def starts(rng: np.random.Generator) -> Arrays:
     return {name: value.astype(np.float32) for name, value in values.items()}
 
 
-def batch(rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+def batch(rng: np.random.Generator, values: Arrays) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Digits for which, at these starting values, no ReLU is so near 0 that rounding flips it."""
     digits = _digits()
-    rows = rng.choice(len(digits.x_train), 64, replace=False)
-    return digits.x_train[rows], digits.y_train[rows]
+    while True:
+        rows = rng.choice(len(digits.x_train), 64, replace=False)
+        product = digits.x_train[rows].reshape(len(rows), -1) @ values["hidden/kernel"]
+        if np.abs(product - product.mean(axis=0)).min() > 6e-4:
+            return digits.x_train[rows], digits.y_train[rows]
 
 
 def gradients(values: Arrays, images: NDArray[Any], labels: NDArray[Any]) -> tuple[Arrays, Arrays]:

@@ -14,10 +14,10 @@ MOVING_STARTS = {"batch_norm/moving_mean": 0.0, "batch_norm/moving_variance": 1.
 
 
 def inputs(rng: np.random.Generator) -> dict[str, Any]:
-    weight = rng.uniform(2e-7, 1e-6)
+    starts, weight = reference.starts(rng), rng.uniform(2e-7, 1e-6)
     return {
-        "starts": reference.starts(rng),
-        "batches": [reference.batch(rng), reference.batch(rng)],
+        "starts": starts,
+        "batches": [reference.batch(rng, starts), reference.batch(rng, starts)],
         "loss weight": weight,
         "rate": rng.uniform(0.01, 0.03) / weight,
     }
