@@ -27,8 +27,6 @@ def _use_utf8() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _use_utf8()
-        # jsonschema would spend a second on this optional grammar of IRIs, and we check none.
-        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     parser = argparse.ArgumentParser(
         prog="halfmeasures", description="A graded course on why low-precision training fails."
     )
@@ -37,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (learner, diagnose, instructor, canvas, export, corrections, maintainer):
         module.register(commands)
     arguments = parser.parse_args(argv)
+    if argv is None and "script" not in arguments:  # `diagnose` shares its process with a script.
+        # jsonschema would spend a second on this optional grammar of IRIs, and we check none.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         return int(arguments.run(arguments))
     except (HalfMeasuresError, OSError) as error:

@@ -1,6 +1,7 @@
 """`export`."""
 
 import argparse
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,6 +44,7 @@ def _export(arguments: argparse.Namespace) -> int:
     lessons, course = lesson_ids(arguments.lesson), course_of(arguments, folder)
     from halfmeasures.classroom.exports import command
 
+    gc.set_threshold(100_000)  # A term is millions of objects, and hardly one is garbage.
     chosen = FORMATS[arguments.format]
     order = command.Order(chosen, folder, course, lessons, arguments.worksheet, target)
     files, export = command.export(order, warn, _show_changes)
