@@ -131,7 +131,3 @@ class Lesson:
         if exercise_id == CONVERGES and self.training:
             return self.training.hints
         return self.exercise(exercise_id).hints
-
-
-class NotYet(Exception):
-    """Only so that lessons that are not yet in three parts still import."""
