@@ -4,8 +4,8 @@ Importing this package imports no framework.
 """
 
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.backends.gluon import trace_gluon
 from halfmeasures.diagnosis.entry import diagnose
+from halfmeasures.diagnosis.gluon import trace_gluon
 from halfmeasures.diagnosis.render.strips import range_picture
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.watching import Watching, watch

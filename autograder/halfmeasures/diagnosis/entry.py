@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from halfmeasures.diagnosis.backends.gluon import trace_gluon
+from halfmeasures.diagnosis.gluon import trace_gluon
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.errors import HalfMeasuresError
 
@@ -45,8 +45,8 @@ def diagnose(
             f"diagnose needs a Keras 3 model or a Gluon net, not {type(model).__name__}. For a "
             "PyTorch model, run your loop inside `with halfmeasures.watch(model):`."
         )
-    from halfmeasures.diagnosis.backends.keras.batches import Data
-    from halfmeasures.diagnosis.backends.keras.session import diagnose_keras
+    from halfmeasures.diagnosis.keras.batches import Data
+    from halfmeasures.diagnosis.keras.session import diagnose_keras
 
     data = Data(x, y, sample_weight, class_weight, validation_data, batch_size)
     return diagnose_keras(model, data, steps)

@@ -8,11 +8,11 @@ import math
 from collections import Counter
 from weakref import WeakKeyDictionary
 
-from halfmeasures.diagnosis import rules
+from halfmeasures.diagnosis import checks
 from halfmeasures.diagnosis.advice import Cause
+from halfmeasures.diagnosis.checks import thresholds, values
 from halfmeasures.diagnosis.measure.evidence import Evidence, Probe
 from halfmeasures.diagnosis.measure.origins import Suspects
-from halfmeasures.diagnosis.rules import thresholds, values
 
 _OPENING_LOOKS = 3
 _MOST_OPENING_LOOKS = 8
@@ -129,7 +129,7 @@ class Schedule:
         stuck = (w for w in probe.writes if w.phase != "optimizer" and w.lost > thresholds.MOSTLY)
         if next(stuck, None) and probe.training and self.allows("a statistic stood still"):
             self.look_next()  # Once may be chance.
-        found = rules.findings(evidence)
+        found = checks.findings(evidence)
         is_lasting = any(each.cause not in _NEED_THE_WHOLE_RUN for each in found)
         self.settled = is_lasting or probe.ruined or bool(evidence.broken_weight)
         if not self._controls:

@@ -21,7 +21,7 @@ def _keras_watcher(model: Any) -> Watcher | None:
     is_any = model is None and keras.config.backend() == "tensorflow"
     if not (is_any or isinstance(model, keras.Model)):
         return None
-    from halfmeasures.diagnosis.backends.keras.watching import KerasWatcher
+    from halfmeasures.diagnosis.keras.watching import KerasWatcher
 
     return KerasWatcher(model)
 
@@ -29,7 +29,7 @@ def _keras_watcher(model: Any) -> Watcher | None:
 def _torch_watcher(model: Any) -> Watcher | None:
     if not (model is None or isinstance(model, sys.modules["torch"].nn.Module)):
         return None
-    from halfmeasures.diagnosis.backends.torch.watching import TorchWatcher
+    from halfmeasures.diagnosis.torch.watching import TorchWatcher
 
     return TorchWatcher(model)
 

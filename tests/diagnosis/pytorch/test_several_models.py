@@ -11,8 +11,8 @@ from torch import nn
 
 from diagnosis.pytorch.kit import batches, causes, fit, net, watched
 from diagnosis.pytorch.reported_hard import box_areas_in_validation
-from halfmeasures.diagnosis.backends.torch import loop, modules
 from halfmeasures.diagnosis.measure.table import RowTotals
+from halfmeasures.diagnosis.torch import loop, modules
 from sweeps import sweep
 
 each_mode = pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -1,1 +1,0 @@
-"""One part for each framework: it records ops, and knows nothing of causes."""

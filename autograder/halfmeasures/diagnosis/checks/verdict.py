@@ -1,0 +1,173 @@
+"""From findings to a report: what to say when there are none, and when not to trust them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from halfmeasures.diagnosis import checks
+from halfmeasures.diagnosis.advice import Cause, Finding
+from halfmeasures.diagnosis.checks import float8, scaling, thresholds, values
+from halfmeasures.diagnosis.checks.harm import harms
+from halfmeasures.diagnosis.measure.evidence import Evidence, Probe, Site
+from halfmeasures.diagnosis.report import Report
+from halfmeasures.diagnosis.trace import FirstBreak, Row, Trace
+
+FLOAT32_ADVICE = (
+    "Look for inf or NaN in the data, a learning rate that is too high, or a log, root or "
+    "division with no guard."
+)
+_COLUMNS = {"forward": "activations", "optimizer": "updates"}
+_FOLLOW_A_DIVERGENCE = (Cause.FORWARD_OVERFLOW, Cause.EPSILON_UNDERFLOW, Cause.PRECISION_LOSS)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: Sequence[Finding] = ()
+    float32_failure: str = ""
+    doubt: str = ""
+
+
+def judge_a_watched_run(evidence: Evidence, error: BaseException | None = None) -> Verdict:
+    """The verdict on a loop that could not be run again in float32, and may have raised."""
+    found, log = checks.findings(evidence), evidence.log
+    start = log.first_loss or 0.0
+    exploded = log.highest_loss > start + thresholds.EXPLODED * max(abs(start), 0.1)
+    broke = log.first_broken is not None or log.skipping >= thresholds.STUCK_SKIPS
+    if exploded and broke and all(each.cause in _FOLLOW_A_DIVERGENCE for each in found):
+        if (unscaled := list(scaling.never_unscaled(evidence))) and evidence.saw_narrow:
+            return Verdict(unscaled)
+        grew = f"The loss grew from {start:.3g} to {log.highest_loss:.3g} before anything broke"
+        if not evidence.saw_narrow or _float32_diverges_too(evidence):
+            return Verdict((), f"{grew}, and float32 takes the same steps. {FLOAT32_ADVICE}")
+        if not any(probe.step < _exploded_at(evidence) for probe in _harmed(evidence)):
+            return Verdict(
+                doubt=f"{grew}, and after that anything can overflow. No fault was seen before it "
+                "grew. Lower the learning rate, or see whether the run diverges in float32 too."
+            )
+    if found:
+        return Verdict(found)
+    for probe in evidence.probes + evidence.evaluations:
+        if failure := float32_failure(evidence, probe):
+            return Verdict((), failure)
+    if isinstance(error, Exception):
+        return Verdict(
+            doubt=f"The loop raised {type(error).__name__}, and no sign was seen that precision "
+            "caused that."
+        )
+    return Verdict()
+
+
+def _exploded_at(evidence: Evidence) -> int:
+    losses, start = evidence.log.losses, evidence.log.first_loss or 0.0
+    limit = start + thresholds.EXPLODED * max(abs(start), 0.1)
+    high = (index for index, loss in enumerate(losses.points) if not loss <= limit)
+    return next(high, len(losses.points)) * losses.stride
+
+
+def _harmed(evidence: Evidence) -> list[Probe]:
+    return [p for p in evidence.probes if any(not p.skipped for _ in harms(evidence, p))]
+
+
+def _float32_diverges_too(evidence: Evidence) -> bool:
+    """Whether every step up to the explosion was looked at, and agreed with float32."""
+    agreed = {probe.step for probe in evidence.probes} - {p.step for p in _harmed(evidence)}
+    return set(range(_exploded_at(evidence))) <= agreed
+
+
+def float32_failure(evidence: Evidence, probe: Probe) -> str:
+    """How this step fails in float32 too, or ""."""
+    broke = probe.wide_break
+    is_unseen = evidence.broken_weight or probe.inherited_a_break or (broke and broke.unseen)
+    if probe.wide_finite or is_unseen:
+        return ""
+    first = ""
+    if broke:
+        at = f" ({broke.site.source})" if broke.site.source else ""
+        first = (
+            f" They are first seen in op {broke.op}, in {broke.site.place.name or 'the model'}{at}."
+        )
+    return (
+        f"{probe.when}, the float32 loss or gradients are inf or NaN too.{first} {FLOAT32_ADVICE}"
+    )
+
+
+def _doubt(evidence: Evidence) -> str:
+    """Why a run with no finding has not been shown to be sound, or ""."""
+    log = evidence.log
+    if evidence.broken_weight:
+        return (
+            f"{evidence.broken_weight} held inf or NaN already, so the step that broke it was not "
+            "seen. Start again from fresh weights, or from a checkpoint saved before the failure."
+        )
+    if not evidence.probes and not evidence.evaluations:
+        return "The model was never seen to run."
+    if evidence.float8_casts and log.first_broken is not None:
+        return float8.DOUBT
+    if log.first_broken is not None:
+        return (
+            f"The loss was inf or NaN in step {log.first_broken + 1:,}, and no close look found "
+            "where that began."
+        )
+    if any(probe.ruined or not probe.wide_finite for probe in evidence.probes):
+        return "A step gave inf or NaN, and no close look found where that began."
+    if not (evidence.saw_narrow or evidence.float8_casts):
+        return "Nothing ran in 16 bits, so there was no rounding to judge."
+    if log.skipped and not log.applied:
+        return "No update was applied: the loss scaler skipped every step. Run it for longer."
+    if log.skipping >= thresholds.STUCK_SKIPS:
+        return f"The last {log.skipping:,} steps were all skipped, and no close look found why."
+    if not log.applied:
+        return "No update was seen to be applied. In the passes that ran, nothing went wrong."
+    if not any(probe.gradients and probe.finite_gradients for probe in evidence.probes):
+        return "No step with finite gradients was looked at closely."
+    if values.suspects(evidence) and not any(probe.controlled for probe in evidence.probes):
+        return (
+            "Some gradients are far from float32's, and the run ended before a control could run."
+        )
+    return ""
+
+
+def _notes(evidence: Evidence) -> list[str]:
+    log, told = evidence.log, []
+    if log.skipped:
+        told.append(
+            f"The loss scaler skipped {log.skipped:,} of {log.steps:,} steps, and its scale "
+            f"{'is stuck' if log.stuck >= thresholds.STUCK_SKIPS else 'ended'} at {log.scale:,g}."
+        )
+    if log.warming_up and any(w.lost > thresholds.HALF for p in evidence.probes for w in p.writes):
+        told.append("The learning rate was still rising, so updates that round away were let pass.")
+    return told + float8.note(evidence)
+
+
+def _first_break(evidence: Evidence) -> FirstBreak | None:
+    for probe in sorted(evidence.probes + evidence.evaluations, key=lambda probe: probe.step):
+        sites: list[Site | None] = [h.origin.broke_at for h in harms(evidence, probe)]
+        sites += [w.origin.broke_at for w in probe.writes if w.origin and not w.finite]
+        if probe.wide_break and not probe.wide_finite:
+            sites.append(probe.wide_break.site)
+        is_routine = probe.skipped and evidence.log.skipping < thresholds.STUCK_SKIPS
+        for site in filter(None, sites):
+            if site.phase == "forward" or not is_routine:
+                column = _COLUMNS.get(site.phase, "gradients")
+                return FirstBreak(site.place.name, column, probe.step + 1)
+    return None
+
+
+def report(
+    evidence: Evidence, rows: list[Row], verdict: Verdict, notes: Sequence[str] = ()
+) -> Report:
+    log = evidence.log
+    if verdict.float32_failure and evidence.float8_casts:
+        verdict = Verdict(doubt=float8.DOUBT)
+    findings = list(verdict.findings)
+    if evidence.broken_weight:  # All that follows from such weights is beside the point.
+        findings = [each for each in findings if each.cause == Cause.DTYPE_MISMATCH]
+    failure = "" if evidence.broken_weight else verdict.float32_failure
+    doubt = "" if findings or failure else verdict.doubt or _doubt(evidence)
+    losses, scales = log.losses, log.scales
+    stride = max(losses.stride, scales.stride)
+    trace = Trace(
+        evidence.format, rows, losses.points, scales.points, stride, _first_break(evidence)
+    )
+    return Report(
+        findings, trace, log.steps, failure, doubt, log.skipped, [*_notes(evidence), *notes]
+    )

@@ -1,0 +1,90 @@
+"""Explain an error that the loop raised: a clash of dtypes, or a scaler that was misused."""
+
+import re
+import traceback
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from halfmeasures.diagnosis.advice import Cause, Finding
+from halfmeasures.diagnosis.checks.values import finding_for
+from halfmeasures.diagnosis.checks.verdict import Verdict
+from halfmeasures.diagnosis.measure.evidence import OPTIMIZER, STEP, Place, Role, Site
+from halfmeasures.diagnosis.torch import ops
+from halfmeasures.diagnosis.torch.recorder import Recorder
+
+_NARROW = re.compile(r"half|float16", re.IGNORECASE)
+_ABOUT_TYPES = re.compile(r"type|implemented for|autocast|precision", re.IGNORECASE)
+_DOUBLE = re.compile(r"double|float64", re.IGNORECASE)
+_INTEGER = re.compile(r"\b(long|int|int32|int64|bool|byte|char)", re.IGNORECASE)
+_SCALER_FILE = f"{ops.TORCH_FOLDER}/amp/grad_scaler.py"
+_NO_GRADIENTS = "No inf checks were recorded"
+_HALF_GRADIENTS = (
+    "Keep every trainable weight in float32, so that its gradient is: load the model in float32 "
+    "and use torch.autocast, or call .float() on the weights that have requires_grad."
+)
+
+
+def _site(recorder: Recorder, error: BaseException) -> tuple[Site, str]:
+    """Where an error was raised, and in which file."""
+    place: Place = STEP
+    file = ""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename.replace("\\", "/")
+        if frame.f_code is torch.nn.Module._call_impl.__code__:
+            is_called = place not in (STEP, OPTIMIZER)
+            place = recorder.modules.place(frame.f_locals["self"], place if is_called else None)
+        elif frame.f_code.co_name == "step" and _is_optimizer(frame.f_locals.get("self")):
+            place = OPTIMIZER
+        elif frame.f_code.co_name == "_closure":
+            place = STEP
+    return Site(place, "forward", source=ops.SOURCES.of(error)), file
+
+
+def _is_optimizer(item: Any) -> bool:
+    return isinstance(item, torch.optim.Optimizer)
+
+
+def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None:
+    """The verdict on an error whose own words, or whose op's inputs, show what caused it."""
+    text = " ".join(str(error).split())[:400]
+    site, file = _site(recorder, error)
+    refusal = recorder.shadows.refusal
+    refusal = refusal if refusal and refusal.message == str(error) else None
+    if refusal and site.place is STEP:  # In a backward pass, no module is on the stack.
+        site = replace(refusal.site, source=refusal.site.source or site.source)
+    raises = f"{when}, the loop raises {type(error).__name__}: {text}"
+
+    def verdict(cause: Cause, place: Place, role: Role = Role.OTHER, fix: str = "") -> Verdict:
+        if place is not OPTIMIZER:
+            recorder.table.row(place).raised = True
+        found = Finding.of(
+            cause, place.name, raises, framework="torch", role=role, source=site.source
+        )
+        return Verdict([replace(found, fix=fix or found.fix)])
+
+    if file == _SCALER_FILE and _NO_GRADIENTS not in text:
+        return verdict(Cause.LOSS_SCALE_MISUSE, OPTIMIZER, fix=_HALF_GRADIENTS * ("FP16" in text))
+    is_ours = file.startswith(ops.TORCH_FOLDER) or isinstance(error, RuntimeError | TypeError)
+    if _NARROW.search(text) and "without overflow" in text:
+        return verdict(Cause.FORWARD_OVERFLOW, site.place, Role.CONSTANT)
+    if is_ours and _ABOUT_TYPES.search(text):
+        runs_in_float32 = refusal is not None and refusal.runs_in_float32
+        names_another = _DOUBLE.search(text) or _INTEGER.search(text)
+        is_unnamed = refusal is None and recorder.evidence.saw_narrow and "dtype" in text
+        if (
+            runs_in_float32
+            or "autocast" in text
+            or (not names_another and (_NARROW.search(text) or is_unnamed))
+        ):
+            return verdict(Cause.DTYPE_MISMATCH, site.place)
+        if _DOUBLE.search(text):
+            at = f" ({site.source})" if site.source else ""
+            return Verdict((), f"In {site.place.name or 'the model'}{at}, float64 clashes: {text}")
+    if refusal and refusal.origin and refusal.origin.site.phase == "forward":
+        # Such as an id that was rounded past the end of its table.
+        recorder.table.row(site.place).raised = True
+        effect = f"Then {site.place.name or 'the model'} raises {type(error).__name__}: {text}"
+        return Verdict([finding_for(recorder.evidence, refusal.origin, when, effect)])
+    return None
