@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from halfmeasures.diagnosis.advice import Finding
+from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.render import page, text
 from halfmeasures.diagnosis.render.picture import draw
 from halfmeasures.diagnosis.trace import Trace
@@ -32,6 +33,16 @@ class Report:
     """How many of `steps` a loss scaler skipped."""
     notes: list[str] = field(default_factory=list)
     """What else to know, such as what could not be seen."""
+    remedies: list[Remedy] = field(default_factory=list)
+    """The changes that were run and cured it, the cheapest first."""
+    error: float | None = None
+    """How far the run was from float32's, if `find_fix` measured that."""
+    trials: int = 0
+    """How many times `find_fix` ran it."""
+
+    @property
+    def remedy(self) -> Remedy | None:
+        return next(iter(self.remedies), None)
 
     @property
     def status(self) -> str:
@@ -49,7 +60,9 @@ class Report:
         if self.findings:
             return f"Root cause: {self.findings[0].cause} in {self.findings[0].place}."
         if self.doubt:
-            return "Inconclusive: this run cannot show whether its low-precision training is sound."
+            return "Inconclusive: this run cannot show whether its low precision is sound."
+        if self.trials:
+            return "No precision fault: the run agrees with float32."
         if not self.steps:
             return "No precision fault found in one forward pass."
         return f"No precision fault found in {self.steps:,} training step{'s' * (self.steps > 1)}."
@@ -89,6 +102,7 @@ class Report:
             "steps": self.steps,
             "skipped_steps": self.skipped_steps,
             "findings": [asdict(finding) for finding in self.findings],
+            "remedies": [remedy.as_dict() for remedy in self.remedies],
         }
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -101,6 +115,7 @@ class Report:
 
 
 def _write(target: Path, content: str) -> Path:
+    target = target.expanduser()
     try:
         target.write_text(content, encoding="utf-8", errors="replace")
     except OSError as error:

@@ -5,6 +5,7 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from halfmeasures.diagnosis.render.picture import draw, notes
+from halfmeasures.diagnosis.render.text import effect
 from halfmeasures.diagnosis.trace import COLUMNS, FLOAT8_COLUMNS, dtype_table
 
 if TYPE_CHECKING:
@@ -25,5 +26,6 @@ def render(report: "Report", *, whole_page: bool) -> str:
         columns=[each for each in COLUMNS if each not in FLOAT8_COLUMNS or each in narrow],
         dtypes=dtype_table(report.trace.rows),
         notes=notes,
+        effect=effect,
     )
     return page

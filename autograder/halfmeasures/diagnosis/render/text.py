@@ -1,12 +1,14 @@
 """A report as plain text."""
 
 import functools
+import math
 import textwrap
 from typing import TYPE_CHECKING
 
 from halfmeasures.diagnosis.trace import Row, dtype_table
 
 if TYPE_CHECKING:
+    from halfmeasures.diagnosis.remedy import Remedy
     from halfmeasures.diagnosis.report import Report
 
 _wrap = functools.partial(textwrap.fill, width=96, break_on_hyphens=False, break_long_words=False)
@@ -14,7 +16,7 @@ _MOST_TABLE_ROWS = 60
 
 
 def render(report: "Report") -> str:
-    if not report.steps and 0 < len(report.trace.rows) <= _MOST_TABLE_ROWS:
+    if not (report.steps or report.trials) and 0 < len(report.trace.rows) <= _MOST_TABLE_ROWS:
         return "\n".join([summarise(report), "", *_dtypes(report.trace.rows)])
     return summarise(report)
 
@@ -25,11 +27,27 @@ def summarise(report: "Report") -> str:
         lines += ["", f"{number}. {finding.cause} in {finding.place}"]
         if finding.source:
             lines.append(f"   {'Source:':<10}{finding.source}")
-        for label in ("evidence", "fix", "lesson"):
+        for label in ("evidence", "lesson") if report.remedies else ("evidence", "fix", "lesson"):
             start = f"   {label.title() + ':':<10}"
             said = getattr(finding, label)
             lines.append(_wrap(said, initial_indent=start, subsequent_indent=" " * len(start)))
+    for number, remedy in enumerate(report.remedies):
+        lines += ["", _wrap(f"{'Or' if number else 'Fix'}: {remedy.summary} {effect(remedy)}"), ""]
+        lines.append(textwrap.indent(remedy.code.rstrip(), "    "))
     return "\n".join(lines)
+
+
+def share(error: float) -> str:
+    """An error in words that can follow "it is"."""
+    return f"{100 * error:.3g}% off" if error < math.inf else "broken"
+
+
+def effect(remedy: "Remedy") -> str:
+    return (
+        f"With that, the run goes from {share(remedy.error_before)} to "
+        f"{share(remedy.error_after)}, and {math.floor(1000 * remedy.low_precision_share) / 10:g}% "
+        "of its matrix products stay in low precision."
+    )
 
 
 def _dtypes(rows: list[Row]) -> list[str]:

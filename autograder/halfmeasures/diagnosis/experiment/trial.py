@@ -1,0 +1,100 @@
+"""One run of the user's work: what was changed for it, and what came of it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from halfmeasures.diagnosis.remedy import Remedy
+from halfmeasures.diagnosis.report import Report
+
+Kind = Literal["module", "line", "weight", "cast", "dtype", "loss-scaler", "fresh-casts", "nudge"]
+
+
+class Change(NamedTuple):
+    """`name` is a module's, a weight's, a `file:line` or a dtype, as its kind needs.
+
+    A nudge is no remedy: it moves the weights by one rounding, to show how much that alone matters.
+    """
+
+    kind: Kind
+    name: str = ""
+
+
+Changes = frozenset[Change]
+IN_FLOAT32: Changes = frozenset({Change("dtype", "float32")})
+
+
+@dataclass
+class Place:
+    """A module or a line that did arithmetic. Modules of one `family` differ only in numbering."""
+
+    family: Hashable
+    work: float = 0.0
+    """Its share of the matrix products' multiplications."""
+    is_narrow: bool = False
+    largest: float = 0.0
+    """The largest magnitude in a module's output."""
+    inside: set[str | None] = field(default_factory=set)
+    """The modules in whose own code a line ran. None is among them if it ran outside any."""
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """A sample of a model's outputs. Calls with equal ids among their inputs have the same `key`.
+
+    `is_prompt` means that it was given whole sequences, so it does not rest on earlier calls.
+    """
+
+    key: Hashable
+    is_prompt: bool
+    outputs: list[NDArray[Any]]
+
+
+@dataclass
+class Outcome:
+    returned: Any = None
+    error: Exception | None = None
+    error_line: str = ""
+    losses: list[float] = field(default_factory=list)
+    """Those that were differentiated. There are none in inference."""
+    trains: bool = False
+    updates: int = 0
+    calls: list[ModelCall] = field(default_factory=list)
+    formats: set[str] = field(default_factory=set)
+    """The dtypes of under 32 bits that it computed in."""
+    low_precision_share: float = 1.0
+    places: dict[Change, Place] = field(default_factory=dict)
+    """Where it did arithmetic, and its narrow weights. Only a survey lists them."""
+    has_rounded_weights: bool = False
+    """Some weights were narrow before it began."""
+    kept_narrow: str = ""
+    """A line that wrote to a narrow tensor which was made before the run, and is in no model."""
+
+
+class OutOfTime(BaseException):
+    """The budget has ended. It is no `Exception`, so that the user's code does not catch it."""
+
+
+class Subject(Protocol):
+    """The user's work in one framework. Each trial starts from the same state, and leaves it."""
+
+    draws_differ: bool
+    """The first trial's random numbers were not those of the later ones."""
+
+    def trial(self, changes: Changes, *, survey: bool = False) -> Outcome: ...
+
+    def reference(self) -> Outcome | None:
+        """The user's own float32 run, if they gave one."""
+
+    def watched(self) -> Report:
+        """What `watch` says of the unchanged run."""
+
+    def describe(self, changes: Changes) -> str: ...
+
+    def wordings(self, changes: Changes) -> list[Remedy]:
+        """Ways to write these changes in a program, the plainest first. The last is exact."""
+
+    def prove(self, remedy: Remedy) -> Outcome:
+        """A trial under `remedy.applied()`."""

@@ -1,0 +1,66 @@
+"""`find_fix`: check its arguments, and hand the run to its framework."""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from numbers import Real
+from typing import Any
+
+from halfmeasures.diagnosis.experiment.inquiry import Inquiry
+from halfmeasures.diagnosis.report import Report
+from halfmeasures.errors import HalfMeasuresError
+
+
+def find_fix(
+    run: Callable[[], Any],
+    *,
+    error: Callable[[Any, Any], float] | None = None,
+    tolerance: float | None = None,
+    reference: Callable[[], Any] | None = None,
+    budget: float | None = None,
+) -> Report:
+    """Find the smallest change that cures a low-precision PyTorch run, by running it again.
+
+        report = halfmeasures.find_fix(run)  # run() returns its outputs or its losses
+        print(report)
+        with report.remedy.applied():
+            run()
+
+    `run` is called many times, each from the same models, optimizers and seeds, which are left as
+    they were. `error(outputs, reference_outputs)` and `tolerance` replace the default comparison.
+    `reference` is your own float32 run. After `budget` seconds, the best remedy so far is returned.
+    """
+    for name, given in (("run", run), ("error", error or run), ("reference", reference or run)):
+        if not callable(given):
+            raise HalfMeasuresError(f"{name} must be a function, not {type(given).__name__}.")
+    for name, number in (("tolerance", tolerance), ("budget", budget)):
+        if number is not None and not (isinstance(number, Real) and number >= 0):
+            raise HalfMeasuresError(f"{name} must be a number from 0 up, not {number!r}.")
+    deadline = math.inf if budget is None else time.monotonic() + budget
+    _require_torch()
+    from halfmeasures.diagnosis.torch.trials.subject import TorchSubject
+
+    if isinstance(run, sys.modules["torch"].nn.Module):
+        raise HalfMeasuresError("Give find_fix a function that runs the model: lambda: model(x).")
+    return Inquiry(TorchSubject(run, reference, deadline), _show, error, tolerance).report()
+
+
+def precision(**changes: Any) -> AbstractContextManager[None]:
+    """Change the precision of the PyTorch code in a `with` block. A remedy's `code` may call it."""
+    _require_torch()
+    from halfmeasures.diagnosis.torch.trials import precision
+
+    return precision.precision(**changes)
+
+
+def _require_torch() -> None:
+    try:
+        import torch  # noqa: F401
+    except ModuleNotFoundError:
+        raise HalfMeasuresError("This needs PyTorch. For a Keras model, use diagnose.") from None
+
+
+def _show(progress: str) -> None:
+    print(progress, file=sys.stderr, flush=True)

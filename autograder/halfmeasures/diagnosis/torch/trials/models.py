@@ -1,0 +1,89 @@
+"""Know which module is running, under the name that its model gives it."""
+
+import gc
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+_OWNERS: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+
+
+class Models:
+    """The first model to be called has the names of `named_modules`. Others' begin with their class.
+
+    `on_model` is given each model and that prefix, just before its first call. `on_return` is
+    given each module that has returned, its arguments and its output.
+    """
+
+    def __init__(
+        self,
+        on_model: Callable[[Any, str], None],
+        on_return: Callable[[Any, Any, Any], None] | None = None,
+    ) -> None:
+        self.on_model, self.on_return = on_model, on_return
+        self.names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self.running: list[tuple[Any, str]] = []
+        self._classes: Counter[str] = Counter()
+
+    def _meet(self, module: Any) -> None:
+        """A module with no weights that no model holds, such as a loss, is part of its caller."""
+        with torch._C.DisableTorchFunction():
+            if next(module.parameters(), None) is None and next(module.buffers(), None) is None:
+                return
+            model = _outermost_owner(module)
+            if model not in self.names:
+                kind, is_first = type(model).__name__, not self._classes
+                self._classes[kind] += 1
+                number = f"#{self._classes[kind]}" if self._classes[kind] > 1 else ""
+                self.names[model] = "" if is_first else kind + number
+            for name, each in model.named_modules(prefix=self.names[model]):
+                self.names.setdefault(each, name)
+            self.on_model(model, self.names[model])
+
+    @contextmanager
+    def followed(self) -> Iterator[None]:
+        original = torch.nn.Module.__call__
+
+        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if module not in self.names:
+                self._meet(module)
+            if (name := self.names.get(module)) is None:
+                return original(module, *args, **kwargs)
+            self.running.append((module, name))
+            try:
+                output = original(module, *args, **kwargs)
+            finally:
+                self.running.pop()
+            if self.on_return:
+                self.on_return(module, (args, kwargs), output)
+            return output
+
+        with patch.object(torch.nn.Module, "__call__", call):
+            yield
+
+
+def _outermost_owner(module: Any) -> Any:
+    """The largest model that holds a module. `generate`, for one, calls a model's parts."""
+    known = _OWNERS[module]() if module in _OWNERS else None
+    if known is None:
+        models = [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
+        parents = {id(child): m for m in models for child in vars(m).get("_modules", {}).values()}
+        known, seen = module, {id(module)}
+        while id(known) in parents and id(parents[id(known)]) not in seen:
+            seen.add(id(known := parents[id(known)]))
+        for each in known.modules():
+            _OWNERS[each] = weakref.ref(known)
+    return known
+
+
+def named_tensors(model: Any, prefix: str) -> Iterator[tuple[str, Any, str, Any]]:
+    """Each float tensor that a model keeps: its full name, its module, its own name, and itself."""
+    for path, module in model.named_modules(prefix=prefix):
+        for name, tensor in (vars(module) | module._buffers | module._parameters).items():
+            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
+                yield f"{path}.{name}".lstrip("."), module, name, tensor
