@@ -2,7 +2,8 @@
 
     python scripts/released_notebooks.py dc9a8bd
 
-It reads them from git, so run it in a clone.
+It reads them from git, so run it in a clone. A solution that has lesson 07's generator write its
+answer is expected to score 0, like any hand-in that does.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+GENERATOR = b"l07_mystery import cases"
 
 
 def git(*arguments: str) -> bytes:
@@ -32,9 +34,11 @@ def main() -> int:
         grade = [sys.executable, "-m", "halfmeasures", "grade", given, "--layout", "folders"]
         subprocess.run([*grade, "--out", out], check=True, stdout=subprocess.DEVNULL)
         rows = json.loads((out / "report.json").read_bytes())["submissions"]
+        generated = {p.stem for p in given.glob("solutions/*") if GENERATOR in p.read_bytes()}
     wrong = 0
     for row in rows:
-        expected = row["max_score"] if row["student"] == "solutions" else 0
+        is_solved = row["student"] == "solutions" and row["lesson"] not in generated
+        expected = row["max_score"] if is_solved else 0
         wrong += row["score"] != expected
         print(f"{row['student']:10} {row['lesson']:22} {row['score']}, expected {expected}")
     return int(bool(wrong) or not rows)
