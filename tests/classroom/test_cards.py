@@ -91,4 +91,4 @@ def test_a_device_file_that_appears_on_first_use_reaches_the_sandbox(
     assert cards.place("00", None, "cpu", ()) == cards.Placement() and not device.exists()
     assert cards.place("00", None, "auto", ("GPU-a",)).cards == ("GPU-a",)
     box = sandbox.Sandbox(sys.executable, os.environ, (), gpu=True)
-    assert f"--dev-bind {device} {device}" in " ".join(box.command(tmp_path, tmp_path, tmp_path))
+    assert f"--dev-bind {device} {device}" in " ".join(box.command(tmp_path, tmp_path))

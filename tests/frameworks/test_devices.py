@@ -28,9 +28,9 @@ devices.select = lambda framework, *_: devices.Device(framework, "cpu", 1)
 from halfmeasures.grading import cells
 from halfmeasures.lab import checks
 from known_answers import after_setup, cell_of, notebook, run
-seen, judge = {}, checks.judge
+seen, judge = {}, checks.judged
 for lesson in sys.argv[1:]:
-    checks.judge = lambda *args: seen.setdefault(lesson, judge(*args))
+    checks.judged = lambda *args: seen.setdefault(lesson, judge(*args))
     names, master = after_setup(lesson), notebook(lesson, "solution")
     for cell in master.cells:
         if cells.role(cell) == cells.ANSWER:
