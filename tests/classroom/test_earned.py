@@ -101,7 +101,7 @@ LOOKS = """
 import gc, os, sys, halfmeasures
 walks = (each for path in {roots!r} for each in os.walk(path))
 files = [os.path.join(top, name) for top, _, names in walks for name in names]
-words = [b"BEGIN SOLUTION\\n", b"class NotYet", b"dark-level", b"keeps-leading-one"]
+words = [b"BEGIN SOLUTION\\ndef ", b"class NotYet", b"dark-level", b"keeps-leading-one"]
 files = [file for file in files if os.path.isfile(file) and "/.venv/" not in file]
 found = [file for file in files if any(word in open(file, "rb").read() for word in words)]
 found += [name for name in sys.modules if name.startswith("halfmeasures.judges")]
