@@ -74,7 +74,7 @@ def test_the_evidence_says_what_the_control_showed():
     ("kind", "cause"), [("overflow", "forward-overflow"), ("pole", "epsilon-underflow")]
 )
 def test_a_wrong_loss_needs_no_control(kind, cause):
-    assert causes(run(wrong_reports=[Reported("loss", math.inf, 2.0, origin(kind))])) == [cause]
+    assert causes(run(wrong_reports=[Reported("The loss is inf.", origin(kind))])) == [cause]
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(3, []), (9, ["loss-scale-misuse"])])
@@ -167,7 +167,7 @@ def test_health_needs_grounds():
 def test_an_overflow_after_the_loss_has_exploded_accuses_nobody():
     evidence = run(steps=8, losses=(1, 1, 1, 1, 1e3, 1e4, 1e5, math.inf))
     del evidence.late[:-1]
-    evidence.late[-1].wrong_reports = [Reported("loss", math.inf, 1e6, origin("overflow"))]
+    evidence.late[-1].wrong_reports = [Reported("The loss is inf.", origin("overflow"))]
     assert status(evidence) == "inconclusive"
 
 
@@ -189,9 +189,9 @@ def test_the_advice_fits_the_op_and_the_framework():
     def fix(role, framework):
         return Finding.of("forward-overflow", "layer", "", role=role, framework=framework).fix
 
-    assert "Subtract the maximum" in fix(Role.EXPONENTIAL, "keras")
+    assert "subtract the maximum" in fix(Role.EXPONENTIAL, "keras")
     assert "mask" not in fix(Role.SUM, "keras")
-    assert "torch.autocast" in fix(Role.SUM, "torch")
+    assert "autocast off" in fix(Role.SUM, "torch")
     assert "torch" not in fix(Role.SUM, "keras")
 
 

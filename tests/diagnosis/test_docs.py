@@ -17,6 +17,7 @@ from halfmeasures.frameworks import mx as mxnet
 DOCS = Path(__file__).parents[2] / "docs"
 SYMPTOMS = (DOCS / "symptoms.md").read_text(encoding="utf-8")
 PAGE = (DOCS / "diagnose.md").read_text(encoding="utf-8")
+WATCH = (DOCS / "watch.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
@@ -104,8 +105,8 @@ def test_pytorch_messages_and_their_causes():
 
 
 def test_the_pytorch_example_prints_the_report_below_it(capsys):
-    shown = re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1]
-    exec(compile(EXAMPLES[0], "train.py", "exec"), {})
+    example, shown = re.findall(r"```\w+\n(.*?)```", WATCH, re.DOTALL)
+    exec(compile(example, "train.py", "exec"), {})
     # Another processor may round differently, and so find other figures.
     printed, expected = (
         re.sub(r"(?<!:)\d[\d.,e+]*", "", t) for t in (capsys.readouterr().out, shown)
@@ -123,4 +124,4 @@ def test_the_keras_example_prints_what_it_says(tmp_path, monkeypatch, capsys):
 
 
 def test_every_cause_is_documented():
-    assert all(f"`{cause}`" in PAGE and f"`{cause}`" in SYMPTOMS for cause in ADVICE)
+    assert all(f"`{cause}`" in WATCH and f"`{cause}`" in SYMPTOMS for cause in ADVICE)

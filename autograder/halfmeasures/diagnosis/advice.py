@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass
 
 from halfmeasures.diagnosis.measure.evidence import Framework, Role
+from halfmeasures.diagnosis.measure.sources import text_in_a_cell
 
 
 class Cause(enum.StrEnum):
@@ -21,10 +22,12 @@ class Cause(enum.StrEnum):
 _IN_FLOAT32 = {
     "keras": 'compute this in float32: give the layer or loss dtype="float32", or cast the op\'s '
     "inputs to float32.",
-    "torch": "compute this in float32: call .float() on the op's inputs, inside "
-    "torch.autocast(device, enabled=False), or autocast may cast them down again.",
+    "torch": "run the whole module in float32, with its weights and inputs, and with autocast off. "
+    "Keep its result in float32 until that is back in range.",
     "gluon": 'compute this in float32, with astype("float32").',
 }
+_UNTRIED = "A suggestion, which was not run:"
+_TO_PROVE = {"torch": " halfmeasures.find_fix looks for a fix, and proves it by running it."}
 
 ADVICE: dict[str, tuple[str, dict[str, str]]] = {
     Cause.DTYPE_MISMATCH: (
@@ -59,7 +62,8 @@ ADVICE: dict[str, tuple[str, dict[str, str]]] = {
             "keras": 'Keep this variable in float32: use a "mixed_" policy, and for a variable '
             "that a layer updates itself, add_weight(..., autocast=False) and a float32 update.",
             "torch": "Keep what is updated in float32: load weights in float32 and let "
-            "torch.autocast make the 16-bit copies, and call .float() on averages and totals.",
+            "torch.autocast make the 16-bit copies, as TrainingArguments(bf16=True) does under "
+            "Trainer. Call .float() on averages and totals.",
         },
     ),
     Cause.OPTIMIZER_STATE: (
@@ -119,6 +123,7 @@ _GUARD = (
     "Use a guard that survives rounding: in float16, 1e-4 beside 0 and 1e-3 beside 1; in bfloat16, "
     "1e-2 beside 1. For probabilities, work from the logits."
 )
+_BUFFER = "Casting a model casts its buffers too. Make this one again afterwards, in float32."
 _MASK = "Use a constant that the format holds. For a mask, select with `where`, and do not add it."
 _FOR_THE_OP = {
     Cause.FORWARD_OVERFLOW: {
@@ -129,14 +134,16 @@ _FOR_THE_OP = {
         "softplus.",
         Role.POWER: "Scale the values down before they are raised to a power.",
         Role.SUM: "Take a mean in place of the sum.",
-        Role.MATRIX_PRODUCT: "Scale the operands down before the product, not its result after "
-        "it. Pretrained weights that need this range run in bfloat16.",
+        Role.MATRIX_PRODUCT: "If the product is scaled down afterwards, scale an operand instead.",
+        Role.RESULT: "The output itself is too large for the format. If it is meant to be, divide "
+        "the targets by a constant, and multiply the output by it in float32.",
     },
-    Cause.EPSILON_UNDERFLOW: dict.fromkeys(Role, _GUARD),
+    Cause.EPSILON_UNDERFLOW: dict.fromkeys(Role, _GUARD) | {Role.BUFFER: _BUFFER},
     Cause.PRECISION_LOSS: {
         Role.CAST: "Keep ids, labels and positions as integers, and centre large measurements "
         "before they are cast.",
         Role.CONSTANT: "Keep ids, labels and positions as integers.",
+        Role.BUFFER: _BUFFER,
     },
 }
 _FOR_THE_OP_IN = {
@@ -155,6 +162,8 @@ class Finding:
     lesson: str
     source: str = ""
     """The `file:line` of the op, in the model's or the user's code."""
+    label: str = ""
+    """`where` in words, if the name alone says too little."""
 
     @classmethod
     def of(
@@ -166,18 +175,22 @@ class Finding:
         framework: Framework = "keras",
         role: Role = Role.OTHER,
         source: str = "",
+        fix: str = "",
     ) -> "Finding":
         """A finding with the advice for its cause, its framework and the kind of op at fault."""
         cause = Cause(cause)
         lesson, fixes = ADVICE[cause]
         if framework == "torch":
             lesson = _PYTORCH_LESSONS.get(cause, lesson)
-        fix = fixes.get(framework) or next(iter(fixes.values()), "")
+        fix = fix or fixes.get(framework) or next(iter(fixes.values()), "")
         if not fix:
             first = _FOR_THE_OP[cause].get(role, "")
             first += _FOR_THE_OP_IN.get((framework, cause, role), "")
             wide = _IN_FLOAT32[framework]
             fix = f"{first} Or {wide}" if first else wide[0].upper() + wide[1:]
+        fix = f"{_UNTRIED} {fix[0].lower()}{fix[1:]}{_TO_PROVE.get(framework, '')}"
+        if framework == "torch" and cause not in _PYTORCH_LESSONS:
+            fix += " The lesson on this is in TensorFlow, and its arithmetic is the same."
         return cls(cause.value, where, evidence, fix, lesson, source)
 
     @classmethod
@@ -186,9 +199,21 @@ class Finding:
     ) -> "Finding":
         """A finding at a cast to float8, where the cure is a scale and not a wider dtype."""
         fix = _MORE_SCALES if is_scaled else _IN_FLOAT8.get(cause, _SCALE_FIRST)
-        return cls(cause.value, where, evidence, fix, "10-float8", source)
+        return cls(
+            cause.value,
+            where,
+            evidence,
+            f"{_UNTRIED} {fix[0].lower()}{fix[1:]}",
+            "10-float8",
+            source,
+        )
+
+    @property
+    def line(self) -> str:
+        """`source`, and in a notebook the line's text too."""
+        return f"{self.source}  {text_in_a_cell(self.source)}".strip()
 
     @property
     def place(self) -> str:
         """`where`, in words also for a PyTorch model's own code, whose name is ""."""
-        return self.where or "the model's own forward"
+        return self.label or self.where or "the model's own forward"

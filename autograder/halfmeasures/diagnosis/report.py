@@ -36,7 +36,7 @@ class Report:
     remedies: list[Remedy] = field(default_factory=list)
     """The changes that were run and cured it, the cheapest first."""
     error: float | None = None
-    """How far the run was from float32's, if `find_fix` measured that."""
+    """How far the run was from float32's, if that was measured: by `find_fix`, or in inference."""
     trials: int = 0
     """How many times `find_fix` ran it."""
 
@@ -61,7 +61,7 @@ class Report:
             return f"Root cause: {self.findings[0].cause} in {self.findings[0].place}."
         if self.doubt:
             return "Inconclusive: this run cannot show whether its low precision is sound."
-        if self.trials:
+        if self.trials or self.error is not None:
             return "No precision fault: the run agrees with float32."
         if not self.steps:
             return "No precision fault found in one forward pass."

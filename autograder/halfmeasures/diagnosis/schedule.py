@@ -20,6 +20,8 @@ _CONTROL_LOOKS = 2
 _OPENING_BATCHES = 2
 _OPENING_MODELS = 8
 """A loop may make a new model for each batch, so later ones of a class seldom get opening looks."""
+_INFERENCE_WORK = 10_000
+"""Inference is followed without a break for this many ops, which takes about two seconds."""
 _SPARSE_LOOKS = (16, 64, 128, 256, 512)
 _PERIOD = 1024
 _KEPT = 6
@@ -48,6 +50,10 @@ class Schedule:
         self._models: Counter[type] = Counter()
         self._batches: WeakKeyDictionary[object, tuple[int, Counter[bool]]] = WeakKeyDictionary()
         """For each model, how many opening looks it gets, and its batches so far in each mode."""
+        self._sizes: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        """For each model, the size of its largest input that was looked at."""
+        self._work_limit: float = _INFERENCE_WORK
+        self._owes_evaluation = False
         self._troubles: Counter[str] = Counter()
         self._usual_loss: float | None = None
 
@@ -64,7 +70,7 @@ class Schedule:
             return False
         if self._owed or self._controls:
             return True
-        if self.evidence.late:  # The opening is over, and this is asked at every step.
+        if self.evidence.late or len(self.evidence.given_up) > 1:  # The opening is over.
             return False
         # While a scaler is finding its level, one skipped step says what all of them do.
         return self.is_opening and not self.evidence.log.skipping
@@ -74,7 +80,9 @@ class Schedule:
         """Whom the next look's control computes in float32, if it needs a control."""
         return self._suspects if self._controls else Suspects()
 
-    def wants_evaluation(self, model: object, *, in_train_mode: bool = False) -> bool:
+    def wants_evaluation(
+        self, model: object, *, in_train_mode: bool = False, size: int = 0
+    ) -> bool:
         """Count one batch of evaluation by a model or a function, and say whether to look at it."""
         if model not in self._batches:
             self._models[type(model)] += 1
@@ -84,7 +92,17 @@ class Schedule:
         opening, batches = self._batches[model]
         batches[in_train_mode] += 1
         count = batches[in_train_mode]
-        return not self.settled and (count <= opening or _is_routine(count))
+        # A longer input has larger sums and positions, and so faults of its own.
+        is_larger = opening and size >= 2 * self._sizes.get(model, size) > 0
+        wanted = count <= opening or _is_routine(count) or is_larger or self._owes_evaluation
+        if wanted:
+            self._sizes[model] = max(size, self._sizes.get(model, 0))
+        self._owes_evaluation = False
+        return bool(wanted and not self.settled)
+
+    def goes_on(self, work: float) -> bool:
+        """Whether a look at inference takes in the next pass too, after `work` ops in all looks."""
+        return work < self._work_limit
 
     def allows(self, trouble: str) -> bool:
         """Count a sign of trouble. One that keeps coming back gets a look ever more rarely."""
@@ -104,8 +122,11 @@ class Schedule:
         ):
             self._owed = max(self._owed, optimizers)
 
-    def look_next(self) -> None:
+    def look_next(self, work: float | None = None) -> None:
+        """Given the `work` so far, this holds for evaluation too."""
         self._owed = max(self._owed, 1)
+        if work is not None:
+            self._owes_evaluation, self._work_limit = True, work + _INFERENCE_WORK
 
     def _has_jumped(self, loss: float | None) -> bool:
         """Whether the loss has doubled, and given back half of what it had gained."""
@@ -116,10 +137,20 @@ class Schedule:
         gained = (self.evidence.log.first_loss or 0) - usual
         return loss - usual > max(abs(usual), gained / 2)
 
-    def file(self, probe: Probe) -> None:
+    def file(self, probe: Probe, given_up: str = "") -> None:
+        """Of a look that was given up, only the outputs that it had compared by then count."""
         evidence = self.evidence
+        evidence.given_up += filter(None, [given_up])
+        if given_up and probe.distance is None:
+            self._owed = self._controls = 0
+            return
         if not probe.training:
-            evidence.evaluations = [*evidence.evaluations[-_KEPT:], probe]
+            earlier = evidence.evaluations
+            notable = [p for p in earlier[:-_KEPT] if p.doubtful_outputs or p.has_broken_output]
+            evidence.evaluations = [*notable[:1], *earlier[-_KEPT:], probe]
+            if probe.distance is not None:
+                evidence.distance = max(evidence.distance or 0, probe.distance)
+                evidence.compared += probe.calls
         elif self.is_opening or (self._controls and not evidence.late):
             evidence.early.append(probe)
         else:

@@ -67,7 +67,7 @@ def test_a_sound_run_is_healthy_and_has_the_same_numbers():
 def test_a_scale_of_zero_is_named(clamp):
     report, _ = report_of(scaled(E4M3, floor=0, clamp=clamp), scaled(E5M2), 3, zero_start=True)
     assert causes(report) == [("epsilon-underflow", "output")], report
-    assert "Put a floor" in report.findings[0].fix
+    assert "put a floor" in report.findings[0].fix
 
 
 def test_an_overflow_between_looks_is_never_called_sound():

@@ -105,6 +105,10 @@ def test_the_trainer_of_transformers(tmp_path, dtype, expected):
     assert loss == make()[1]()
     assert [finding.cause for finding in report.findings] == expected, report
     assert (report.steps, report.doubt) == (20, "")
+    for finding in report.findings:
+        assert finding.source.startswith(__file__)
+        assert "the whole model" in finding.place
+        assert "TrainingArguments" in finding.fix
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -219,7 +219,8 @@ def test_there_is_no_health_without_grounds():
     model = net()
     assert "never seen to run" in remark(model, lambda: None)
     assert "16 bits" in remark(model, lambda: fit(model, batches(5), dtype=torch.float32))
-    assert "No update" in remark(model, lambda: model.half()(batches(1)[0][0].half()))
+    x = batches(1)[0][0].half()
+    assert "No update" in remark(model.half(), lambda: model(x).float().sum().backward())
     assert "raised ZeroDivisionError" in remark(model, lambda: 1 / 0)
     model.float().head.weight.data[0, 0] = math.nan
     assert "head.weight held inf or NaN" in remark(model, lambda: fit(model, batches(5)))

@@ -13,8 +13,11 @@ from halfmeasures.diagnosis.measure.evidence import Evidence
 _NAMED = 3
 
 
-def findings(evidence: Evidence) -> list[Finding]:
-    """One finding for each cause, the root cause first."""
+def findings(evidence: Evidence, *, is_over: bool = False) -> list[Finding]:
+    """One finding for each cause, the root cause first.
+
+    Until the run `is_over`, what looks like inference may be the validation before a training.
+    """
     # What follows a wrong step is its consequence, so the evidence ends with that step.
     wrong_steps = [probe.step for probe, _ in updates.state_faults(evidence)]
     misuse = [*scaling.misuse(evidence), *scaling.depends_on_scale(evidence)]
@@ -25,6 +28,7 @@ def findings(evidence: Evidence) -> list[Finding]:
         wrong_steps.append(evidence.spoiled_state.step)
     if wrong_steps:
         evidence = evidence.until(min(wrong_steps))
+    misuse += scaling.restarts(evidence)
     found = [*values.stale_copies(evidence), *float8.faults(evidence)]
     found = found or _stuck_first(evidence, list(values.forward_faults(evidence)))
     found += misuse
@@ -32,7 +36,9 @@ def findings(evidence: Evidence) -> list[Finding]:
     found = found or list(gradients.underflow(evidence))
     found += [*spoiled, *updates.optimizer_state(evidence)]
     # Wrong gradients or wrong steps say nothing about whether sound ones would be lost.
-    return _one_for_each_cause(found or list(updates.lost_updates(evidence)))
+    found = found or list(updates.lost_updates(evidence))
+    found = found or list(values.spoiled_outputs(evidence) if is_over else ())
+    return _one_for_each_cause(evidence, found)
 
 
 def _stuck_first(evidence: Evidence, forward: list[Finding]) -> list[Finding]:
@@ -45,12 +51,16 @@ def _stuck_first(evidence: Evidence, forward: list[Finding]) -> list[Finding]:
     return [stuck.get(f.where, f) if f.cause == Cause.PRECISION_LOSS else f for f in forward]
 
 
-def _one_for_each_cause(found: list[Finding]) -> list[Finding]:
-    joined = []
+def _one_for_each_cause(evidence: Evidence, found: list[Finding]) -> list[Finding]:
+    joined, labels = [], {place.name: place.label for place in evidence.places}
+    trained = {each.place.name for each in evidence.weights.values() if each.trainable}
     for cause in dict.fromkeys(finding.cause for finding in found):
         first, *rest = (finding for finding in found if finding.cause == cause)
-        others = list(dict.fromkeys(each.place for each in rest if each.where != first.where))
+        names = {each.where: labels.get(each.where, each.place) for each in (first, *rest)}
+        label, *others = names.values()
         more = f" and {len(others) - _NAMED} more" if len(others) > _NAMED else ""
         also = f" The same happens in {', '.join(others[:_NAMED])}{more}." if others else ""
-        joined.append(replace(first, evidence=first.evidence + also))
+        if more and cause == Cause.LOST_UPDATE and 2 * len(trained & names.keys()) > len(trained):
+            label, also = f"the whole model ({len(names)} layers)", f" That is in {label}.{also}"
+        joined.append(replace(first, evidence=first.evidence + also, label=label))
     return joined

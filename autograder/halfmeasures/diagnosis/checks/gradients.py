@@ -34,7 +34,9 @@ def _lasting_overflow(evidence: Evidence, probe: Probe, harm: Harm) -> Finding |
         (each.loss_factor for each in probe.received_gradients), default=probe.scale or 1.0
     )
     if origin.site.phase == "between" and harm.error > thresholds.HALF and not probe.skipped:
-        return finding(Cause.LOSS_SCALE_MISUSE if factor > 1 else Cause.OPTIMIZER_STATE)
+        if factor > 1:
+            return finding(Cause.LOSS_SCALE_MISUSE)
+        return finding(Cause.FORWARD_OVERFLOW, origin.site.place.name)
     if log.stuck >= thresholds.STUCK_SKIPS and log.skipping >= thresholds.STUCK_SKIPS:
         stuck = (
             f" The last {log.skipping:,} steps were skipped, and the scale stays at {log.scale:,g}."
@@ -45,9 +47,18 @@ def _lasting_overflow(evidence: Evidence, probe: Probe, harm: Harm) -> Finding |
     stalled = never_finite and not probe.skipped and log.loss_left > thresholds.STALLED
     if not (probe.ruined or collapsed or stalled):
         return None
-    if factor > 1 and origin.size / factor < origin.format.max and not collapsed:
+    is_the_scale = factor > 1 and origin.size / factor < origin.format.max
+    if is_the_scale and probe.ruined and probe.skipped:
+        used = (
+            f" That is routine at a loss scale of {factor:,.0f}, but the loop changed its weights "
+            "with these gradients. Only scaler.step checks them first."
+        )
+        return finding(Cause.LOSS_SCALE_MISUSE, more=used)
+    if is_the_scale and not collapsed:
         fixed = f" The loss is scaled by {factor:,.0f}, and nothing lowers that scale."
         return finding(Cause.LOSS_SCALE_MISUSE, more=fixed)
+    if is_the_scale and not probe.ruined:  # It is a scaler's routine overflow, before the collapse.
+        return None
     is_steep = origin.site.forward_role is Role.STEEP
     cause = Cause.EPSILON_UNDERFLOW if is_steep else Cause.FORWARD_OVERFLOW
     return finding(cause, origin.site.place.name)
@@ -97,7 +108,7 @@ def _underflow_in(evidence: Evidence, probes: list[Probe]) -> Iterator[Finding]:
     scale = f"The loss scale is {probe.scale:,g}." if probe.scale else "The loss is not scaled."
     text = (
         f"{probe.when}, the gradients of {share:.0%} of the weights are too small for "
-        f"{evidence.format.name}. In {layer.place.name} they are typically "
+        f"{evidence.format.name}. In {layer.place.label} they are typically "
         f"{largest.norm / math.sqrt(largest.count):.1g} in float32, and {largest.flushed:.0%} "
         f"of them come out as 0. {scale}"
     )

@@ -54,11 +54,7 @@ def by_layer(evidence: Evidence, probe: Probe) -> list[LayerGradient]:
 def harms(evidence: Evidence, probe: Probe) -> Iterator[Harm]:
     """The worst first."""
     for report in probe.wrong_reports:
-        effect = (
-            f"The {report.name} is {report.value:.4g}. With the same weights and batch in "
-            f"float32, it is {report.wide:.4g}."
-        )
-        yield Harm(report.origin, math.inf, effect)
+        yield Harm(report.origin, math.inf, report.effect)
     layers = by_layer(evidence, probe)
     # An overflow may wipe out one weight's gradient and leave its larger neighbour's whole.
     layers += [
@@ -68,7 +64,8 @@ def harms(evidence: Evidence, probe: Probe) -> Iterator[Harm]:
         if part.origin and part.origin.kind == "overflow" and len(layer.parts) > 1
     ]
     for layer in sorted(layers, key=lambda layer: -layer.error):
-        origin, error, name = layer.origin, layer.error, layer.place.name or "the model's weights"
+        origin, error = layer.origin, layer.error
+        name = layer.place.label if layer.place.name else "the model's weights"
         if origin and error < math.inf:
             effect = f"The gradient of {name} is {error:,.0%} away from the float32 one."
             yield Harm(origin, error, effect, layer.control_error)

@@ -88,6 +88,8 @@ def depends_on_scale(evidence: Evidence) -> Iterator[Finding]:
                 continue
             if control.site.forward_op:
                 why = f"The backward of {control.site.forward_op} ignores the gradient it is given."
+            elif control.is_clipped:
+                why = "This line clips them while they are still scaled."
             elif math.isclose(ratio, control.scale, rel_tol=MATCH):
                 why = "They reach the optimizer without having been unscaled."
             elif math.isclose(1 / ratio, control.scale, rel_tol=MATCH):
@@ -106,6 +108,19 @@ def depends_on_scale(evidence: Evidence) -> Iterator[Finding]:
                 source=control.site.source,
             )
             return
+
+
+def restarts(evidence: Evidence) -> Iterator[Finding]:
+    """A new scaler starts from the top, and skips steps until it has found its level again."""
+    log = evidence.log
+    for source, count in evidence.scalers.most_common(1):
+        if count > 2 and log.skipped > max(count, thresholds.UNFINISHED * log.steps):
+            text = (
+                f"This line made {count:,} loss scalers. Each begins again at its highest scale, "
+                f"so {log.skipped:,} of {log.steps:,} steps were skipped."
+            )
+            cause, framework = Cause.LOSS_SCALE_MISUSE, evidence.framework
+            yield Finding.of(cause, "optimizer", text, framework=framework, source=source)
 
 
 def _is_undersized(evidence: Evidence, received: ReceivedGradients, ratio: float) -> bool:

@@ -62,7 +62,7 @@ def state_faults(evidence: Evidence) -> Iterator[tuple[Probe, str]]:
         for write in writes:
             if write.origin and not write.finite:
                 weight = evidence.weights.get(write.variable)
-                target = f"{weight.place.name}'s {weight.name}" if weight else "its own state"
+                target = f"the {weight.name} of {weight.place.label}" if weight else "its own state"
                 effect = (
                     f"From finite gradients, the optimizer leaves inf or NaN in {target}. The "
                     "same update in float32 is finite."

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from halfmeasures.diagnosis.advice import Cause, Finding
@@ -18,6 +19,7 @@ _CAUSES = {
     "merge": Cause.PRECISION_LOSS,
     "drift": Cause.PRECISION_LOSS,
     "cancel": Cause.PRECISION_LOSS,
+    "stall": Cause.LOST_UPDATE,
     "stale": Cause.STALE_CAST,
 }
 
@@ -45,7 +47,8 @@ def _is_certain(harm: Harm) -> bool:
     """Harm that ordinary rounding cannot do, however much a network magnifies it."""
     origin = harm.origin
     if origin.site.phase != "forward":
-        return origin.site.phase == "backward" and origin.kind == "pole"
+        has_stalled = origin.kind == "drift" and harm.error > thresholds.GRADIENT_OFF
+        return origin.site.phase == "backward" and (origin.kind == "pole" or has_stalled)
     is_gross = origin.kind == "overflow" or (origin.exact and origin.escaped)
     return harm.error == math.inf or (is_gross and harm.error > thresholds.CERTAIN_OFF)
 
@@ -102,7 +105,7 @@ def _cured_by_the_control(evidence: Evidence) -> Iterator[tuple[Harm, Probe, str
         if 2 * len(cured) > len(controlled):
             harm, probe = cured[0]
             shown = (
-                f"With {place.name or 'this code'} in float32, and all other ordinary rounding "
+                f"With {place.label} in float32, and all other ordinary rounding "
                 f"left in, it is {harm.control_error:,.0%} away."
             )
             yield harm, probe, f"{harm.effect} {shown}"
@@ -117,7 +120,17 @@ def forward_faults(evidence: Evidence) -> Iterator[Finding]:
     ]
     shown += _cured_by_the_control(evidence)
     for harm, probe, effect in sorted(shown, key=lambda each: each[0].origin.order):
-        yield finding_for(evidence, harm.origin, probe.when, effect)
+        found = finding_for(evidence, harm.origin, probe.when, effect)
+        yield found
+        if harm.origin.kind == "overflow":  # Its inf hides the later ones from all but the shadow.
+            yield from (replace(found, where=place.name) for place in probe.too_large)
+
+
+def spoiled_outputs(evidence: Evidence) -> Iterator[Finding]:
+    """In inference, the ties, choices and results of the loop's that training can put up with."""
+    for probe in evidence.evaluations if evidence.is_inference else ():
+        for wrong in probe.doubtful_outputs:
+            yield finding_for(evidence, wrong.origin, probe.when, wrong.effect)
 
 
 def stale_copies(evidence: Evidence) -> Iterator[Finding]:

@@ -1,12 +1,15 @@
 """From findings to a report: what to say when there are none, and when not to trust them."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from halfmeasures.diagnosis import checks
 from halfmeasures.diagnosis.advice import Cause, Finding
 from halfmeasures.diagnosis.checks import float8, scaling, thresholds, values
 from halfmeasures.diagnosis.checks.harm import harms
+from halfmeasures.diagnosis.measure import gaps
 from halfmeasures.diagnosis.measure.evidence import Evidence, Probe, Site
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.trace import FirstBreak, Row, Trace
@@ -28,7 +31,7 @@ class Verdict:
 
 def judge_a_watched_run(evidence: Evidence, error: BaseException | None = None) -> Verdict:
     """The verdict on a loop that could not be run again in float32, and may have raised."""
-    found, log = checks.findings(evidence), evidence.log
+    found, log = checks.findings(evidence, is_over=True), evidence.log
     start = log.first_loss or 0.0
     exploded = log.highest_loss > start + thresholds.EXPLODED * max(abs(start), 0.1)
     broke = log.first_broken is not None or log.skipping >= thresholds.STUCK_SKIPS
@@ -75,16 +78,17 @@ def _float32_diverges_too(evidence: Evidence) -> bool:
 
 def float32_failure(evidence: Evidence, probe: Probe) -> str:
     """How this step fails in float32 too, or ""."""
-    broke = probe.wide_break
+    has_failed = evidence.is_inference and probe.has_broken_output
+    broke = probe.output_break if has_failed else probe.wide_break
     is_unseen = evidence.broken_weight or probe.inherited_a_break or (broke and broke.unseen)
-    if probe.wide_finite or is_unseen:
+    if (probe.wide_finite and not has_failed) or is_unseen:
         return ""
     first = ""
     if broke:
         at = f" ({broke.site.source})" if broke.site.source else ""
-        first = (
-            f" They are first seen in op {broke.op}, in {broke.site.place.name or 'the model'}{at}."
-        )
+        first = f" They are first seen in op {broke.op}, in {broke.site.place.label}{at}."
+    if has_failed:
+        return f"{probe.when}, the float32 outputs hold NaN too.{first}"
     return (
         f"{probe.when}, the float32 loss or gradients are inf or NaN too.{first} {FLOAT32_ADVICE}"
     )
@@ -98,6 +102,10 @@ def _doubt(evidence: Evidence) -> str:
             f"{evidence.broken_weight} held inf or NaN already, so the step that broke it was not "
             "seen. Start again from fresh weights, or from a checkpoint saved before the failure."
         )
+    if evidence.given_up and not (
+        evidence.evaluations if evidence.is_inference else evidence.probes
+    ):
+        return "No look could be finished. A smaller batch needs less memory, and may show as much."
     if not evidence.probes and not evidence.evaluations:
         return "The model was never seen to run."
     if evidence.float8_casts and log.first_broken is not None:
@@ -107,16 +115,23 @@ def _doubt(evidence: Evidence) -> str:
             f"The loss was inf or NaN in step {log.first_broken + 1:,}, and no close look found "
             "where that began."
         )
+    if evidence.untraced or (
+        evidence.is_inference and any(p.has_broken_output for p in evidence.evaluations)
+    ):
+        when = evidence.untraced or "In evaluation"
+        return f"{when}, a model returned inf or NaN, and no close look found where that began."
     if any(probe.ruined or not probe.wide_finite for probe in evidence.probes):
         return "A step gave inf or NaN, and no close look found where that began."
     if not (evidence.saw_narrow or evidence.float8_casts):
         return "Nothing ran in 16 bits, so there was no rounding to judge."
+    if evidence.is_inference and evidence.distance is not None:
+        return ""
     if log.skipped and not log.applied:
         return "No update was applied: the loss scaler skipped every step. Run it for longer."
     if log.skipping >= thresholds.STUCK_SKIPS:
         return f"The last {log.skipping:,} steps were all skipped, and no close look found why."
     if not log.applied:
-        return "No update was seen to be applied. In the passes that ran, nothing went wrong."
+        return "No update was seen to be applied, so the training could not be judged."
     if not any(probe.gradients and probe.finite_gradients for probe in evidence.probes):
         return "No step with finite gradients was looked at closely."
     if values.suspects(evidence) and not any(probe.controlled for probe in evidence.probes):
@@ -126,8 +141,25 @@ def _doubt(evidence: Evidence) -> str:
     return ""
 
 
+def _distance(evidence: Evidence) -> list[str]:
+    if evidence.distance is None or any(p.has_broken_output for p in evidence.evaluations):
+        return []
+    calls = max(evidence.calls, evidence.compared)
+    told = [
+        f"The outputs are {evidence.distance:.2%} away from float32's, in the "
+        f"{evidence.compared:,} of {calls:,} calls that were compared."
+    ]
+    if any(each.dtype in gaps.NARROW for each in evidence.weights.values()):
+        told.append("Weights that are stored in 16 bits were taken as they are.")
+    return told
+
+
 def _notes(evidence: Evidence) -> list[str]:
     log, told = evidence.log, []
+    if evidence.is_inference and evidence.saw_narrow and (evidence.distance or 0) < math.inf:
+        told += _distance(evidence)
+    for why, count in Counter(evidence.given_up).items():
+        told.append(f"{count:,} of the looks had to be given up, and the run went on: {why}.")
     if log.skipped:
         told.append(
             f"The loss scaler skipped {log.skipped:,} of {log.steps:,} steps, and its scale "
@@ -158,7 +190,8 @@ def report(
     log = evidence.log
     if verdict.float32_failure and evidence.float8_casts:
         verdict = Verdict(doubt=float8.DOUBT)
-    findings = list(verdict.findings)
+    labels = {place.name: place.label for place in evidence.places}
+    findings = [replace(f, label=f.label or labels.get(f.where, "")) for f in verdict.findings]
     if evidence.broken_weight:  # All that follows from such weights is beside the point.
         findings = [each for each in findings if each.cause == Cause.DTYPE_MISMATCH]
     failure = "" if evidence.broken_weight else verdict.float32_failure
@@ -168,6 +201,6 @@ def report(
     trace = Trace(
         evidence.format, rows, losses.points, scales.points, stride, _first_break(evidence)
     )
-    return Report(
-        findings, trace, log.steps, failure, doubt, log.skipped, [*_notes(evidence), *notes]
-    )
+    notes = [*_notes(evidence), *notes]
+    error = evidence.distance if evidence.is_inference else None
+    return Report(findings, trace, log.steps, failure, doubt, log.skipped, notes, error=error)

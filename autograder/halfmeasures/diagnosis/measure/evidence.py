@@ -3,6 +3,7 @@
 import enum
 import itertools
 import math
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -14,13 +15,13 @@ Framework = Literal["keras", "torch", "gluon"]
 Phase = Literal["forward", "backward", "between", "optimizer"]
 """The phase "between" is the loop's own arithmetic on gradients, such as clipping."""
 
-Kind = Literal["overflow", "pole", "flush", "merge", "drift", "cancel", "stale"]
+Kind = Literal["overflow", "pole", "flush", "merge", "drift", "cancel", "stall", "stale"]
 """How a value parts from float32.
 
 overflow: the result is too large. pole: an input rounded onto a point, such as 0, at which the op
 is undefined. flush: the result is too small. merge: distinct values rounded together. drift: the
-op's own roundings add up, as in a long sum. cancel: the op magnifies earlier rounding. stale: the
-value is an old copy of a weight.
+op's own roundings add up, as in a long sum. cancel: the op magnifies earlier rounding. stall: a
+total is too large for what is added to it. stale: the value is an old copy of a weight.
 """
 
 
@@ -31,6 +32,8 @@ class Role(enum.Enum):
     CONSTANT = enum.auto()
     STORED = enum.auto()
     """No op: a value that was rounded before it was first seen."""
+    BUFFER = enum.auto()
+    """Whatever op read a buffer that is stored in 16 bits."""
     MOVE = enum.auto()
     """It rearranges or copies values, and computes nothing."""
     STEEP = enum.auto()
@@ -40,8 +43,11 @@ class Role(enum.Enum):
     SUM = enum.auto()
     MATRIX_PRODUCT = enum.auto()
     MULTIPLY = enum.auto()
+    DIFFERENCE = enum.auto()
     CHOICE = enum.auto()
     """It picks entries by their size, as argmin does."""
+    RESULT = enum.auto()
+    """Whatever op made a model's output, where that output is itself too large."""
     OTHER = enum.auto()
 
 
@@ -54,6 +60,15 @@ class Place:
     """A Keras model, whose own ops are mostly casts on behalf of its layers."""
     custom_class: type | None = None
     """The layer's class, unless it is one of the framework's own."""
+    kind: str = ""
+    """The name of the layer's class."""
+
+    @property
+    def label(self) -> str:
+        """The name, in words. A layer that has only a number is known by its class too."""
+        if self.kind and self.name.rpartition(".")[2].isdigit():
+            return f"{self.name} ({self.kind})"
+        return self.name or "the model's own forward"
 
 
 LOSS = Place("loss")
@@ -114,6 +129,8 @@ class WideBreak:
     op: str
     unseen: bool = False
     """It was handed a 16-bit NaN that had no shadow, so this says nothing about float32."""
+    stored: Origin | None = None
+    """It met a value that was stored in 16 bits, whose float32 original is gone."""
 
 
 @dataclass(frozen=True)
@@ -132,11 +149,9 @@ class Gradient:
 
 @dataclass(frozen=True)
 class Reported:
-    """A loss, a metric or a prediction that the user's code received, beside its shadow."""
+    """A loss, a metric or a prediction that the user's code received, and that is wrong."""
 
-    name: str
-    value: float
-    wide: float
+    effect: str
     origin: Origin
 
 
@@ -164,6 +179,8 @@ class ScaleControl:
     site: Site = Site(OPTIMIZER, "optimizer")
     scale_was_read: bool = False
     """The loop has the scale as a Python number, whose uses the control may have missed."""
+    is_clipped: bool = False
+    """`site` clips the gradients while they are still scaled."""
 
 
 @dataclass(frozen=True)
@@ -248,6 +265,16 @@ class Probe:
     """Its inf or NaN was made out of our sight, and so says nothing about float32."""
     skipped: bool = False
     wrong_reports: list[Reported] = field(default_factory=list)
+    doubtful_outputs: list[Reported] = field(default_factory=list)
+    """Ties, choices and the loop's own results. A model that is yet to learn has such."""
+    has_broken_output: bool = False
+    """A model returned NaN, and so did its shadow."""
+    output_break: WideBreak | None = None
+    distance: float | None = None
+    """The relative error of the output that is furthest from its shadow."""
+    calls: int = 0
+    too_large: list[Place] = field(default_factory=list)
+    """Where float32's results are past the format's range, also behind the first inf."""
     stale: list[Origin] = field(default_factory=list)
     float8_casts: list[Float8Cast] = field(default_factory=list)
     gradients: dict[int, Gradient] = field(default_factory=dict)
@@ -314,6 +341,24 @@ class Evidence:
     spoiled_state: SpoiledState | None = None
     compensates: bool = False
     """The optimizer is not a stock one, and may carry a lost update over to later steps."""
+    places: list[Place] = field(default_factory=list)
+    calls: int = 0
+    """How often a model was called with no backward pass to follow."""
+    compared: int = 0
+    distance: float | None = None
+    """The furthest that an output was from its shadow, in the `compared` calls."""
+    differentiates: bool = False
+    """The loop took gradients of the weights, whether or not an update was seen."""
+    untraced: str = ""
+    """When a model returned inf or NaN in a pass that could not be looked at."""
+    given_up: list[str] = field(default_factory=list)
+    """Why each look that was given up had to be."""
+    scalers: Counter[str] = field(default_factory=Counter)
+    """How many loss scalers each line has made."""
+
+    @property
+    def is_inference(self) -> bool:
+        return not (self.log.steps or self.early or self.differentiates)
 
     @property
     def probes(self) -> list[Probe]:

@@ -36,6 +36,21 @@ _ROUNDS_ITS_INPUT = (Role.CAST, Role.CONSTANT)
 
 
 @dataclass(frozen=True)
+class Growth:
+    """How a tensor's error grew over the ops of one line."""
+
+    site: Site
+    before: float
+    after: float
+    ops: int = 1
+    origin: Origin | None = None
+
+    @property
+    def added(self) -> float:
+        return self.after - self.before if self.before < math.inf else 0.0
+
+
+@dataclass(frozen=True)
 class History:
     """What went wrong on the way to a tensor."""
 
@@ -46,6 +61,11 @@ class History:
     blurred: bool = False
     is_gradient: bool = False
     wide_break: WideBreak | None = None
+    latest: Growth | None = None
+    """This and the rest are for inference, and `outputs.trace` fills them in."""
+    largest: Growth | None = None
+    ties: Origin | None = None
+    has_merged: bool = False
 
 
 @dataclass
@@ -61,6 +81,7 @@ class OpOutput:
     inputs: Sequence[History] = ()
     redo: Callable[[], Array] | None = None
     """Computes the op in float32 from the narrow inputs, to tell its own error from theirs."""
+    is_sample: bool = False
 
     def origin(self, kind: Kind, detail: str, size: float = 0.0) -> Origin:
         provisional = self.site.place.is_model and self.role is Role.CAST
@@ -129,7 +150,11 @@ def wrong_report(name: str, narrow: Array, wide: Array, history: History) -> Rep
         return None
     ours, theirs = narrow.astype(np.float64).ravel(), wide.astype(np.float64).ravel()
     worst = np.argmax(np.where(np.isfinite(theirs), np.abs(ours - theirs), -1))
-    return Reported(name, float(ours[worst]), float(theirs[worst]), origin)
+    effect = (
+        f"The {name} is {ours[worst]:.4g}. With the same weights and batch in float32, it is "
+        f"{theirs[worst]:.4g}."
+    )
+    return Reported(effect, origin)
 
 
 def _earliest(result: OpOutput, origins: Sequence[Origin | None]) -> Origin | None:
@@ -172,7 +197,9 @@ def _merge(result: OpOutput, earlier: Origin | None) -> tuple[Origin | None, boo
 def _breakage(result: OpOutput, inherited: Origin | None, merge: Origin | None) -> Origin:
     """Why an op made inf or NaN out of finite inputs."""
     where = gaps.broken(result.narrow, result.wide)
-    size = float(np.abs(result.wide[where]).max())
+    values = result.wide[where]
+    extreme = float(values[np.abs(values).argmax()])
+    size = abs(extreme)
     count = f" ({where.sum():,} of {where.size:,} values)" if where.size > 1 else ""
     is_pole = result.redo is not None and not np.isfinite(result.redo()[where]).all()
     if inherited and result.site.phase != "backward":
@@ -181,10 +208,12 @@ def _breakage(result: OpOutput, inherited: Origin | None, merge: Origin | None) 
     if inherited and (inherited.kind == "overflow" or (is_pole and inherited.kind != "flush")):
         return inherited
     if not is_pole:
-        limit = f"{result.format.name}'s largest value, {result.format.max:.5g}"
-        detail = f"reaches {size:.3g} in float32, past {limit}{count}"
+        end, sign = ("lowest", "-") if extreme < 0 else ("largest", "")
+        limit = f"{result.format.name}'s {end} value, {sign}{result.format.max:.5g}"
+        digits = 3 if size > 1.5 * result.format.max else 6  # Rounded, it could look in range.
+        detail = f"reaches {extreme:.{digits}g} in float32, past {limit}{count}"
         if size < result.format.max:
-            detail = f"passes {limit}{count}, on the way to at most {size:.3g} in float32"
+            detail = f"passes {limit}{count}, on the way to {extreme:.3g} in float32"
         return result.origin("overflow", detail, size)
     if merge and any(each.blurred and each.error > HEALED for each in result.inputs):
         return merge
@@ -210,11 +239,15 @@ def _parting(result: OpOutput, error: float, merge: Origin | None) -> Origin | N
             f"and {floor:.1g}"
         )
         return result.origin("flush", detail, size)
-    if result.site.phase in ("backward", "between"):
+    is_gradient = result.site.phase in ("backward", "between")
+    # A sum of gradients that cancel is all noise. One that has stalled comes out too small.
+    if is_gradient and not (is_narrow and gaps.norm(ours) < (1 - PARTED) * gaps.norm(theirs)):
         return None
     off = f"is {error:,.0%} away from float32 in {result.format.name}"
     if is_narrow and result.redo and gaps.error(result.narrow, result.redo()) > PARTED / 2:
         return result.origin("drift", f"{off}, as its own roundings add up", size)
+    if is_gradient:
+        return None
     if result.role is Role.CHOICE and result.narrow.dtype.kind in "iu":
         detail = (
             f"picks another entry than float32 does in {error**2:.0%} of the cases, as "

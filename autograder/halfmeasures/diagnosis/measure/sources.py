@@ -1,6 +1,7 @@
 """Find the line, in the model's or the user's code, that an op was run for."""
 
 import functools
+import linecache
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from types import FrameType
 
 _OURS = Path(__file__).parents[1].as_posix()
 _STANDARD_PLUMBING = ("/contextlib.py", "/functools.py", "/runpy.py", "/unittest/mock.py")
+_CELL_FILES: dict[str, str] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,15 @@ def _shown(file: str) -> str:
     """A notebook's cell runs from a temporary file, and its reader knows it as `In[7]`."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     label = shell and getattr(shell.compile, "format_code_name", lambda _: None)(file)
+    if label:
+        _CELL_FILES[label[1]] = file
     return str(label[1]) if label else file
+
+
+def text_in_a_cell(source: str) -> str:
+    """The text of a line such as `In[7]:3`, since a notebook shows no line numbers, or ""."""
+    cell, _, number = source.rpartition(":")
+    return linecache.getline(_CELL_FILES[cell], int(number)).strip() if cell in _CELL_FILES else ""
 
 
 @functools.lru_cache(maxsize=4096)

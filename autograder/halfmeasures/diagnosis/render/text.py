@@ -26,7 +26,7 @@ def summarise(report: "Report") -> str:
     for number, finding in enumerate(report.findings, 1):
         lines += ["", f"{number}. {finding.cause} in {finding.place}"]
         if finding.source:
-            lines.append(f"   {'Source:':<10}{finding.source}")
+            lines.append(f"   {'Source:':<10}{finding.line}")
         for label in ("evidence", "lesson") if report.remedies else ("evidence", "fix", "lesson"):
             start = f"   {label.title() + ':':<10}"
             said = getattr(finding, label)

@@ -93,8 +93,11 @@ class Assignments:
         starts = [each for each in sharing if each[1].storage_offset() <= tensor.storage_offset()]
         return max(starts, key=lambda each: each[1].storage_offset())[0] if starts else None
 
-    def name_of(self, tensor: Any) -> str:
-        return variable.name if (variable := self._variable(tensor)) else ""
+    def name_of(self, tensor: Any, *, buffers_only: bool = False) -> str:
+        variable = self._variable(tensor)
+        if not variable or (buffers_only and isinstance(variable.tensor, torch.nn.Parameter)):
+            return ""
+        return variable.name
 
     def will_write(self, tensor: Any, site: Site) -> None:
         if site.phase in ("backward", "optimizer") or not tensors.floats_in(tensor):
@@ -191,12 +194,16 @@ class Assignments:
                     now[variable.key] = new
         for key, tensor in now.items():
             # Outside its optimizer, a trained weight is only clipped or copied from a master copy.
-            if key in self.table.weights and not (has_optimizer and key in probe.gradients):
+            is_routine = has_optimizer and key in probe.gradients and tensors.is_finite(tensor)
+            if key in self.table.weights and not is_routine:
                 self._file(probe, key, self._before[key], tensor)
                 if tensor.dtype in FORMATS and key not in probe.gradients:
                     self._note_statistic(key, tensor)
         for tensor in now.values():
             self.lanes.forget(tensor)
+        self.clear()
+
+    def clear(self) -> None:
         for held in (self._named, self._before, self._nudges, self._stepping, self._unchanged):
             held.clear()
 

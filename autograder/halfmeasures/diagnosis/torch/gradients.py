@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from halfmeasures.diagnosis.measure.origins import History
 from halfmeasures.diagnosis.torch import tensors
 from halfmeasures.diagnosis.torch.lanes import Lane
 from halfmeasures.diagnosis.torch.modules import Modules
+from halfmeasures.diagnosis.torch.ops import Op
 from halfmeasures.diagnosis.torch.shadow import Shadows
 
 
@@ -36,6 +38,9 @@ class Gradients:
         self._begun_unseen: set[int] = set()
         """Weights that had a gradient before this look, which is scaled in every lane."""
         self._drops_the_scale: Site | None = None
+        self._changes_while_scaled: tuple[Site, bool] | None = None
+        """The first line that changed a gradient before it was unscaled, and whether it clips."""
+        self._is_unscaled = False
         self._factor = 1.0
         self._after_backward: dict[int, float] = {}
 
@@ -81,6 +86,14 @@ class Gradients:
         if site.place is STEP and site.forward_role is Role.MULTIPLY and wide.size == 1:
             self._factor = max(self._factor, abs(wide.item()))
 
+    def will_change(self, op: Op, others: list[Any], site: Site) -> None:
+        """An op of the loop's is about to write to gradients. `others` are its further inputs."""
+        self._is_unscaled |= "unscale" in op.name
+        if not self._is_unscaled and not (self._changes_while_scaled or (site, False))[1]:
+            clips = "clamp" in op.name or any(self.lanes.history(t).is_gradient for t in others)
+            if clips or not self._changes_while_scaled:
+                self._changes_while_scaled = site, clips
+
     def measure(self, weight: Any, gradient: Any) -> None:
         key = self._key(weight)
         if key in self._begun_unseen and not tensors.is_finite(self.lanes.value(gradient)):
@@ -122,11 +135,13 @@ class Gradients:
             }
 
         if self._has_unscaled and Lane.UNSCALED not in self.shadows.broken_lanes:
-            site = self._drops_the_scale or Site(OPTIMIZER, "optimizer", source=probe.update_source)
-            was_read = self.shadows.scale_was_read
-            control = ScaleControl(
-                probe.scale or 1.0, norms(Lane.WIDE), norms(Lane.UNSCALED), site, was_read
-            )
+            site, clips = Site(OPTIMIZER, "optimizer", source=probe.update_source), False
+            if self._changes_while_scaled:
+                changer, clips = self._changes_while_scaled
+                site = replace(site, source=changer.source)
+            at_scale, at_one = norms(Lane.WIDE), norms(Lane.UNSCALED)
+            site, was_read = self._drops_the_scale or site, self.shadows.scale_was_read
+            control = ScaleControl(probe.scale or 1.0, at_scale, at_one, site, was_read, clips)
             probe.scale_controls.append(control)
         elif probe.scale is None:
             received = norms(Lane.WIDE)

@@ -48,6 +48,11 @@ def fills_its_storage(tensor: Any) -> bool:
     return bool(tensor.numel() == _length(tensor))
 
 
+def whole_storage(tensor: Any) -> Any:
+    """A flat tensor of all the values in this one's storage."""
+    return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
+
+
 class Lanes:
     def __init__(self) -> None:
         self._shadows: weakref.WeakKeyDictionary[Any, Shadow] = weakref.WeakKeyDictionary()
@@ -85,8 +90,7 @@ class Lanes:
             return
         shadow = self.of(tensor)
         if shadow is None:
-            real = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
-            wide = real.to(values[Lane.WIDE].dtype, copy=True)
+            wide = whole_storage(tensor).to(values[Lane.WIDE].dtype, copy=True)
             shadow = self._shadows[storage] = Shadow(tensor.dtype, {Lane.WIDE: wide}, history)
         elif is_whole or not shadow.history.origin:
             shadow.history = replace(history, merge=history.merge or shadow.history.merge)

@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from halfmeasures.diagnosis.measure.evidence import Probe
 from halfmeasures.diagnosis.schedule import Schedule
 from halfmeasures.diagnosis.torch import resumed, tensors
 from halfmeasures.diagnosis.torch.recorder import Recorder
 from halfmeasures.diagnosis.torch.replay import replay
-from halfmeasures.diagnosis.torch.tape import Tape
+from halfmeasures.diagnosis.torch.tape import Pass, Tape
 
 _MOST_CALLS, _MOST_EVAL_MODE_CALLS, _MOST_BACKWARDS = 256, 8, 128
 """A look ends at these, since a loop may never get to a backward pass, or to an update."""
@@ -33,6 +34,8 @@ class Step:
     is_updated: bool = False
     is_skipped: bool = False
     is_too_long: bool = False
+    uses_scaled_gradients: bool = False
+    """Its loss was made from a scaled gradient, and so is inf whenever the scale is too high."""
     calls: WeakKeyDictionary[Any, int] = field(default_factory=WeakKeyDictionary)
     """How often each module has been called since the last backward pass."""
 
@@ -43,34 +46,43 @@ class Loop:
         self.schedule, self.tape, self.step = Schedule(recorder.evidence), Tape(), Step()
         self.is_replaying = False
         self._optimizers: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        self._updates_by_hand = False
+        self._updates_by_hand = self._has_begun = False
         self._weights: list[Any] = []
         self._versions: list[tuple[Any, int]] = []
         """How often each weight had been changed in place when the last backward pass ended."""
         self._unscaled_loss: Any = None
-        self._owes_replay = False
+        self._scale: Any = None
+        """The tensor in which this step's scaler keeps its scale."""
+        self._broken: Pass | None = None
+        """A pass whose gradients were inf or NaN. The loop may yet discard them."""
         self._check_resumed: Callable[[], Any] | None = None
+
+    def begin(self) -> None:
+        """Look from the start, to see the first batch before it is cast to 16 bits."""
+        if self.recorder.modules.roots and self.recorder.can_look:
+            self.recorder.begin(0, self.schedule.suspects_to_try)
+            self.recorder.attend()
 
     def forward(self, module: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         """Call a module that the loop itself has called."""
         recorder, tape, is_training = self.recorder, self.tape, torch.is_grad_enabled()
         tape.pause()
-        self._before_forward(module, is_training)
+        self._before_forward(module, is_training, (args, kwargs))
+        self.evidence.calls += not self.log.steps and tensors.has_weights(module)
         if recorder.probe and recorder.can_look:
+            shadows, may_infer = recorder.shadows, not (is_training and module.training)
+            shadows.traces_outputs = not self.step.backwards and (may_infer or not self.log.steps)
+            shadows.doubts_buffers = may_infer and not (self.log.steps or self.evidence.evaluations)
             outputs = recorder.call(module, run, (args, kwargs))
-            if not is_training and not self.step.has_forward:
-                recorder.note_outputs(outputs)
+            recorder.note_outputs(module, outputs)
             return outputs
         if self.schedule.settled or recorder.probe:
             return run()
         outputs = tape.call(module, run, args, kwargs)
-        if not is_training:
-            with tensors.unseen():
-                tape.is_troubled |= any(map(tensors.is_broken, tensors.floats_in(outputs)))
         tape.listen()
         return outputs
 
-    def _before_forward(self, module: Any, is_training: bool) -> None:
+    def _before_forward(self, module: Any, is_training: bool, arguments: Any) -> None:
         if self.step.is_updated or (self.step.backwards and self._was_updated_by_hand()):
             self.end_step()
         step = self.step
@@ -78,24 +90,43 @@ class Loop:
         self._end_earlier_pass(module, is_training, opens_the_step)
         step.calls[module] = step.calls.get(module, 0) + 1
         step.has_forward |= is_training
-        if opens_the_step and not self.recorder.probe and self._wants_look(module, is_training):
-            self._begin_look(module, is_training)
+        if not self._has_begun:
+            self._has_begun = True
+            self.recorder.modules.place(module)
+            self.evidence.broken_weight = self.recorder.modules.broken_weight()
+            self.recorder.find_variables()  # The loop may have cast the model since the look began.
+        wants_look = opens_the_step and self._wants_look(module, is_training, arguments)
+        if wants_look and not self.recorder.probe:
+            self._begin_look(module)
         self.recorder.attend()
 
     def _end_earlier_pass(self, module: Any, is_training: bool, opens_the_step: bool) -> None:
         """A module that is called again, with no backward pass in between, may begin a batch."""
         step, is_again = self.step, module in self.step.calls
+        is_troubled = self.tape.current.has_read_a_break
+        may_infer = not (step.backwards or (is_training and module.training))
+        if is_again and may_infer and self.evidence.is_inference:
+            step.has_forward = False  # Gradients may be on, though the loop takes none.
+            if not self._look_goes_on():
+                self._end_pass()
+            return
         is_evaluation = opens_the_step and not is_training
         is_too_long = is_again and self._is_too_long(module)
-        if is_again and (is_evaluation or is_too_long or self.tape.is_troubled):
+        if is_again and (is_evaluation or is_too_long or is_troubled):
             self._end_pass()
             step.is_too_long |= is_too_long and not is_evaluation
         elif opens_the_step and is_training:
             # What came before was evaluation, maybe by a copy of the model, or a teacher's pass.
-            if is_again or self._owes_replay or self.tape.is_troubled:
+            if is_again or is_troubled or self.tape.current.has_failed():
                 self._end_pass()
             elif not self.schedule.wants_step:
                 self._end_look()
+
+    def _look_goes_on(self) -> bool:
+        """In inference one look spans many passes, so that errors in a cache or a total add up."""
+        recorder = self.recorder
+        is_over = recorder.shadows.given_up or recorder.inference.is_harmed
+        return bool(recorder.probe) and not is_over and self.schedule.goes_on(recorder.shadows.work)
 
     def _is_too_long(self, module: Any) -> bool:
         recorder, step = self.recorder, self.step
@@ -108,27 +139,26 @@ class Loop:
             map(recorder.modules.key, weights)
         )
 
-    def _wants_look(self, module: Any, is_training: bool) -> bool:
-        if is_training:
+    def _wants_look(self, module: Any, is_training: bool, arguments: Any) -> bool:
+        if is_training and (module.training or not self.evidence.is_inference):
             return self.schedule.wants_step and not self.step.is_too_long
-        return self.schedule.wants_evaluation(module, in_train_mode=module.training)
+        size = max((each.numel() for each in tensors.tensors_in(arguments)), default=0)
+        return self.schedule.wants_evaluation(module, in_train_mode=module.training, size=size)
 
-    def _begin_look(self, module: Any, is_training: bool) -> None:
+    def _begin_look(self, module: Any) -> None:
         recorder = self.recorder
         recorder.modules.place(module)
-        if not (self.log.steps or self.evidence.evaluations):
-            self.evidence.broken_weight = recorder.modules.broken_weight()
         if recorder.can_look:
-            self.tape.clear()
+            if self.tape.current.has_failed():
+                self._end_pass()
+            self.tape.take()
             probe = recorder.begin(self.log.steps, self.schedule.suspects_to_try)
             if self.log.first_broken is not None and recorder.modules.broken_weight():
                 probe.inherited_a_break = self.schedule.settled = True
-        elif not is_training:
-            self._owes_replay = True  # Under inference_mode, a look would switch autocast off.
 
     def _was_updated_by_hand(self) -> bool:
         probe = self.recorder.probe
-        if self._optimizers:
+        if self._optimizers or self._scale is not None:
             return False
         if probe and not self._updates_by_hand:
             self._updates_by_hand = self.recorder.assignments.has_written(probe.gradients) or any(
@@ -142,24 +172,29 @@ class Loop:
             step = self.step
             self.recorder.end(has_optimizer=bool(self._optimizers))
             probe.skipped, probe.rate = step.is_skipped, step.rate
-            self.schedule.file(probe)
+            if self._has_begun or step.backwards:
+                self.schedule.file(probe, self.recorder.shadows.given_up)
             self._weights = []
 
-    def _end_pass(self) -> None:
+    def _end_pass(self, *, has_raised: bool = False) -> None:
         """End a batch that no backward pass followed."""
         self._end_look()
-        if self._owes_replay or (self.tape.is_troubled and self.schedule.allows("evaluation")):
-            self.look_again()
-        self._owes_replay = False
-        self.tape.clear()
+        taken = self.tape.take()
         self.step.calls.clear()
+        has_failed = has_raised or (taken.has_failed() and not taken.was_given_a_break())
+        if (has_failed or taken.has_read_a_break) and self.schedule.allows("evaluation"):
+            is_traced = self._look_again(taken, has_failed=has_failed)
+            if has_failed and not (is_traced or has_raised or self.evidence.untraced):
+                self.evidence.untraced = Probe(self.log.steps, training=False).when
 
-    def end_step(self) -> None:
+    def end_step(self, *, has_raised: bool = False) -> None:
         step = self.step
         if step.backwards and not step.is_updated:
             self._was_updated_by_hand()
-        self._end_pass()
+        self._end_pass(has_raised=has_raised)
         if step.is_updated or step.backwards:
+            if step.uses_scaled_gradients and step.is_skipped:
+                step.loss = None
             self.log.note(
                 step.loss,
                 step.scale,
@@ -168,46 +203,48 @@ class Loop:
                 rate=step.rate,
             )
             self.schedule.after_step(step.loss, max(len(self._optimizers), 1))
-        self.step = Step()
+        self.step, self._scale, self._broken = Step(), None, None
 
-    def look_again(self, loss: Any = None, root: Any = None) -> None:
-        """Look at the pass on the tape, or else at the next step."""
-        recorder, tape = self.recorder, self.tape
-        tape.pause()
+    def _look_again(self, taken: Pass, *, has_failed: bool) -> bool:
+        """Look for where an inf or a NaN began, and say whether that was seen.
+
+        Modules are the user's code, so they are called again only if the pass `has_failed`.
+        A NaN that the loop's own arithmetic made, and that it drops, is no sign of that.
+        """
+        recorder = self.recorder
         recorder.attend()
-        for module in tape.modules:
-            recorder.modules.place(module)
+        for entry in taken.entries:
+            if isinstance(entry.function, torch.nn.Module):
+                recorder.modules.place(entry.function)
         if recorder.modules.broken_weight():
             self.schedule.settled = True
-        elif not (tape.is_repeatable and tape.entries):
-            self.schedule.look_next()
-        else:
+        elif taken.entries:
             self.is_replaying = True
             try:
                 with torch.compiler.set_stance("force_eager"):
-                    probe = replay(recorder, tape, self.log.steps, loss, root)
+                    probe = replay(recorder, taken, self.log.steps, calls_modules=has_failed)
             finally:
                 self.is_replaying = False
             probe.scale = self.step.scale
             probe.skipped = probe.scale is not None and not probe.finite_gradients
-            self.schedule.file(probe)
-        tape.clear()
+            is_broken = probe.has_broken_output or not (
+                probe.wide_finite and probe.finite_gradients
+            )
+            if probe.wrong_reports or probe.doubtful_outputs or (has_failed and is_broken):
+                self.schedule.file(probe, recorder.shadows.given_up)
+                return True
+        self.schedule.look_next(recorder.shadows.work)
+        return False
 
     def scaled(self, scaler: Any, scale: Callable[[], Any], loss: Any) -> Any:
         """Have a GradScaler scale a loss."""
         if scaler._scale is None and isinstance(loss, torch.Tensor):
             scaler._lazy_init_scale_growth_tracker(loss.device)
         if scaler._scale is not None:
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-                value = float(scaler._scale)
             if self.step.is_updated and self.step.backwards:
                 self._next_turn()
-            self.step.scale = value
-            if probe := self.recorder.probe:
-                probe.scale = value
-                self.recorder.shadows.scales.add(value)
-                with tensors.unseen():
-                    self.recorder.gradients.follow_scale(scaler._scale)
+            self._scale = scaler._scale
+            self.recorder.note_scale(scaler._scale)
         self._unscaled_loss = loss
         if not (isinstance(loss, torch.Tensor) and self.tape.pause()):
             return scale()
@@ -231,55 +268,78 @@ class Loop:
             loss = roots[0] if len(roots) == 1 else None
             if self.step.is_updated:
                 self._next_turn()
-        step, value = self.step, 0.0
-        if loss is not None and loss.numel() == 1:
-            with torch._C._DisableTorchDispatch():
-                value = float(loss.detach().item())
-            step.loss = (step.loss or 0.0) + value
-        else:
-            loss = None
+        step, loss = self.step, loss if loss is not None and loss.numel() == 1 else None
         step.backwards += 1
         step.calls.clear()
         if recorder.probe:
             if loss is not None:
                 recorder.note_loss(loss)
+            step.uses_scaled_gradients |= (
+                step.scale is not None and not recorder.probe.finite_gradients
+            )
             with recorder.backward(roots):
                 result = run()
+            self._read_after_backward(loss, [])
             self._versions = [(each, each._version) for each in recorder.modules.parameters()]
             return result
+        taken = tape.take(loss, roots[0] if roots else None)
         result = run()
-        is_sound = self.schedule.settled or (math.isfinite(value) and self._has_finite_gradients())
-        if not is_sound and loss is not None and self.schedule.allows("inf or NaN"):
-            self.look_again(loss, roots[0])
-        tape.clear()
+        # A scaler checks the gradients itself, and there an overflow is routine.
+        is_guarded = self._scale is not None or self.schedule.settled
+        is_finite = self._read_after_backward(loss, [] if is_guarded else self._gradients())
+        if not (is_finite or self.schedule.settled or loss is None):
+            has_failed = taken.has_failed()
+            if step.backwards > 1 and self._scale is not None:
+                # An adversarial step moves its inputs or its weights along the scaled gradients.
+                is_moved = taken.was_given_a_break() or bool(recorder.modules.broken_weight())
+                has_failed &= not is_moved
+                step.uses_scaled_gradients |= is_moved
+            if not (has_failed or is_guarded):
+                self._broken = self._broken or taken
+            if (has_failed or not step.uses_scaled_gradients) and self.schedule.allows("NaN"):
+                self._look_again(taken, has_failed=has_failed)
         return result
 
-    def _has_finite_gradients(self) -> bool:
-        """A scaler checks them itself, and there an overflow is routine."""
-        if self.step.scale is not None:
-            return True
+    def differentiates(self, inputs: Any) -> None:
+        """The loop has called `torch.autograd.grad` for these."""
+        self.step.uses_scaled_gradients |= self._scale is not None
+        self.evidence.differentiates |= any(isinstance(t, torch.nn.Parameter) for t in inputs)
+
+    def _read_after_backward(self, loss: Any, gradients: list[Any]) -> bool:
+        """Log the loss and its scale, and say whether all is finite. This is a step's only wait."""
+        step, numbers = self.step, [each for each in (loss, self._scale) if each is not None]
+        with tensors.unseen():
+            sizes = torch._foreach_norm(gradients, math.inf) if gradients else []
+            if len(sizes) > 1:
+                sizes = [torch.stack([each.to(sizes[0].device) for each in sizes]).max()]
+            values = tensors.read_all([*numbers, *sizes])
+        if loss is not None:
+            step.loss = (step.loss or 0.0) + values[0]
+        if self._scale is not None:
+            step.scale = values[len(numbers) - 1]
+        return math.isfinite(sum(values))
+
+    def _gradients(self, weights: list[Any] | None = None) -> list[Any]:
         self._weights = self._weights or self.recorder.modules.parameters()
-        gradients = [
-            g for weight in self._weights if (g := weight.grad) is not None and not g.is_sparse
-        ]
-        if not gradients:
-            return True
-        with torch.no_grad(), torch._C._DisableAutocast():
-            sizes = torch._foreach_norm(gradients, math.inf)
-            device = sizes[0].device
-            return math.isfinite(torch.stack([each.to(device) for each in sizes]).max().item())
+        found = (weight.grad for weight in weights or self._weights)
+        return [each for each in found if each is not None and not each.is_sparse]
 
     def before_update(self, optimizer: Any) -> None:
         self.tape.pause()
+        broken, self._broken = self._broken, None
+        if broken and not self.schedule.settled:
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            with tensors.unseen():
+                is_ruin = not all(map(tensors.is_finite, self._gradients(weights)))
+            if is_ruin:
+                self._look_again(broken, has_failed=True)
         if self._optimizers.get(optimizer) != id(optimizer.state):  # It is new, or has been loaded.
             self._optimizers[optimizer] = id(optimizer.state)
             self._check_resumed = resumed.check(optimizer, self.log.steps)
-        if self.recorder.probe:
-            self.recorder.before_update(optimizer)
+        self.recorder.before_update(optimizer)
 
     def after_update(self, optimizer: Any) -> None:
-        if self.recorder.probe:
-            self.recorder.after_update(optimizer)
+        self.recorder.after_update(optimizer)
         check, self._check_resumed = self._check_resumed, None
         if check and (spoiled := check()):
             self.evidence.spoiled_state = self.evidence.spoiled_state or spoiled
@@ -296,15 +356,13 @@ class Loop:
             self.after_update(optimizer)
 
     def rescaled(self, scaler: Any, update: Callable[[], Any]) -> Any:
-        """Have a GradScaler change its scale. Gradients that are waiting keep the old one."""
+        """Have a GradScaler change its scale."""
         if not self.recorder.probe or scaler._scale is None:
             return update()
         with tensors.unseen():
-            old = float(scaler._scale)
+            old = scaler._scale.clone()
         result = update()
-        with tensors.unseen():
-            self.recorder.lanes.forget(scaler._scale)
-            self.recorder.gradients.follow_scale(scaler._scale, float(scaler._scale) / (old or 1))
+        self.recorder.note_scale(scaler._scale, old)
         return result
 
 

@@ -48,7 +48,7 @@ class Modules:
     def _name(self, root: Any, prefix: str) -> None:
         for name, module in root.named_modules(prefix=prefix):
             kind = None if type(module).__module__.startswith("torch.") else type(module)
-            self._places.setdefault(module, Place(name, custom_class=kind))
+            self._places.setdefault(module, Place(name, False, kind, type(module).__name__))
 
     @property
     def roots(self) -> list[Any]:
@@ -71,6 +71,10 @@ class Modules:
         with tensors.unseen():
             self.variables()  # A look may be under way, and their gradients are yet to come.
         return self._places[module]
+
+    def add_replica(self, replica: Any, module: Any) -> None:
+        """DataParallel calls copies of a module, which take its place."""
+        self._places[replica] = self.place(module)
 
     def key(self, weight: Any) -> int:
         """What identifies a weight from look to look. A freed one's address may be used again."""

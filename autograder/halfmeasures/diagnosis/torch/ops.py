@@ -17,6 +17,7 @@ SOURCES = Sources(
     framework=(
         f"{TORCH_FOLDER}/",
         *(f"-packages/{name}/" for name in ("accelerate", "lightning", "pytorch_lightning")),
+        "-packages/transformers/trainer",
     ),
     loops=("/diagnosis/torch/replay.py",),
 )
@@ -31,6 +32,7 @@ _OPS = {
     Role.SUM: "sum cumsum nansum index_add scatter_add",
     Role.MATRIX_PRODUCT: "mm addmm bmm baddbmm mv addmv dot convolution",
     Role.MULTIPLY: "mul",
+    Role.DIFFERENCE: "sub dist mse_loss smooth_l1_loss huber_loss",
     Role.CHOICE: "argmin argmax topk min max sort",
 }
 _ROLES = {op: role for role, ops in _OPS.items() for op in ops.split()}
@@ -69,6 +71,7 @@ class Op:
     is_listwise: bool
     """It takes lists of tensors, and works on each position by itself."""
     communicates: bool
+    may_use_tf32: bool
 
 
 @functools.cache
@@ -102,6 +105,7 @@ def describe(func: Any) -> Op:
         is_random=is_random,
         is_listwise=name.startswith(("_foreach_", "_fused_", "_amp_foreach_")),
         communicates="c10d" in namespace,
+        may_use_tf32=bool(re.search("mm$|convolution|attention", name)),
     )
 
 

@@ -1,23 +1,24 @@
 """A close look at one step: run it beside its shadow, and measure what reaches the weights."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
-from halfmeasures.diagnosis.measure.evidence import LOSS, Evidence, Probe, Site
-from halfmeasures.diagnosis.measure.gaps import Array
-from halfmeasures.diagnosis.measure.origins import PARTED, History, Suspects, wrong_report
+from halfmeasures.diagnosis.measure.evidence import LOSS, Evidence, Origin, Place, Probe, Role, Site
+from halfmeasures.diagnosis.measure.origins import PARTED, History, OpOutput, Suspects, wrong_report
 from halfmeasures.diagnosis.measure.table import PHASE_COLUMNS, RowTotals
-from halfmeasures.diagnosis.torch import ops, tensors
+from halfmeasures.diagnosis.torch import modes, ops, tensors
 from halfmeasures.diagnosis.torch.assignments import Assignments
 from halfmeasures.diagnosis.torch.casts import Casts
 from halfmeasures.diagnosis.torch.float8 import Float8Casts
 from halfmeasures.diagnosis.torch.gradients import Gradients
+from halfmeasures.diagnosis.torch.inference import Inference
 from halfmeasures.diagnosis.torch.modules import Modules
 from halfmeasures.diagnosis.torch.ops import Op
 from halfmeasures.diagnosis.torch.shadow import Shadows
@@ -29,6 +30,24 @@ from halfmeasures.numerics import FLOAT16
 _MOST_REPORTS = 8
 _SCALE_CONTROLS = 3
 """How many looks also compute the step at a loss scale of 1, which is half as much work again."""
+_DRAWN_CALLS = 4
+"""A look at inference may span many calls, and the picture is made from the first few."""
+_CAN_OVERFLOW = (Role.MATRIX_PRODUCT, Role.POWER, Role.EXPONENTIAL, Role.SUM)
+
+
+def _measuring(method: Callable[..., None]) -> Callable[..., None]:
+    """For our own arithmetic in a look. If it fails, the look is given up and the run goes on."""
+
+    @functools.wraps(method)
+    def guarded(self: "Recorder", *args: Any) -> None:
+        if self.probe and not self.shadows.given_up:
+            try:
+                with unseen():
+                    method(self, *args)
+            except Exception as error:
+                self.shadows.give_up(error)
+
+    return guarded
 
 
 class Recorder:
@@ -46,11 +65,13 @@ class Recorder:
         self.casts = Casts(self.lanes, self.sites)
         self.probe: Probe | None = None
         """The look that is under way."""
-        self.gradients = self._gradients(Probe(0))
+        self.gradients, self.inference = self._gradients(Probe(0)), Inference(Probe(0), self.lanes)
         self.guard: Callable[[Op, list[Any]], None] | None = None
         """In a replay, it is shown each op, with the tensors and generators it will change."""
         self._pushed, self._is_pushed = ExitStack(), False
         self._last_number: Any = None
+        self.is_updating: Callable[[], bool] = bool
+        """Whether an optimizer's step is running. One that raised has not said that it is over."""
 
     def _gradients(self, probe: Probe) -> Gradients:
         tried = sum(bool(each.scale_controls) for each in self.evidence.probes)
@@ -59,8 +80,7 @@ class Recorder:
     @property
     def can_look(self) -> bool:
         """A mode must be left in the order in which it was entered, so ours goes under no other."""
-        is_ours = _get_current_dispatch_mode() in (None, self.shadows)
-        return is_ours and not torch.is_inference_mode_enabled()
+        return _get_current_dispatch_mode() in (None, self.shadows)
 
     def attend(self) -> None:
         """Have the ops come to us while a look is under way, and only then."""
@@ -69,10 +89,21 @@ class Recorder:
         if not self.probe:
             self.lanes.clear()
 
-    def stand_back(self) -> None:
-        """Stop seeing ops until the next call of `attend`."""
-        if self._is_pushed and self.can_look:
-            self._push(False)
+    def route_ops(self) -> None:
+        modes.route_ops(is_looking=self._is_pushed)
+
+    @contextmanager
+    def in_another_thread(self) -> Iterator[None]:
+        """A mode sees only its own thread's ops, and DataParallel runs each replica in another."""
+        torch._C._push_on_torch_dispatch_stack(self.shadows)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    def on_this_thread(self) -> AbstractContextManager[object]:
+        """On a GPU, a backward pass has its own thread, whose nodes' numbers clash with ours."""
+        return torch.autograd.set_multithreading_enabled(False)  # type: ignore[no-any-return]
 
     def _push(self, wanted: bool) -> None:
         if wanted:
@@ -82,6 +113,7 @@ class Recorder:
         else:
             self._pushed.close()
         self._is_pushed = wanted
+        self.route_ops()
 
     def _lending(self, name: str) -> Callable[..., Any]:
         original = getattr(torch.Tensor, name)
@@ -96,23 +128,25 @@ class Recorder:
         probe = self.probe = Probe(step, training=False)
         shadows = self.shadows
         shadows.suspects, shadows.refusal, shadows.broken_lanes = suspects, None, set()
+        shadows.given_up, shadows.traces_outputs, shadows.doubts_buffers = "", True, False
         shadows.scales.clear()
-        self.gradients = self._gradients(probe)
+        self.gradients, self.inference = self._gradients(probe), Inference(probe, self.lanes)
         self.sites.begin_look()
-        with unseen():
-            self.assignments.begin_look()
+        self.find_variables()
         return probe
+
+    @_measuring
+    def find_variables(self) -> None:
+        self.assignments.begin_look()
 
     def end(self, *, has_optimizer: bool) -> Probe:
         """End the look. Call `attend` next, after beginning another if one follows at once."""
         probe, shadows = self.probe, self.shadows
         assert probe
-        with unseen():
-            if self._last_number is not None and probe.loss is None:
-                self.note_output("loss", self._last_number)
-            self.assignments.end_look(
-                probe, self.successions.end_look(), has_optimizer=has_optimizer
-            )
+        self._finish_measuring(probe, has_optimizer)
+        self.inference.end_look()
+        for report in probe.wrong_reports + probe.doubtful_outputs:
+            self._blame_a_buffer(report.origin)
         probe.stale = self.casts.end_look(
             lambda weight: probe.training and self.modules.key(weight) not in probe.gradients
         )
@@ -120,9 +154,26 @@ class Recorder:
         if shadows.format and not self.evidence.saw_narrow:
             self.evidence.format, self.evidence.saw_narrow = shadows.format, True
         self.table.end_step(self.evidence.format)
+        self.assignments.clear()
         self.lanes.keep_only_inputs()
+        shadows.buffers.clear()
         self.probe = self._last_number = None
         return probe
+
+    @_measuring
+    def _finish_measuring(self, probe: Probe, has_optimizer: bool) -> None:
+        if self._last_number is not None and probe.loss is None:
+            self._note_number("loss", self._last_number)
+        self.assignments.end_look(probe, self.successions.end_look(), has_optimizer=has_optimizer)
+
+    def _blame_a_buffer(self, origin: Origin) -> None:
+        name = self.shadows.buffers.get(origin.site.place, ("",))[0]
+        if name and origin.kind == "cancel" and origin.role is not Role.BUFFER:
+            origin.role = Role.BUFFER
+            origin.detail += (
+                f". This layer reads {name}, which is stored in {origin.format.name}. Its float32 "
+                "original is gone, so the shadow supposes one that is a typical rounding away"
+            )
 
     def call(self, module: Any, run: Callable[[], Any], arguments: Any) -> Any:
         """Call a module, and note what went in and what came out."""
@@ -134,44 +185,56 @@ class Recorder:
         if is_listed:
             row.input_dtypes = tensors.dtypes(arguments)
             row.weight_dtypes = tensors.dtypes(weights)
-        self.sites.phase = "forward" if self.sites.phase == "between" else self.sites.phase
+        if self.sites.phase == "between" or not (caller or self.is_updating()):
+            self.sites.phase = "forward"
         with self.sites.inside(place):
             outputs = run()
         if is_listed:
             row.output_dtypes = tensors.dtypes(outputs)
-        with unseen():
-            for tensor in floats_in(outputs):
-                history = self.lanes.history(tensor)
-                if history.origin and history.error > PARTED:
-                    history.origin.escaped = True
-                if is_listed and not self.lanes.of(tensor):
-                    dtype = tensors.dtype_name(tensor)
-                    self.table.add(place, "activations", dtype, tensors.sample(tensor))
+        self._left(place, outputs, is_listed)
         return outputs
 
-    def note_outputs(self, outputs: Any) -> None:
-        """Compare what a model gave in evaluation with its shadow."""
-        with unseen():
-            for tensor in floats_in(outputs):
-                if tensor.numel() == 1 or tensors.is_finite(tensor) or tensors.is_broken(tensor):
-                    self.note_output("output", tensor)
+    @_measuring
+    def _left(self, place: Place, outputs: Any, is_listed: bool) -> None:
+        for tensor in floats_in(outputs):
+            history = self.lanes.history(tensor)
+            if history.origin and history.error > PARTED:
+                history.origin.escaped = True
+            if is_listed and self._draws and not self.lanes.of(tensor):
+                dtype = tensors.dtype_name(tensor)
+                self.table.add(place, "activations", dtype, tensors.sample(tensor))
 
-    def note_output(self, name: str, tensor: Any) -> None:
+    @property
+    def _draws(self) -> bool:
+        return (
+            bool(self.probe and self.probe.calls < _DRAWN_CALLS) or not self.shadows.traces_outputs
+        )
+
+    @_measuring
+    def note_outputs(self, module: Any, outputs: Any) -> None:
+        """Compare what the loop got from a module with its shadow."""
+        is_model = tensors.has_weights(module)
+        for tensor in floats_in(outputs) if is_model else ():
+            origin, format = self.lanes.history(tensor).origin, FORMATS.get(tensor.dtype)
+            overflowed = origin and origin.kind == "overflow" and origin.role is not Role.STORED
+            if origin and overflowed and format and self.lanes.value(tensor).max() > format.max:
+                origin.role = Role.RESULT
+        if self.shadows.traces_outputs:
+            self.inference.returned(self.modules.place(module), outputs, is_model=is_model)
+
+    def _note_number(self, name: str, tensor: Any) -> None:
         probe, history = self.probe, self.lanes.history(tensor)
         if probe and history.origin and len(probe.wrong_reports) < _MOST_REPORTS:
             ours, theirs = tensors.array(tensor), tensors.array(self.lanes.value(tensor))
             probe.wrong_reports += filter(None, [wrong_report(name, ours, theirs, history)])
 
+    @_measuring
     def note_loss(self, loss: Any) -> None:
         probe = self.probe
         assert probe
-        with unseen():
-            wide = float(self.lanes.value(loss))
-            probe.loss, probe.wide_loss = (
-                (probe.loss or 0) + float(loss),
-                (probe.wide_loss or 0) + wide,
-            )
-            self.note_output("loss", loss)
+        wide = float(self.lanes.value(loss))
+        probe.loss, probe.wide_loss = (probe.loss or 0) + float(loss), (probe.wide_loss or 0) + wide
+        self._note_number("loss", loss)
         self.table.row(LOSS).output_dtypes = tensors.dtypes(loss)
         if not math.isfinite(wide):
             probe.wide_finite = False
@@ -182,23 +245,41 @@ class Recorder:
     def backward(self, roots: list[Any]) -> Iterator[None]:
         """Measure each gradient as it arrives, before any other process has added its own."""
         assert self.probe
-        self.probe.training = True
-
-        def arrived(weight: Any) -> None:
-            with unseen():
-                for gradient in floats_in(weight.grad):
-                    self.assignments.gradients.add(gradient.untyped_storage())
-                    self.gradients.measure(weight, gradient)
-
+        self.probe.training, self.shadows.traces_outputs = True, False
         weights = self.modules.parameters()
-        with unseen():
-            self.gradients.before_backward(roots, weights)
+        self._before_backward(roots, weights)
         with ExitStack() as stack:
+            stack.callback(setattr, self.sites, "phase", "between")
+            stack.enter_context(self.on_this_thread())
             for weight in weights:
-                stack.enter_context(weight.register_post_accumulate_grad_hook(arrived))
+                hook = weight.register_post_accumulate_grad_hook(
+                    lambda each: self.note_gradient(each, each.grad)
+                )
+                stack.enter_context(hook)
             yield
-        self.sites.phase = "between"
 
+    @_measuring
+    def _before_backward(self, roots: list[Any], weights: list[Any]) -> None:
+        self.gradients.before_backward(roots, weights)
+
+    @_measuring
+    def note_gradient(self, weight: Any, gradient: Any) -> None:
+        if floats_in(gradient):
+            self.assignments.gradients.add(gradient.untyped_storage())
+            self.gradients.measure(weight, gradient)
+
+    @_measuring
+    def note_scale(self, scale: Any, old: Any = None) -> None:
+        """A scaler has this scale. After a change, gradients that wait keep the `old` one."""
+        assert self.probe
+        if old is None:
+            self.probe.scale = float(scale)
+            self.shadows.scales.add(float(scale))
+        else:
+            self.lanes.forget(scale)
+        self.gradients.follow_scale(scale, 1.0 if old is None else float(scale) / (float(old) or 1))
+
+    @_measuring
     def before_update(self, optimizer: Any) -> None:
         probe = self.probe
         assert probe
@@ -207,14 +288,13 @@ class Recorder:
         probe.update_source = ops.SOURCES.here()
         self.sites.phase = "optimizer"
         self.evidence.compensates |= not type(optimizer).__module__.startswith("torch.optim.")
-        with unseen():
-            self.gradients.hand_over(optimizer, weights)
-            self.assignments.before_update(optimizer, weights, probe.update_source)
+        self.gradients.hand_over(optimizer, weights)
+        self.assignments.before_update(optimizer, weights, probe.update_source)
 
+    @_measuring
     def after_update(self, optimizer: Any) -> None:
         assert self.probe
-        with unseen():
-            self.assignments.after_update(optimizer, self.probe)
+        self.assignments.after_update(optimizer, self.probe)
         self.sites.phase = "forward"
 
     # What the shadows tell us.
@@ -226,18 +306,23 @@ class Recorder:
             if tensor.dtype in FORMATS and tensors.is_plain(tensor):
                 self.casts.used(tensor)
 
-    def will_write(self, tensor: Any, site: Site) -> None:
-        self.assignments.will_write(tensor, site)
+    def will_follow(self, op: Op, inputs: list[Any], written: list[Any], site: Site) -> None:
+        self.inference.used(inputs)
+        for tensor in written:
+            self.assignments.will_write(tensor, site)
+        if not written:
+            self.successions.will_compute(inputs, site)
+        elif site.phase == "between" and any(
+            each.untyped_storage() in self.assignments.gradients for each in floats_in(written)
+        ):
+            self.gradients.will_change(op, inputs[len(written) :], site)
 
-    def will_compute(self, inputs: list[Any], site: Site) -> None:
-        self.successions.will_compute(inputs, site)
-
-    def computed(self, inputs: list[Any], results: list[Any], site: Site) -> None:
-        self.successions.computed(inputs, results, site)
-
-    def wrote(self, tensor: Any, op: Op) -> None:
-        if self.probe:
+    def followed(self, op: Op, inputs: list[Any], results: list[Any], site: Site) -> None:
+        assert self.probe
+        for tensor in results if op.written else ():
             self.assignments.wrote(tensor, op.role, self.probe)
+        if not op.written:
+            self.successions.computed(inputs, results, site)
 
     def cast(self, weight: Any, copy: Any) -> None:
         if copy.dtype in FORMATS:
@@ -245,17 +330,27 @@ class Recorder:
 
     def read(self, tensor: Any) -> None:
         if tensor.is_floating_point():
-            self.note_output("number that the loop reads", tensor)
+            self._note_number("number that the loop reads", tensor)
 
-    def name_of(self, tensor: Any) -> str:
-        return self.assignments.name_of(tensor)
+    def name_of(self, tensor: Any, *, buffers_only: bool = False) -> str:
+        return self.assignments.name_of(tensor, buffers_only=buffers_only)
 
-    def saw(self, tensor: Any, site: Site, wide: Array, history: History) -> None:
+    def saw(self, tensor: Any, result: OpOutput, history: History) -> None:
+        site, wide, probe = result.site, result.wide, self.probe
+        assert probe
+        if self.shadows.traces_outputs and site.phase == "forward":
+            self.inference.saw(result, history)
+        if not tensor.is_floating_point():
+            return
         self.assignments.made(tensor, site)
+        is_broken = history.error == math.inf
         if site.phase == "backward":
             self.gradients.saw_backward(site, wide)
         elif site.phase == "forward" and wide.size == 1 and not history.is_gradient:
             self._last_number = tensor
-        if site.phase in PHASE_COLUMNS:
-            dtype, peak = tensors.dtype_name(tensor), history.error == math.inf
-            self.table.add(site.place, PHASE_COLUMNS[site.phase], dtype, wide, peak=peak)
+        can_overflow = site.phase == "forward" and result.role in _CAN_OVERFLOW
+        if is_broken and can_overflow and tensor.dtype in FORMATS:
+            probe.too_large += [site.place] * bool(result.format.max < abs(wide).max() < math.inf)
+        if site.phase in PHASE_COLUMNS and (self._draws or is_broken):
+            dtype = tensors.dtype_name(tensor)
+            self.table.add(site.place, PHASE_COLUMNS[site.phase], dtype, wide, peak=is_broken)

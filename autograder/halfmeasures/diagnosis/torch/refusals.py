@@ -20,6 +20,7 @@ _DOUBLE = re.compile(r"double|float64", re.IGNORECASE)
 _INTEGER = re.compile(r"\b(long|int|int32|int64|bool|byte|char)", re.IGNORECASE)
 _SCALER_FILE = f"{ops.TORCH_FOLDER}/amp/grad_scaler.py"
 _NO_GRADIENTS = "No inf checks were recorded"
+_ASSERT = "device-side assert"
 _HALF_GRADIENTS = (
     "Keep every trainable weight in float32, so that its gradient is: load the model in float32 "
     "and use torch.autocast, or call .float() on the weights that have requires_grad."
@@ -51,8 +52,12 @@ def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None
     text = " ".join(str(error).split())[:400]
     site, file = _site(recorder, error)
     refusal = recorder.shadows.refusal
-    refusal = refusal if refusal and refusal.message == str(error) else None
-    if refusal and site.place is STEP:  # In a backward pass, no module is on the stack.
+    # Once an op has failed an assert on a GPU, every later call raises, wherever it is.
+    is_asserted = refusal is not None and _ASSERT in refusal.message and _ASSERT in text
+    refusal = refusal if refusal and (is_asserted or refusal.message == str(error)) else None
+    if refusal and is_asserted:
+        site = refusal.site
+    elif refusal and site.place is STEP:  # In a backward pass, no module is on the stack.
         site = replace(refusal.site, source=refusal.site.source or site.source)
     raises = f"{when}, the loop raises {type(error).__name__}: {text}"
 
@@ -60,16 +65,16 @@ def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None
         if place is not OPTIMIZER:
             recorder.table.row(place).raised = True
         found = Finding.of(
-            cause, place.name, raises, framework="torch", role=role, source=site.source
+            cause, place.name, raises, framework="torch", role=role, source=site.source, fix=fix
         )
-        return Verdict([replace(found, fix=fix or found.fix)])
+        return Verdict([found])
 
     if file == _SCALER_FILE and _NO_GRADIENTS not in text:
         return verdict(Cause.LOSS_SCALE_MISUSE, OPTIMIZER, fix=_HALF_GRADIENTS * ("FP16" in text))
     is_ours = file.startswith(ops.TORCH_FOLDER) or isinstance(error, RuntimeError | TypeError)
     if _NARROW.search(text) and "without overflow" in text:
         return verdict(Cause.FORWARD_OVERFLOW, site.place, Role.CONSTANT)
-    if is_ours and _ABOUT_TYPES.search(text):
+    if is_ours and _ABOUT_TYPES.search(text) and _ASSERT not in text:
         runs_in_float32 = refusal is not None and refusal.runs_in_float32
         names_another = _DOUBLE.search(text) or _INTEGER.search(text)
         is_unnamed = refusal is None and recorder.evidence.saw_narrow and "dtype" in text
@@ -85,6 +90,7 @@ def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None
     if refusal and refusal.origin and refusal.origin.site.phase == "forward":
         # Such as an id that was rounded past the end of its table.
         recorder.table.row(site.place).raised = True
-        effect = f"Then {site.place.name or 'the model'} raises {type(error).__name__}: {text}"
+        raiser = "the loop" if site.place is STEP else site.place.label
+        effect = f"Then {raiser} raises {type(error).__name__}: {text}"
         return Verdict([finding_for(recorder.evidence, refusal.origin, when, effect)])
     return None

@@ -1,6 +1,7 @@
-"""Take a close look at a pass that is over, by running its tape again. It leaves no trace."""
+"""Look at a pass that has failed, by running its tape again. No hook runs, and no trace is left."""
 
 import random
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -15,7 +16,7 @@ from halfmeasures.diagnosis.torch.ops import Op
 from halfmeasures.diagnosis.torch.recorder import Recorder
 from halfmeasures.diagnosis.torch.tape import (
     Entry,
-    Tape,
+    Pass,
     TapedTensor,
     outputs_of,
     random_state,
@@ -23,38 +24,45 @@ from halfmeasures.diagnosis.torch.tape import (
 )
 
 
-class _Communicates(Exception):
+class _Communicates(BaseException):
     """The other processes are not replaying, so they would never answer."""
 
 
-def replay(recorder: Recorder, tape: Tape, step: int, loss: Any = None, root: Any = None) -> Probe:
-    """Run the tape beside its shadow. `root` is what the loop differentiated, made from `loss`."""
-    entries, made = tape.entries, dict[int, Any]()
-    loss_at, root_at = tape.number_of(loss), tape.number_of(root)
-    with torch.inference_mode(False), _leaving_no_trace(recorder):
+def replay(recorder: Recorder, taken: Pass, step: int, *, calls_modules: bool) -> Probe:
+    """Run a pass beside its shadow.
+
+    Without `calls_modules`, only PyTorch's own functions run, on what the modules had returned.
+    """
+    made = {} if calls_modules else dict(taken.outputs)
+    entries = [e for e in taken.entries if calls_modules or not _is_module(e)]
+    with torch.inference_mode(False), _leaving_no_trace(recorder, taken):
         recorder.begin(step, Suspects())
         try:
             recorder.attend()
             # What the loop's own call raised, this raises too, and the shadows have noted why.
-            with suppress(Exception):
+            with suppress(Exception, _Communicates):
                 for entry in entries:
-                    _run(recorder, entry, made, is_evaluation=root is None)
-                if loss_at is not None:
-                    recorder.note_loss(made[loss_at])
-                if root_at is not None:
-                    _differentiate(recorder, made[root_at])
+                    _run(recorder, entry, made)
+                if taken.loss is not None:
+                    recorder.note_loss(made[taken.loss])
+                if taken.root is not None and calls_modules:
+                    _differentiate(recorder, made[taken.root])
         finally:
             probe = recorder.end(has_optimizer=True)
             recorder.attend()
             recorder.sites.source = ""
-    calls = [entry for entry in entries if isinstance(entry.function, torch.nn.Module)]
-    probe.training = root is not None or any(entry.with_gradients for entry in calls)
+    calls = filter(_is_module, taken.entries)
+    probe.training = taken.root is not None or any(entry.with_gradients for entry in calls)
     # The pass had written its buffers once already, so only their breaking means anything.
     probe.writes = [write for write in probe.writes if not write.finite]
     return probe
 
 
-def _run(recorder: Recorder, entry: Entry, made: dict[int, Any], *, is_evaluation: bool) -> None:
+def _is_module(entry: Entry) -> bool:
+    return isinstance(entry.function, torch.nn.Module)
+
+
+def _run(recorder: Recorder, entry: Entry, made: dict[int, Any]) -> None:
     def filled_in(value: Any) -> Any:
         if isinstance(value, TapedTensor):
             return made[value.number]
@@ -76,26 +84,29 @@ def _run(recorder: Recorder, entry: Entry, made: dict[int, Any], *, is_evaluatio
             stack.enter_context(torch.autocast(device, dtype, bool(dtype), cache_enabled=False))
         result = entry.function(*args, **kwargs)
     made |= enumerate(outputs_of(entry.function, args, result), entry.first_output)
-    if is_evaluation and isinstance(entry.function, torch.nn.Module):
-        recorder.note_outputs(result)
+    if _is_module(entry):
+        recorder.note_outputs(entry.function, result)
 
 
 def _differentiate(recorder: Recorder, root: Any) -> None:
     """Unlike `backward`, `grad` leaves the weights' own gradients and hooks alone."""
     weights = recorder.modules.parameters()
-    found = torch.autograd.grad(root, weights, allow_unused=True)
-    with tensors.unseen():
-        for weight, gradient in zip(weights, found, strict=True):
-            if tensors.floats_in(gradient):
-                recorder.gradients.measure(weight, gradient)
+    with recorder.on_this_thread():
+        found = torch.autograd.grad(root, weights, allow_unused=True)
+    assert recorder.probe
+    recorder.probe.training = True
+    for weight, gradient in zip(weights, found, strict=True):
+        recorder.note_gradient(weight, gradient)
 
 
 @contextmanager
-def _leaving_no_trace(recorder: Recorder) -> Iterator[None]:
-    modules = [module for root in recorder.modules.roots for module in root.modules()]
-    tables = [table for m in modules for table in (vars(m), m._buffers, m._parameters)]
-    tables = [table for table in tables if isinstance(table, dict)]  # TorchScript's are not.
-    contents = [dict(table) for table in tables]
+def _leaving_no_trace(recorder: Recorder, taken: Pass) -> Iterator[None]:
+    roots = [*recorder.modules.roots, *(e.function for e in taken.entries if _is_module(e))]
+    modules = {module for root in roots for module in root.modules()}
+    # A module keeps its buffers, and a metric its samples, in a dict or a list of its own.
+    tables = [each for m in modules for each in (vars(m), *vars(m).values())]
+    tables = [table for table in tables if type(table) in (dict, OrderedDict, list)]
+    contents = [table.copy() for table in tables]
     kept = [t for t in tensors.tensors_in(contents) if tensors.is_plain(t)]
     lasting = {tensor.untyped_storage() for tensor in kept}
     places = [(tensor, tensor.data) for tensor in kept]
@@ -126,7 +137,7 @@ def _leaving_no_trace(recorder: Recorder) -> Iterator[None]:
                 tensor.data = data
         for table, content in zip(tables, contents, strict=True):
             table.clear()
-            table.update(content)
+            (table.update if isinstance(table, dict) else table.extend)(content)
         for generator, state in reversed(generators):
             generator.set_state(state)
         set_random_state(streams[0])

@@ -6,8 +6,10 @@ the real arguments and nothing else touches them, so the loop's numbers stay as 
 
 import functools
 import math
+import threading
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -15,13 +17,12 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from halfmeasures.diagnosis.measure import gaps
-from halfmeasures.diagnosis.measure.evidence import STEP, Origin, Role, Site, WideBreak
-from halfmeasures.diagnosis.measure.gaps import Array
+from halfmeasures.diagnosis.measure import outputs
+from halfmeasures.diagnosis.measure.evidence import STEP, Origin, Place, Role, Site, WideBreak
 from halfmeasures.diagnosis.measure.origins import History, OpOutput, Suspects, judge
-from halfmeasures.diagnosis.torch import ops, tensors
+from halfmeasures.diagnosis.torch import modes, ops, tensors
 from halfmeasures.diagnosis.torch.float8 import Float8Casts
-from halfmeasures.diagnosis.torch.lanes import Lane, Lanes, fills_its_storage
+from halfmeasures.diagnosis.torch.lanes import Lane, Lanes, fills_its_storage, whole_storage
 from halfmeasures.diagnosis.torch.ops import Op, Treatment
 from halfmeasures.diagnosis.torch.sites import Sites
 from halfmeasures.diagnosis.torch.tensors import FORMATS, tensors_in, widen
@@ -31,6 +32,8 @@ Arguments = dict[str, Any]
 
 _OWN_CHOICES = math.sqrt(0.1)
 """Near-ties go either way, so the shadow takes the real choices unless a tenth of them differ."""
+_VALUES_PER_OP = 50_000
+"""Following an op costs about as much as computing this many values again."""
 _MOST_BATCHES = 64
 """A loop that unscales by hand may divide by its number of micro-batches in the same op."""
 
@@ -39,14 +42,12 @@ class Observer(Protocol):
     """Is told what the ops do."""
 
     def will_run(self, op: Op, inputs: list[Any], changed: list[Any]) -> None: ...
-    def will_write(self, tensor: Any, site: Site) -> None: ...
-    def will_compute(self, inputs: list[Any], site: Site) -> None: ...
-    def wrote(self, tensor: Any, op: Op) -> None: ...
-    def computed(self, inputs: list[Any], results: list[Any], site: Site) -> None: ...
-    def saw(self, tensor: Any, site: Site, wide: Array, history: History) -> None: ...
+    def will_follow(self, op: Op, inputs: list[Any], written: list[Any], site: Site) -> None: ...
+    def followed(self, op: Op, inputs: list[Any], results: list[Any], site: Site) -> None: ...
+    def saw(self, tensor: Any, result: OpOutput, history: History) -> None: ...
     def cast(self, weight: Any, copy: Any) -> None: ...
     def read(self, tensor: Any) -> None: ...
-    def name_of(self, tensor: Any) -> str: ...
+    def name_of(self, tensor: Any, *, buffers_only: bool = False) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,34 @@ class _Call:
     positional: int
     given: Arguments
     site: Site
+    has_run: bool = False
+    runs_in_float32: bool = False
+    made: Any = None
+    error: Exception | None = None
+
+    @functools.cached_property
+    def saturates(self) -> bool:
+        """Whether it clamps values into float16's range, as a model in float32 would not."""
+        limit = self.given.get("max") if self.op.name.startswith("clamp") else None
+        if isinstance(limit, torch.Tensor):
+            limit = limit.item() if limit.numel() == 1 else None
+        return limit is not None and 0.9 * FLOAT16.max < limit <= FLOAT16.max
+
+    def real(self) -> Any:
+        """Run the op as it was written."""
+        try:
+            self.made = self._with(self.given)
+        except Exception as error:
+            self.error = error
+            raise
+        self.has_run = True
+        return self.made
+
+    def _with(self, given: Arguments) -> Any:
+        named = list(given.items())
+        return self.func(
+            *(value for _, value in named[: self.positional]), **dict(named[self.positional :])
+        )
 
     def tensors(self, names: Any) -> list[Any]:
         return tensors_in([value for name, value in self.given.items() if name in names])
@@ -79,11 +108,8 @@ class _Call:
             else change(name, value)
             for name, value in self.given.items()
         }
-        named = list(given.items())
-        made = self.func(
-            *(value for _, value in named[: self.positional]), **dict(named[self.positional :])
-        )
-        return self.results(made, given)
+        with modes.full_float32() if self.op.may_use_tf32 else nullcontext():
+            return self.results(self._with(given), given)
 
     def results(self, made: Any, given: Arguments) -> list[Any]:
         written = tensors_in([value for name, value in given.items() if name in self.op.written])
@@ -118,34 +144,62 @@ class Shadows(TorchDispatchMode):
         """Storage that was made empty, for an op or for a kernel that we cannot see to fill."""
         self.opaque: set[str] = set()
         self.refusal: Refusal | None = None
+        self.given_up = ""
+        """Why this look was given up, if it was. Its ops then run only as written."""
+        self.work = 0.0
+        """How many ops have been followed, a large one counting as several."""
+        self.traces_outputs = self.doubts_buffers = False
+        self.buffers: dict[Place, tuple[str, bool]] = {}
+        """A 16-bit buffer that each place has read, and whether it holds a 0 or a 1."""
+        self._one_at_a_time = threading.RLock()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not hasattr(func, "_schema"):
+        if self.given_up or not hasattr(func, "_schema"):
             return func(*args, **kwargs)
         op = ops.describe(func)
         given = dict(zip(op.arguments, args, strict=False)) | kwargs
         call = _Call(func, op, len(args), given, Site(STEP, "forward"))
-        return self.float8.follow(op, given, lambda: self._run(call, lambda: func(*args, **kwargs)))
-
-    def _run(self, call: _Call, real: Callable[[], Any]) -> Any:
-        op, given = call.op, call.given
         inputs, written = call.tensors(given.keys() - op.unread), call.tensors(op.written)
+        try:
+            with self._one_at_a_time:
+                return self.float8.follow(op, given, lambda: self._run(call, inputs, written))
+        except Exception as error:
+            # A GPU reports an op's failure when its result is read, and so to us.
+            origin = next(filter(None, (self.lanes.history(t).origin for t in inputs)), None)
+            if error is call.error or not self.refusal:
+                self.refusal = Refusal(str(error), call.site, call.runs_in_float32, origin)
+            if error is call.error and not tensors.is_out_of_memory(error):
+                raise
+            call.error = None
+            self.give_up(error)
+        return call.made if call.has_run else func(*args, **kwargs)
+
+    def give_up(self, error: Exception) -> None:
+        """Free the shadows and make no more, so that the run goes on as if it were not watched."""
+        self.lanes.clear()
+        told = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        self.given_up = "it ran out of memory" if tensors.is_out_of_memory(error) else told
+
+    def _run(self, call: _Call, inputs: list[Any], written: list[Any]) -> Any:
+        op, given = call.op, call.given
         generators = [each for each in given.values() if isinstance(each, torch.Generator)]
         self.observer.will_run(op, inputs, written + generators)
         if op.treatment is Treatment.IGNORE or op.is_blank:
-            return self._pass_through(op, inputs, real())
+            return self._pass_through(op, inputs, call.real())
         call.site = self.sites.here()
+        self.work += 1 + sum(each.numel() for each in inputs) / _VALUES_PER_OP
         has_narrow = any(value in FORMATS for value in given.values() if type(value) is torch.dtype)
         if not (has_narrow or any(map(self._matters, tensors_in(given)))):
-            return real()
+            return call.real()
         if op.name == "_local_scalar_dense":
             self.observer.read(inputs[0])
             if call.site.phase == "backward":
                 self._break_lanes(inputs)
-            return real()
+            return call.real()
         with np.errstate(all="ignore"):
-            return self._follow(call, inputs, written, real)
+            self._follow(call, inputs, written)
+        return call.made
 
     def _pass_through(self, op: Op, inputs: list[Any], made: Any) -> Any:
         if isinstance(made, torch.Tensor):
@@ -169,11 +223,8 @@ class Shadows(TorchDispatchMode):
     def _matters(self, tensor: Any) -> bool:
         return tensor.dtype in FORMATS or self.lanes.of(tensor) is not None
 
-    def _follow(self, call: _Call, inputs: list[Any], written: list[Any], real: Any) -> Any:
-        for tensor in written:
-            self.observer.will_write(tensor, call.site)
-        if not written:
-            self.observer.will_compute(inputs, call.site)
+    def _follow(self, call: _Call, inputs: list[Any], written: list[Any]) -> None:
+        self.observer.will_follow(call.op, inputs, written, call.site)
         is_repeatable = (
             call.op.treatment is Treatment.FOLLOW
             and not (call.op.is_random and _really_draws(call))
@@ -181,26 +232,34 @@ class Shadows(TorchDispatchMode):
         )
         values = self._compute(call, inputs) if is_repeatable else None
         before = {id(each): each.clone() for each in written} if values else {}
-        try:
-            made = real()
-        except Exception as error:
-            origins = (self.lanes.history(each).origin for each in inputs)
-            self.refusal = Refusal(
-                str(error), call.site, bool(values), next(filter(None, origins), None)
-            )
-            raise
-        results = call.results(made, call.given)
+        call.runs_in_float32 = bool(values)
+        results = call.results(call.real(), call.given)
         if call.op.name == "native_dropout":
             values = self._drop_out(call, results)
         if values and len(values[Lane.WIDE]) == len(results):
             self._attach(call, results, values, before)
-            for tensor in written:
-                self.observer.wrote(tensor, call.op)
-            if not written:
-                self.observer.computed(inputs, results, call.site)
-        else:
+            self.observer.followed(call.op, inputs, results, call.site)
+        elif not self._carry_the_scale(call, inputs, results):
             self._take_as_they_are(call, inputs, results)
-        return made
+
+    def _carry_the_scale(self, call: _Call, inputs: list[Any], results: list[Any]) -> bool:
+        """A backward op is linear in its incoming gradient, even if float32 cannot run it."""
+        scaled = [each for each in inputs if self.lanes.has(each, Lane.UNSCALED)]
+        if not (scaled and "backward" in call.op.name and not call.op.written):
+            return False
+        at_one, at_scale = (
+            math.hypot(*(tensors.norm(self.lanes.value(each, lane)) for each in scaled))
+            for lane in (Lane.UNSCALED, Lane.WIDE)
+        )
+        gradients = tensors.floats_in(results)
+        if not (0 < at_scale < math.inf and all(map(tensors.is_finite, gradients))):
+            return False
+        self.opaque.add(call.op.name)
+        for tensor in gradients:
+            wide = widen(tensor).clone()
+            lanes = {Lane.WIDE: wide, Lane.UNSCALED: wide * (at_one / at_scale)}
+            self.lanes.store(tensor, lanes, History(is_gradient=True))
+        return True
 
     def _lanes_for(self, inputs: list[Any]) -> set[Lane]:
         shadows = filter(None, map(self.lanes.of, inputs))
@@ -210,11 +269,14 @@ class Shadows(TorchDispatchMode):
     def _compute(self, call: _Call, inputs: list[Any]) -> dict[Lane, list[Any]] | None:
         """The op's results in each lane, or None if float32 cannot run it."""
         for tensor in inputs:
-            self._adopt(tensor, call)
+            if tensor.dtype in FORMATS and tensor.numel() and not self.lanes.of(tensor):
+                self._adopt(tensor, call)
 
         def change(lane: Lane, name: str, value: Any) -> Any:
             if lane is Lane.UNSCALED and name == "other" and self.scale_was_read:
                 value = self._without_the_scale(value, call.site)
+            if name in ("min", "max") and call.saturates:
+                return None if name == "min" else value * math.inf
             if isinstance(value, torch.Tensor):
                 value = self.lanes.value(value, lane)
                 return value.clone() if name in call.op.written else value
@@ -223,7 +285,9 @@ class Shadows(TorchDispatchMode):
         try:
             lanes = self._lanes_for(inputs)
             return {lane: call.run(functools.partial(change, lane)) for lane in lanes}
-        except (RuntimeError, IndexError, ValueError, TypeError):
+        except (RuntimeError, IndexError, ValueError, TypeError) as error:
+            if tensors.is_out_of_memory(error):
+                raise
             return None
 
     def _without_the_scale(self, value: Any, site: Site) -> Any:
@@ -249,15 +313,10 @@ class Shadows(TorchDispatchMode):
         return {lane: [self.lanes.value(source, lane) * mask * factor, mask] for lane in lanes}
 
     def _adopt(self, tensor: Any, call: _Call) -> None:
-        """A float16 tensor that was made out of our sight may have been rounded to inf or 0."""
-        if tensor.dtype is not torch.float16 or not tensor.numel() or self.lanes.of(tensor):
-            return
+        """A 16-bit tensor that was made out of our sight has been rounded, maybe to inf or 0."""
         site, largest = call.site, FLOAT16.max
-        if not tensors.is_finite(tensor):
-            if not fills_its_storage(tensor):
-                tensor = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(
-                    tensor.untyped_storage()
-                )
+        if tensor.dtype is torch.float16 and not tensors.is_finite(tensor):
+            tensor = whole_storage(tensor)
             subject = (
                 f"the stored {name}" if (name := self.observer.name_of(tensor)) else "an input"
             )
@@ -270,8 +329,16 @@ class Shadows(TorchDispatchMode):
             self.lanes.store(
                 tensor, {Lane.WIDE: tensor.float().clamp(-2 * largest, 2 * largest)}, history
             )
-        elif site.phase == "forward" and not call.op.written and _may_have_been_a_guard(tensor):
+        elif site.phase != "forward" or call.op.written:
+            return
+        elif _may_have_been_a_guard(tensor):
             self.lanes.store(tensor, {Lane.WIDE: tensor.float() + 1e-12}, History())
+        elif self.doubts_buffers and (name := self.observer.name_of(tensor, buffers_only=True)):
+            tensor = whole_storage(tensor)
+            original = _as_it_may_have_been(tensor)
+            if not torch.equal(original, tensor.float()):
+                self.buffers[site.place] = name, bool(((tensor == 0) | (tensor == 1)).any())
+                self.lanes.store(tensor, {Lane.WIDE: original}, History())
 
     def _take_as_they_are(self, call: _Call, inputs: list[Any], results: list[Any]) -> None:
         op = call.op
@@ -299,7 +366,9 @@ class Shadows(TorchDispatchMode):
         sources = [call.inputs_of(index) for index in range(len(results))]
         shadows = [[self.lanes.of(each) for each in inputs] for inputs in sources]
         histories = [[each.history for each in found if each] for found in shadows]
-        for index, tensor in enumerate(results):
+        overflow = None
+        # A mean's count comes after the mean, and explains it if it overflowed.
+        for index, tensor in reversed(list(enumerate(results))):
             lanes = {lane: each[index] for lane, each in values.items()}
             wide = lanes[Lane.WIDE]
             is_alike = tensor.shape == wide.shape and wide.dtype is _wide_setting("", tensor.dtype)
@@ -309,7 +378,11 @@ class Shadows(TorchDispatchMode):
             is_weight = call.op.role is Role.CAST and _is_weight(sources[index][0])
             redo = functools.partial(lambda at: redone()[at], index)
             history = self._judge(call, tensor, wide, histories[index], redo, is_weight)
-            if not tensor.is_floating_point() and not _has_its_own_choices(history):
+            if history.origin and history.origin.kind == "overflow" and not call.op.is_listwise:
+                overflow = history.origin
+            elif overflow and history.origin and history.origin.kind == "drift":
+                history = replace(history, origin=overflow)
+            if not tensor.is_floating_point() and not self._goes_its_own_way(call, tensor, history):
                 self.lanes.forget(tensor)
                 continue
             if not sources[index] and fills_its_storage(tensor) and not history.error:
@@ -344,16 +417,55 @@ class Shadows(TorchDispatchMode):
         result = OpOutput(
             op.name, op.role, call.site, format, ours, theirs, inputs, lambda: read(redo())
         )
+        result.is_sample = ours.size < tensor.numel()
         history = judge(result)
-        if tensor.is_floating_point() and (history.origin or not is_weight):
-            self.observer.saw(tensor, call.site, theirs, history)
-        if not history.wide_break and not gaps.is_finite(theirs):
-            return replace(history, wide_break=WideBreak(call.site, op.name))
+        if call.saturates and not history.origin and history.error > outputs.OFF:
+            detail = f"cuts values of up to {abs(theirs).max():.3g} down to fit into float16"
+            history = replace(history, origin=result.origin("overflow", detail))
+        if history.wide_break and not any(each.wide_break for each in inputs):
+            history = replace(history, wide_break=self._wide_break(result))
+        if self.traces_outputs and result.site.phase == "forward" and not is_weight:
+            history = outputs.trace(result, history)
+        if history.origin or not is_weight:
+            self.observer.saw(tensor, result, history)
         return history
+
+    def _wide_break(self, result: OpOutput) -> WideBreak:
+        """The shadow of a buffer that was stored as 0 or 1 breaks an op just as the buffer does."""
+        name, has_pole = self.buffers.get(result.site.place, ("", False))
+        detail = (
+            f"is undefined at a value that comes from {name}. That is stored in "
+            f"{result.format.name}, which has rounded whatever lay near 0 or 1 onto it"
+        )
+        stored = result.origin("pole", detail) if has_pole and result.role is Role.STEEP else None
+        if stored:
+            stored.role = Role.BUFFER
+        return WideBreak(result.site, result.op, stored=stored)
+
+    def _goes_its_own_way(self, call: _Call, choices: Any, history: History) -> bool:
+        """Whether the shadow of an index or a mask keeps its own values, and not the real ones."""
+        origin = history.origin
+        if not origin or origin.exact or history.error <= _OWN_CHOICES:
+            return bool(origin and origin.exact)
+        if not self.traces_outputs or origin.kind in ("overflow", "pole"):
+            return True
+        # One near-tie must not send the shadow on with another token, or another order.
+        is_ranking = call.op.name == "sort" or call.given.get("k", 0) > outputs.FEW
+        are_many = history.error**2 * choices.numel() >= outputs.FEW
+        return are_many and not is_ranking and call.site.place is not STEP
+
+
+def _as_it_may_have_been(tensor: Any) -> Any:
+    """Each value moved by as much as rounding typically moves one. Round numbers stay."""
+    wide, last_bits = tensor.float(), tensor.view(torch.int16) & 3
+    eps = torch.finfo(tensor.dtype).eps
+    is_round = (last_bits == 0) | ((wide == wide.round()) & (wide.abs() <= 2 / eps))
+    return wide.where(is_round, wide * (1 + torch.where(last_bits == 2, eps, -eps) / 4))
 
 
 def _may_have_been_a_guard(tensor: Any) -> bool:
-    return bool(tensor.numel() == 1 and not tensor.requires_grad and tensor.item() == 0)
+    is_constant = tensor.dtype is torch.float16 and not tensor.requires_grad
+    return bool(is_constant and tensor.numel() == 1 and tensor.item() == 0)
 
 
 def _really_draws(call: _Call) -> bool:
@@ -369,8 +481,3 @@ def _wide_setting(name: str, value: Any) -> Any:
 
 def _is_weight(tensor: Any) -> bool:
     return isinstance(tensor, torch.nn.Parameter)
-
-
-def _has_its_own_choices(history: History) -> bool:
-    """Whether the shadow of an index or a mask goes its own way."""
-    return history.origin is not None and (history.origin.exact or history.error > _OWN_CHOICES)

@@ -1,5 +1,6 @@
 """Know which module, which part of the step and which line an op is running for."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,34 +20,41 @@ def backward_pass() -> int:
     return int(torch._C._current_graph_task_id())
 
 
+class _Thread(threading.local):
+    """Each thread calls its own modules, and autograd numbers each one's nodes separately."""
+
+    def __init__(self) -> None:
+        self.running: list[tuple[Place, int]] = []
+        self.next_node = 0
+
+
 class Sites:
     def __init__(self) -> None:
         self.phase: Phase = "forward"
         """What the loop is doing outside any module."""
         self.source = ""
         """The line to name where none of the user's is on the stack, as in a replay."""
-        self._running: list[tuple[Place, int]] = []
+        self._thread = _Thread()
         self._nodes: dict[int, Site] = {}
         self._earlier_nodes: dict[int, Site] = {}
-        self._next_node = 0
 
     @property
     def caller(self) -> Place | None:
-        return self._running[-1][0] if self._running else None
+        return self._thread.running[-1][0] if self._thread.running else None
 
     def begin_look(self) -> None:
         # A generator's graph outlives the discriminator's step, so one look's sites are kept.
         self._earlier_nodes, self._nodes = self._nodes, {}
-        self._next_node = torch.autograd._get_sequence_nr()
+        self._thread.next_node = torch.autograd._get_sequence_nr()
         self.phase = "forward"
 
     @contextmanager
     def inside(self, place: Place) -> Iterator[None]:
-        self._running.append((place, backward_pass()))
+        self._thread.running.append((place, backward_pass()))
         try:
             yield
         finally:
-            self._running.pop()
+            self._thread.running.pop()
 
     def of_node(self, node: Any) -> Site:
         """The site of the op that an autograd node differentiates."""
@@ -57,16 +65,16 @@ class Sites:
 
     def here(self) -> Site:
         """The site of the op that is running, which is also noted for its autograd node."""
-        place, entered_in = self._running[-1] if self._running else (STEP, -1)
+        place, entered_in = self._thread.running[-1] if self._thread.running else (STEP, -1)
         if backward_pass() != entered_in:
             node = torch._C._current_autograd_node()
             site = self.of_node(node) if node else Site(STEP, "backward")
         else:
-            phase = "forward" if self._running else self.phase
+            phase = "forward" if self._thread.running else self.phase
             place = OPTIMIZER if phase == "optimizer" else place
             site = Site(place, phase, source=ops.SOURCES.here() or self.source)
         made = torch.autograd._get_sequence_nr()
-        for number in range(max(self._next_node, made - _LONGEST_GAP), made):
+        for number in range(max(self._thread.next_node, made - _LONGEST_GAP), made):
             self._nodes[number] = site
-        self._next_node = made
+        self._thread.next_node = made
         return site

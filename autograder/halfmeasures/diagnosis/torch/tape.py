@@ -1,13 +1,13 @@
-"""Between looks, note how the loop gets from its batch to its loss, so that it can be run again.
+"""Between looks, note how the loop gets from its batch to its loss, in case that pass fails.
 
 A module's call is one entry, and so is each function that the loop applies to what came of one.
-Only the batch is kept alive: a tensor that an entry made is remembered by its number.
+A tensor that an entry made is remembered by its number, and is not kept alive.
 """
 
 import math
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,20 +15,10 @@ from torch.overrides import TorchFunctionMode
 
 from halfmeasures.diagnosis.torch import ops, tensors
 
-_MOST_ENTRIES, _MOST_MODULE_CALLS = 2048, 256
+_MOST_ENTRIES = 2048
+_MOST_KEPT_VALUES = 2**18
 _READS = frozenset({"item", "__float__", "isnan", "isinf", "isfinite", "__format__"})
-_PLAIN = (
-    type(None),
-    bool,
-    int,
-    float,
-    str,
-    slice,
-    type(...),
-    torch.dtype,
-    torch.device,
-    torch.Size,
-)
+_PLAIN = (*tensors.HOLD_NO_TENSOR, slice, type(...), torch.Size)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +39,35 @@ class Entry:
     with_gradients: bool
     random_state: list[Any]
     first_output: int = -1
+
+
+@dataclass
+class Pass:
+    """What the loop did with one batch."""
+
+    entries: list[Entry] = field(default_factory=list)
+    is_repeatable: bool = True
+    outputs: dict[int, Any] = field(default_factory=dict)
+    """Copies of the modules' outputs, by their numbers, unless they are large."""
+    results: list[Any] = field(default_factory=list)
+    """What models and losses returned, and not metrics. Of a large tensor, its highest value."""
+    has_read_a_break: bool = False
+    """The loop has read an inf or a NaN that came from this pass."""
+    loss: int | None = None
+    root: int | None = None
+    """The number of the tensor that the loop differentiated, which was made from `loss`."""
+
+    def has_failed(self) -> bool:
+        """Whether a model or a loss returned inf or NaN. This waits for the device once."""
+        if not self.results:
+            return False
+        with tensors.unseen():
+            return tensors.any_broken(self.results)
+
+    def was_given_a_break(self) -> bool:
+        """Whether its batch held inf or NaN already."""
+        with tensors.unseen():
+            return tensors.any_broken(tensors.floats_in([[e.args, e.kwargs] for e in self.entries]))
 
 
 def _accelerator() -> Any:
@@ -77,24 +96,23 @@ class Tape(TorchFunctionMode):
         device = torch.accelerator.current_accelerator()
         self._devices = ("cpu", device.type) if device else ("cpu",)
         self._is_pushed = False
-        self.clear()
-
-    def clear(self) -> None:
-        self.entries: list[Entry] = []
-        self.modules: list[Any] = []
-        self.is_repeatable = True
-        self.is_troubled = False
-        """The loop has read an inf or a NaN that came from the tape."""
+        self.current, self._count = Pass(), 0
         self._numbers: dict[int, tuple[Any, int]] = {}
-        self._count = 0
 
-    def number_of(self, tensor: Any) -> int | None:
+    def take(self, loss: Any = None, root: Any = None) -> Pass:
+        """The pass so far. The tape then starts afresh."""
+        taken = self.current
+        taken.loss, taken.root = self._number_of(loss), self._number_of(root)
+        self.current, self._numbers = Pass(), {}
+        return taken
+
+    def _number_of(self, tensor: Any) -> int | None:
         found = self._numbers.get(id(tensor))
-        return found[1] if found and found[0]() is tensor else None
+        return found[1] if found and tensor is not None and found[0]() is tensor else None
 
     def listen(self) -> None:
         # A mode must be left in the order in which it was entered, so ours goes over no other.
-        if self.is_repeatable and not torch._C._len_torch_function_stack():
+        if self.current.is_repeatable and not torch._C._len_torch_function_stack():
             self.__enter__()
             self._is_pushed = True
 
@@ -107,33 +125,48 @@ class Tape(TorchFunctionMode):
         return True
 
     def call(self, module: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
-        self.modules.append(module)
-        if len(self.modules) > _MOST_MODULE_CALLS:
-            self._give_up()
-        entry = self._enter(module, args, kwargs, random_state()) if self.is_repeatable else None
-        outputs = run()
+        current = self.current
+        entry = self._enter(module, args, kwargs, random_state()) if current.is_repeatable else None
+        returned = run()
+        outputs = tensors.tensors_in(returned)
+        for number, tensor in enumerate(outputs, self._count):
+            if not (tensors.is_plain(tensor) and tensor.numel()):
+                continue
+            if entry and tensor.numel() <= _MOST_KEPT_VALUES:
+                kept = current.outputs[number] = tensor.detach().clone()
+            else:
+                kept = tensor.detach().max()
+                kept = kept.expand(2) if tensor.numel() > 1 else kept  # -inf may be a mask.
+            if tensor.is_floating_point() and (tensor.requires_grad or tensors.has_weights(module)):
+                current.results.append(kept)
         if entry:
-            self._number(entry, tensors.tensors_in(outputs))
-        return outputs
+            self._number(entry, outputs)
+        return returned
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
         result = func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
-        if name in _READS and args and self.number_of(args[0]) is not None:
-            is_sound = math.isfinite(result) if type(result) is float else _is_sound(args[0])
-            self.is_troubled |= not is_sound
+        if (
+            getattr(func, "__name__", "") in _READS
+            and args
+            and self._number_of(args[0]) is not None
+        ):
+            self.current.has_read_a_break |= (
+                not math.isfinite(result)
+                if type(result) is float
+                else tensors.any_broken(tensors.floats_in(args[0]))
+            )
         else:
             self.note(func, args, kwargs, result)
         return result
 
     def note(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """Enter a call that has been made, if it made a tensor from one on the tape."""
-        if self.is_repeatable and (outputs := outputs_of(function, args, result)):
+        if self.current.is_repeatable and (outputs := outputs_of(function, args, result)):
             for given in tensors.tensors_in((*args, *kwargs.values())):
-                if self.number_of(given) is not None:
+                if self._number_of(given) is not None:
                     self._number(self._enter(function, args, kwargs, []), outputs)
                     return
 
@@ -145,35 +178,29 @@ class Tape(TorchFunctionMode):
         }
         args, kwargs = self._numbered(args), self._numbered(kwargs) if kwargs else kwargs
         source, with_gradients = ops.SOURCES.here(), torch.is_grad_enabled()
-        self.entries.append(Entry(function, args, kwargs, source, autocast, with_gradients, random))
-        return self.entries[-1]
+        entry = Entry(function, args, kwargs, source, autocast, with_gradients, random)
+        self.current.entries.append(entry)
+        return entry
 
     def _number(self, entry: Entry, outputs: list[Any]) -> None:
-        entry.first_output = self._count
+        current, entry.first_output = self.current, self._count
         for tensor in outputs:
             self._numbers[id(tensor)] = (weakref.ref(tensor), self._count)
             self._count += 1
-        if len(self.entries) > _MOST_ENTRIES or not self.is_repeatable:
-            self._give_up()
+        if len(current.entries) > _MOST_ENTRIES or not current.is_repeatable:
+            current.is_repeatable, current.entries, current.outputs = False, [], {}
+            self._numbers = {}
 
     def _numbered(self, value: Any) -> Any:
         if type(value) in _PLAIN:
             return value
         if isinstance(value, torch.Tensor):
-            number = self.number_of(value)
+            number = self._number_of(value)
             return value if number is None else TapedTensor(number)
         if type(value) in (tuple, list):
             return type(value)(map(self._numbered, value))
         if type(value) is dict:
             return {name: self._numbered(each) for name, each in value.items()}
         # A call may change an object of the user's, such as a cache, and must not do so twice.
-        self.is_repeatable &= isinstance(value, (*_PLAIN, tuple, Mapping))
+        self.current.is_repeatable &= isinstance(value, (*_PLAIN, tuple, Mapping))
         return value
-
-    def _give_up(self) -> None:
-        self.is_repeatable, self.entries, self._numbers = False, [], {}
-        del self.modules[:-1]
-
-
-def _is_sound(tensor: Any) -> bool:
-    return not any(map(tensors.is_broken, tensors.floats_in(tensor)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -17,8 +18,9 @@ from halfmeasures.numerics import BFLOAT16, FLOAT16
 FORMATS = {torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 _WHOLE = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _FOLLOWED = {*FORMATS, torch.float32, torch.float64, *_WHOLE}
+_NO_MEMORY = re.compile("out of memory|allocate memory|bad_alloc|ALLOC_FAILED|could not create")
 _SAMPLE, _SAMPLE_ROWS = 8192, 64
-_HOLD_NO_TENSOR = frozenset({type(None), bool, int, float, str, torch.dtype, torch.device})
+HOLD_NO_TENSOR = frozenset({type(None), bool, int, float, str, torch.dtype, torch.device})
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def tensors_in(structure: Any) -> list[Any]:
         return [structure]
     found = []
     for part in structure if type(structure) in (tuple, list) else _parts(structure):
-        if type(part) not in _HOLD_NO_TENSOR:  # Most arguments hold none, and this runs often.
+        if type(part) not in HOLD_NO_TENSOR:  # Most arguments hold none, and this runs often.
             found += tensors_in(part)
     return found
 
@@ -90,10 +92,27 @@ def is_finite(tensor: Any) -> bool:
     return all(math.isfinite(end.item()) for end in torch.aminmax(tensor))
 
 
-def is_broken(tensor: Any) -> bool:
+def read_all(numbers: list[Any]) -> list[float]:
+    """The values of some tensors of one element each. A GPU is waited for only once."""
+    if len(numbers) < 2:
+        return [float(each.item()) for each in numbers]
+    device = numbers[0].device
+    return list(torch.stack([each.reshape(()).to(device) for each in numbers]).tolist())
+
+
+def any_broken(outputs: list[Any]) -> bool:
     """Whether an output holds NaN or inf. Among many values, -inf is only a mask."""
-    highest = tensor.max().item()
-    return not (math.isfinite(highest) if tensor.numel() == 1 else highest < math.inf)
+    highest = read_all([each.abs() if each.numel() == 1 else each.max() for each in outputs])
+    return not all(each < math.inf for each in highest)
+
+
+def has_weights(module: Any) -> bool:
+    """Whether a module is a model or a part of one, and not a metric or the like."""
+    return bool(module._parameters) or next(module.parameters(), None) is not None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def norm(tensor: Any) -> float:

@@ -2,19 +2,22 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch._dynamo import eval_frame
 from torch.optim import optimizer as optimizers
 
 from halfmeasures.diagnosis.checks import verdict
 from halfmeasures.diagnosis.measure.evidence import Probe
 from halfmeasures.diagnosis.report import Report
-from halfmeasures.diagnosis.torch import refusals, tensors
+from halfmeasures.diagnosis.torch import ops, refusals, tensors
 from halfmeasures.diagnosis.torch.loop import Loop
 from halfmeasures.diagnosis.torch.recorder import Recorder
 from halfmeasures.diagnosis.torch.sites import backward_pass
@@ -34,7 +37,9 @@ class TorchWatcher:
         self._patches, self._eager = ExitStack(), ExitStack()
         self._thread, self._process = threading.get_ident(), os.getpid()
         self._is_in_module = self._is_in_backward = self._is_eager = False
-        self._stepping: list[Any] = []
+        self._stepping: FrameType | None = None
+        """The frame of the outermost optimizer step that has begun, and has not returned."""
+        self.recorder.is_updating = self._is_in_step
         self._updates = 0
         self._has_compiled = False
 
@@ -45,16 +50,23 @@ class TorchWatcher:
         self._wrap(torch.autograd, "backward", self._backward)
         self._wrap(torch.optim.Optimizer, "zero_grad", self._zero_grad)
         self._wrap(torch.nn.Module, "zero_grad", self._zero_grad)
+        self._wrap(torch.autograd, "_engine_run_backward", self._differentiate)
+        self._wrap(
+            torch.nn.Module, "_replicate_for_data_parallel", self._replicate, in_replays=True
+        )
+        self._wrap(eval_frame, "_callback_from_stance", self._enter_compiled)
+        self._wrap(scaler, "__init__", self._make_scaler)
         self._wrap(scaler, "scale", self._scale)
         self._wrap(scaler, "step", self._scaler_step)
         self._wrap(scaler, "update", self._scaler_update)
         self._wrap(scaler, "get_scale", self._get_scale)
-        self._wrap(torch.inference_mode, "__enter__", self._enter_inference_mode)
-        self._wrap(torch.inference_mode, "__exit__", self._exit_inference_mode)
+        self._wrap(torch.inference_mode, "__enter__", self._rerouting, in_replays=True)
+        self._wrap(torch.inference_mode, "__exit__", self._rerouting, in_replays=True)
         self._wrap(torch._C, "_ForceDispatchKeyGuard", self._keeping_modes_on)
         enter(optimizers.register_optimizer_step_pre_hook(self._before_step))
         enter(optimizers.register_optimizer_step_post_hook(self._after_step))
         self._patches.callback(self._eager.close)
+        self.loop.begin()
         self._choose_stance()
 
     def finish(self, error: BaseException | None) -> Report:
@@ -64,12 +76,15 @@ class TorchWatcher:
             when = Probe(loop.log.steps, training=False).when
         try:
             loop.tape.pause()
-            loop.tape.is_troubled |= isinstance(error, Exception)
-            loop.end_step()
+            loop.end_step(has_raised=isinstance(error, Exception))
+        except Exception as failure:  # After an assert on a GPU, no tensor can be read.
+            recorder.shadows.give_up(failure)
+            recorder.evidence.given_up.append(recorder.shadows.given_up)
         finally:
             recorder.probe = None
             recorder.attend()
             self._patches.close()
+        recorder.evidence.places = recorder.modules.places
         if isinstance(error, Exception):
             judged = refusals.recognise(recorder, error, when)
         judged = judged or verdict.judge_a_watched_run(recorder.evidence, error)
@@ -77,9 +92,7 @@ class TorchWatcher:
         return verdict.report(recorder.evidence, rows, judged, self._notes())
 
     def _notes(self) -> list[str]:
-        from torch._dynamo.utils import counters
-
-        told = [_COMPILED] if self._has_compiled or counters["stats"]["unique_graphs"] else []
+        told = [_COMPILED] if self._has_compiled else []
         if opaque := ", ".join(sorted(self.recorder.shadows.opaque)):
             told.append(f"These ops could not be run in float32, and were not judged: {opaque}.")
         return told
@@ -91,12 +104,14 @@ class TorchWatcher:
         is_ours = threading.get_ident() == self._thread or backward_pass() >= 0
         return is_ours and os.getpid() == self._process
 
-    def _wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
+    def _wrap(
+        self, owner: Any, name: str, hook: Callable[..., Any], *, in_replays: bool = False
+    ) -> None:
         original = getattr(owner, name)
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._is_ours() and not self.loop.is_replaying:
+            if self._is_ours() and (in_replays or not self.loop.is_replaying):
                 return hook(original, *args, **kwargs)
             return original(*args, **kwargs)
 
@@ -118,12 +133,17 @@ class TorchWatcher:
             if torch.compiler.is_compiling() or (self._is_in_module and recorder.probe is None):
                 return original(module, *args, **kwargs)
             run = functools.partial(original, module, *args, **kwargs)
-            if not self._is_ours() or _is_plumbing(module):
+            if loop.is_replaying and not _is_plumbing(module):  # Its hooks have had their turn.
+                run = functools.partial(module.forward, *args, **kwargs)
+            if _is_plumbing(module) or os.getpid() != self._process:
                 return run()
+            if not self._is_ours():
+                if not (recorder.probe and (self._is_in_module or loop.is_replaying)):
+                    return run()
+                with nullcontext() if recorder.sites.caller else recorder.in_another_thread():
+                    return recorder.call(module, run, (args, kwargs))
             if self._is_in_module or loop.is_replaying or backward_pass() >= 0:
-                is_seen = recorder.probe and not torch.is_inference_mode_enabled()
-                return recorder.call(module, run, (args, kwargs)) if is_seen else run()
-            self._has_compiled |= hasattr(type(module), "_opt_mod_attributes")
+                return recorder.call(module, run, (args, kwargs)) if recorder.probe else run()
 
             def run_inside() -> Any:
                 self._choose_stance()
@@ -147,6 +167,26 @@ class TorchWatcher:
         finally:
             self._is_in_backward = False
 
+    def _differentiate(self, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Both `backward` and `torch.autograd.grad` come here."""
+        if not kwargs.get("accumulate_grad"):
+            self.loop.differentiates(args[4] if len(args) > 4 else ())
+        with self.recorder.on_this_thread() if self.recorder.probe else nullcontext():
+            return call(*args, **kwargs)
+
+    def _replicate(self, call: Any, module: Any) -> Any:
+        replica = call(module)
+        self.recorder.modules.add_replica(replica, module)
+        return replica
+
+    def _enter_compiled(self, call: Any, compiler: Any) -> Any:
+        self._has_compiled |= bool(compiler) and self._is_eager
+        return call(compiler)
+
+    def _make_scaler(self, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.recorder.evidence.scalers[ops.SOURCES.here()] += 1
+        return call(*args, **kwargs)
+
     def _zero_grad(self, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         """It often stands before `backward`, where the tape would stop at every weight."""
         was_listening = self.loop.tape.pause()
@@ -167,13 +207,16 @@ class TorchWatcher:
         self.loop.tape.pause()
         updates = self._updates
         result = call(scaler, optimizer, *args, **kwargs)
-        if scaler._enabled:
-            with torch._C._DisableTorchDispatch():
-                found = any(
-                    each.item() for each in scaler._found_inf_per_device(optimizer).values()
+        was_called = self._updates > updates
+        is_skipped = scaler._enabled and not was_called
+        # Any other optimizer is not called for a step that is skipped, which saves us a wait.
+        if scaler._enabled and getattr(optimizer, "_step_supports_amp_scaling", False):
+            with tensors.unseen():
+                is_skipped = any(
+                    tensors.read_all([*scaler._found_inf_per_device(optimizer).values()])
                 )
-            if found:
-                self.loop.skipped(optimizer, was_called=self._updates > updates)
+        if is_skipped:
+            self.loop.skipped(optimizer, was_called=was_called)
         return result
 
     def _scaler_update(self, call: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
@@ -185,36 +228,34 @@ class TorchWatcher:
         self.recorder.shadows.scale_was_read = True
         return call(scaler)
 
-    def _enter_inference_mode(self, call: Any, mode: Any) -> Any:
-        # On its way out, inference_mode restores which dispatch modes were on, so none may be.
-        if not self._is_in_module:
-            self.recorder.stand_back()
-        return call(mode)
-
-    def _exit_inference_mode(self, call: Any, mode: Any, *error: Any) -> Any:
-        result = call(mode, *error)
-        if not self._is_in_module:
-            self.recorder.attend()
+    def _rerouting(self, call: Any, /, *args: Any) -> Any:
+        result = call(*args)
+        self.recorder.route_ops()
         return result
 
     @contextmanager
     def _keeping_modes_on(self, guard: Any, *keys: Any) -> Iterator[None]:
-        """A compiled function puts back which dispatch keys were on, though a look began in it."""
-        had_modes = bool(torch._C._len_torch_dispatch_stack())
+        was_looking = bool(self.recorder.probe)
         try:
             with guard(*keys):
                 yield
         finally:
-            if bool(torch._C._len_torch_dispatch_stack()) != had_modes:
-                for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):
-                    torch._C._dispatch_tls_set_dispatch_key_included(key, not had_modes)
+            if bool(self.recorder.probe) != was_looking:
+                self.recorder.route_ops()
+
+    def _is_in_step(self) -> bool:
+        """Whether an optimizer's step is running. One that raised never came to its post hook."""
+        frame = sys._getframe() if self._stepping else None
+        while frame and frame is not self._stepping:
+            frame = frame.f_back
+        return frame is not None
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if not self._is_ours() or self._is_in_backward:
             return None
-        self._stepping.append(optimizer)
-        if len(self._stepping) > 1:  # One optimizer wraps another, or calls its base class.
+        if self._is_in_step():  # One optimizer wraps another, or calls its base class.
             return None
+        self._stepping = sys._getframe(1)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
             self.loop.before_update(optimizer)
@@ -231,7 +272,8 @@ class TorchWatcher:
         return (args[0], _closure, *args[2:]), kwargs
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if self._is_ours() and self._stepping and self._stepping.pop() and not self._stepping:
+        if self._stepping is sys._getframe(1):
+            self._stepping = None
             self._updates += 1
             self.loop.after_update(optimizer)
             self._choose_stance()
