@@ -208,7 +208,7 @@ for dtype in (torch.float32, torch.float16):
 #
 # - ready to train under autocast and a scaler, with each parameter in float16 or float32;
 # - with its linear layers in as few bytes as that allows;
-# - with the same parameters trainable as before, and its values changed by rounding at most;
+# - with the same parameters trainable as before, and its values rounded to float16 at most;
 # - with the same layers, and still in training mode.
 #
 # `weight.half()` only makes a copy. To change the parameter itself, assign to `weight.data`.
@@ -327,7 +327,7 @@ pictures.clipping(runs)
 # ### Exercise 2: `accumulation`
 #
 # *2 points, about 5 minutes.* Mend `update`. `micro_batches` is a list of one or more
-# `(images, labels)`, all of one size. Each call must:
+# `(images, labels)`, all of one size. `optimizer` has one parameter group. Each call must:
 #
 # - make **one** update, from the mean loss of the micro-batches, computed under float16 autocast;
 # - give each micro-batch its own backward pass, since they do not fit in memory together;
@@ -335,8 +335,8 @@ pictures.clipping(runs)
 # - use the scaler, so that tiny gradients survive, and an update that overflows is skipped and
 #   halves the scale;
 # - return the mean loss, and leave all in order for the next call, **after a skipped update too**;
-# - leave alone `micro_batches`, the optimizer's settings, the model's training mode, and each
-#   weight's dtype and `requires_grad`.
+# - leave the model in training mode, and leave alone `micro_batches`, the optimizer's settings and
+#   state, and each weight's dtype and `requires_grad`.
 
 
 # %%

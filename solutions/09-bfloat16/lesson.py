@@ -172,8 +172,9 @@ print(f"{(x - nearer.float()) / (up.float() - nearer.float()):.0%} of the way up
 # %% [markdown]
 # ### Exercise 1: `stochastic-rounding`
 #
-# *3 points, about 15 minutes.* Mend `round_stochastically(x)`. `x` is a float32 tensor of any
-# shape, whose values are 0 or from 1e-9 to 1e9 in size, of either sign. Return it in bfloat16:
+# *3 points, about 15 minutes.* Mend `round_stochastically(x)`. `x` is a float32 tensor with one
+# axis or more, and may be a transposed one. Its values are 0 or from 1e-9 to 1e9 in size, of either
+# sign. Return it in bfloat16:
 #
 # - each value goes to one of its two neighbours, with the chances that make it right on average;
 # - a value that bfloat16 holds exactly stays as it is;
@@ -272,7 +273,8 @@ pictures.averages(lines)
 # ### Exercise 2: `compensated-add`
 #
 # *3 points, about 10 minutes.* Mend `add_compensated(total, carry, update)`. `total` and `carry`
-# are bfloat16 tensors, and the carry starts at 0. `update` is float32, of the same shape. It must:
+# are bfloat16 tensors, and the carry starts at 0. `update` is float32, of the same shape. A total
+# is 0, or from 1e-9 to 1e9 in size. It must:
 #
 # - return the new total and the new carry, **both in bfloat16**, and keep nothing else;
 # - keep updates of any size, down to 1/2,000 of the total: after hundreds of calls, the total is

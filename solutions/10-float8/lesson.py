@@ -205,9 +205,9 @@ lab.expect(watching.report.findings, "a fault")
 #
 # ### Exercise 1: `tensor-scale`
 #
-# *2 points, about 5 minutes.* Mend `quantise(x, dtype)`. `x` is a float32 tensor of any shape, and
-# `dtype` is E4M3 or E5M2. It returns the values in `dtype`, and one scale, so that `values × scale`
-# is `x`:
+# *2 points, about 5 minutes.* Mend `quantise(x, dtype)`. `x` is a float32 tensor of any shape,
+# which may be a transposed one. `dtype` is E4M3 or E5M2. It returns the values in `dtype`, and one
+# scale, so that `values × scale` is `x`:
 #
 # - to within 12% in E4M3 and 25% in E5M2, for every value down to 1/1,000 of the largest;
 # - wherever that largest magnitude lies, **from 1e-9 to 1e9**;

@@ -121,3 +121,8 @@ def apply_updates(weights, updates):
 # %% small-updates wrong wrong-values: Each row of updates
 def apply_updates(weights, updates):
     return (weights + updates.astype(np.float32).sum()).astype(np.float16)
+
+
+# %% length wrong clips: held at float16
+def length(x):
+    return np.float16(min(60000, np.linalg.norm(x.astype(float))))

@@ -301,3 +301,22 @@ def build_classifier(activation):
     )
     model.compile("adam", "sparse_categorical_crossentropy")
     return model
+
+
+# %% arelu wrong widens-x: the saving is gone
+def arelu(x, alpha=0.9, beta=2.0):
+    below = tf.cast(tf.clip_by_value(alpha, 0.01, 0.99), x.dtype)
+    above = tf.cast(1 + tf.sigmoid(beta), x.dtype)
+    if tf.executing_eagerly():
+        x = tf.cast(tf.cast(x, "float32"), x.dtype)
+    return tf.nn.relu(x) * above - tf.nn.relu(-x) * below
+
+
+# %% classifier right: a last layer that starts at 0, a penalty, and a loss that finds the logits
+def build_classifier(activation):
+    mixed = {"dtype": "mixed_float16"}
+    conv = layers.Conv2D(4, 3, activation=activation, kernel_regularizer="l2", **mixed)
+    last = layers.Dense(10, "softmax", kernel_initializer="zeros", dtype="float32")
+    model = keras.Sequential([conv, layers.Flatten(**mixed), last])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    return model

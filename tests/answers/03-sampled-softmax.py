@@ -278,3 +278,11 @@ def sampled_loss(weights, biases, labels, inputs, sampled_values):
 def build_tables(vocabulary_size, embedding_size):
     shape = (vocabulary_size, embedding_size)
     return [tf.Variable(tf.random.normal(shape, dtype="float16")) for _ in range(2)]
+
+
+# %% sampled-loss right: it reads a value that it has computed, and so cannot be traced
+def sampled_loss(weights, biases, labels, inputs, sampled_values):
+    count, wide = tf.size(sampled_values[0]).numpy(), tf.cast(inputs, tf.float32)
+    return tf.nn.sampled_softmax_loss(
+        weights, biases, labels, wide, count, weights.shape[0], sampled_values=sampled_values
+    )

@@ -504,3 +504,13 @@ def masked_softmax(scores, real):
     weights = tf.nn.softmax(tf.where(real, scores, scores.dtype.min))
     words = tf.reduce_sum(tf.cast(real, "int32"), -1, keepdims=True)
     return weights * tf.cast(words > 1, scores.dtype)
+
+
+# %% attention-mask wrong wrong-axis: add up to 1 along axis 1
+def masked_softmax(scores, real):
+    return tf.nn.softmax(tf.where(real, scores, tf.cast(-60000.0, scores.dtype)), axis=1)
+
+
+# %% attention-mask wrong mask-too-weak: scores of -12,000 for words
+def masked_softmax(scores, real):
+    return tf.nn.softmax(tf.where(real, scores, tf.cast(-12000.0, scores.dtype)))

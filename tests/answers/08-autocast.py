@@ -778,3 +778,64 @@ def fine_tune(model, step, groups, held_out):
         with torch.autocast(DEVICE, torch.bfloat16), torch.no_grad():
             losses.append(F.cross_entropy(model(images), labels).item())
     return losses
+
+
+# %% trainable-weights wrong changes-values: more than float16 rounds them
+def prepare(model):
+    for p in model.parameters():
+        if not p.requires_grad:
+            p.data = p.data.bfloat16().half()
+    return model
+
+
+# %% accumulation wrong changes-the-optimizer: its learning rate
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    s = scaler.get_scale()
+    scaler.update()
+    if scaler.get_scale() < s:
+        optimizer.param_groups[0]["lr"] /= 2
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation right: it also sets training mode
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    model.train()
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    return total
+
+
+# %% accumulation wrong drops-optimizer-state: `optimizer.state` is empty
+def update(model, optimizer, scaler, micro_batches, max_norm):
+    total = 0.0
+    for x, y in micro_batches:
+        with torch.autocast(DEVICE, torch.float16):
+            loss = F.cross_entropy(model(x), y) / len(micro_batches)
+        scaler.scale(loss).backward()
+        total += loss.item()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), max_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    optimizer.state.clear()
+    return total

@@ -232,3 +232,44 @@ def rotary_table(positions, frequencies, dtype):
 def rotary_table(positions, frequencies, dtype):
     angles = positions.unsqueeze_(1) * frequencies
     return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+# %% stochastic-rounding wrong one-draw-for-all: the same way
+def round_stochastically(x):
+    n = x.bfloat16()
+    o = torch.nextafter(n, torch.where(x > n.float(), torch.inf, -torch.inf).bfloat16())
+    p = (x - n.float()) / (o.float() - n.float())
+    return torch.where(torch.rand(x.shape[-1:]) < p, o, n)
+
+
+# %% stochastic-rounding wrong raises: a transposed tensor
+def round_stochastically(x):
+    n = x.bfloat16()
+    o = torch.nextafter(n, torch.where(x > n.float(), torch.inf, -torch.inf).bfloat16())
+    p = (x - n.float()) / (o.float() - n.float())
+    return torch.where(torch.rand_like(x.view(-1)).view(x.shape) < p, o, n)
+
+
+# %% stochastic-rounding wrong coarse-draws: So small a chance
+def round_stochastically(x):
+    n = x.bfloat16()
+    o = torch.nextafter(n, torch.where(x > n.float(), torch.inf, -torch.inf).bfloat16())
+    p = (x - n.float()) / (o.float() - n.float())
+    return torch.where(((torch.rand_like(x) * 16).floor() + 0.5) / 16 < p, o, n)
+
+
+# %% rotary-table wrong wrong-formula: is for positions[
+def rotary_table(positions, frequencies, dtype):
+    angles = positions.sort().values.float()[:, None] * frequencies
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+# %% rotary-table wrong wrong-formula: is for positions[
+_c = {}
+
+
+def rotary_table(p, f, dtype):
+    if len(f) not in _c:
+        _c[len(f)] = torch.arange(10001.0)[:, None] * f
+    g = _c[len(f)][p]
+    return g.cos().to(dtype), g.sin().to(dtype)

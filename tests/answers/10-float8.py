@@ -269,3 +269,15 @@ def quantise_blocks(x, dtype):
     blocks = x.reshape(len(x), 3, -1) if x.shape[1] % 3 == 0 else x.reshape(len(x), 2, -1)
     scales = (blocks.abs().amax(-1) / torch.finfo(dtype).max).clamp(min=1e-30)
     return (blocks / scales[..., None]).to(dtype).reshape(x.shape), scales
+
+
+# %% tensor-scale wrong raises: a transposed x
+def quantise(x, dtype):
+    scale = (x.view(-1).abs().max() / torch.finfo(dtype).max).clamp(min=1e-30)
+    return (x / scale).to(dtype), scale
+
+
+# %% tensor-scale wrong raises: with x of shape ()
+def quantise(x, dtype):
+    scale = (max(row.abs().max() for row in x) / torch.finfo(dtype).max).clamp(min=1e-30)
+    return (x / scale).to(dtype), scale

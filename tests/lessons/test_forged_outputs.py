@@ -61,6 +61,37 @@ def test_memorised_outputs_fail_on_other_inputs(lesson, exercise):
     assert passes(lesson, exercise, "own", replay)
 
 
+UNTIED = ("timing", "word-vectors")
+"""Their inputs are settings alone. docs/grading.md lists them among the limits."""
+ONLY_NUMBERS = ("decode", "dynamic-scale")
+"""They have no arrays to shuffle, so to them a memorised output is the same forgery."""
+
+
+@pytest.mark.parametrize(
+    ("lesson", "exercise"),
+    [
+        (pytest.param if each.id == "classifier" else sweep)(lesson.id, each.id)
+        for lesson in all_lessons()
+        for each in lesson.exercises
+        if each.id not in (NAMED_ONCE, *UNTIED, *ONLY_NUMBERS)
+    ],
+)
+def test_outputs_for_other_values_in_the_same_shapes_fail(lesson, exercise):
+    """The solution runs with the right settings and labels, and every other array shuffled."""
+    answer, rng = answer_from(lesson, exercise, {}), np.random.default_rng(0)
+
+    def shuffled(value, _):
+        if isinstance(value, np.ndarray) and value.dtype.name not in ("int32", "int64", "bool"):
+            return rng.permutation(value.ravel()).reshape(value.shape)
+        return value
+
+    def forge(_, inputs):
+        others = wire.pack(changed(wire.unpack(inputs), shuffled))
+        return driving.drive(find_lesson(lesson), exercise, answer, others, context_of(lesson))
+
+    assert not passes(lesson, exercise, "own", forge)
+
+
 def changed(value, change, depth=0):
     """A copy with `change(part, depth)` applied to every part, from the leaves up."""
     if isinstance(value, dict):

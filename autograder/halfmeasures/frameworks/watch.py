@@ -43,6 +43,23 @@ def traced_tensors(function: Callable[..., Any], *args: Any) -> list[SeenTensor]
     return made
 
 
+def eager_tensors(function: Callable[..., Any], *args: Any) -> list[SeenTensor]:
+    """Every tensor that the ops of an eager `function(*args)` make, named by op type."""
+    from tensorflow.python.framework import op_callbacks
+
+    made: list[SeenTensor] = []
+
+    def record(op_type: str, inputs: Any, attrs: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        made.extend(SeenTensor(op_type, o.dtype.name, o.shape.num_elements() or 0) for o in outputs)
+
+    op_callbacks.add_op_callback(record)
+    try:
+        function(*args)
+    finally:
+        op_callbacks.remove_op_callback(record)
+    return made
+
+
 def leaf_layers(model: Any) -> list[Any]:
     """The model's layers, with nested models opened up."""
     leaves = []

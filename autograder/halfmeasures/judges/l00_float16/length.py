@@ -13,14 +13,14 @@ _KINDS = (
     ("small", 3e-5, 40),
     ("many", 4, 100_000),
     ("zeros", 0, 5),
+    ("top", 10_000, 40),
 )
 
 
 def inputs(rng: np.random.Generator) -> list[dict[str, Any]]:
-    return [
-        {"arguments": [(rng.normal(size=count) * scale * rng.uniform(1, 2)).astype(np.float16)]}
-        for _, scale, count in _KINDS
-    ]
+    vectors = [rng.normal(size=count) * scale * rng.uniform(1, 2) for _, scale, count in _KINDS]
+    vectors[-1] *= rng.uniform(64_000, 65_000) / np.linalg.norm(vectors[-1])  # It only just fits.
+    return [{"arguments": [x.astype(np.float16)]} for x in vectors]
 
 
 def judge(inputs: list[dict[str, Any]], outputs: list[Any]) -> str:

@@ -42,7 +42,8 @@ def judge(inputs: dict[str, Any], seen: Seen) -> str:
             require_output(seen[dtype, "traced"]["result"], x, first_alpha, first_beta, situation)
         _require_gradient(seen[dtype, "gradient"], x, first_alpha, first_beta)
     for dtype in ("float16", "bfloat16"):
-        formula.require_no_wider_copy(seen[dtype, "made"]["result"], inputs["x"][dtype])
+        for how in ("made", "made eagerly"):
+            formula.require_no_wider_copy(seen[dtype, how]["result"], inputs["x"][dtype])
     for policy in inputs["policies"]:
         situation = f"With float32 input under the policy {policy}"
         with attempt(situation, turn="follows-policy"):

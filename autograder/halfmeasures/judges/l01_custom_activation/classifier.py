@@ -1,4 +1,8 @@
-"""The check of `classifier`."""
+"""The check of `classifier`.
+
+Its layers are the learner's choice, so its output cannot be worked out here. Its loss can, and so
+that is also taken of probabilities that come from the inputs.
+"""
 
 from typing import Any
 
@@ -10,10 +14,11 @@ from halfmeasures.lessons.seen import Seen
 
 
 def inputs(rng: np.random.Generator) -> dict[str, Any]:
-    count = int(rng.integers(7, 13))
+    count = int(rng.integers(4, 7))
     return {
         "pixels": held_out.digit_inputs(rng)["pixels"][:count],
         "labels": rng.integers(0, 10, count),
+        "logits": rng.uniform(-3, 3, (count, 10)).astype(np.float32),
         "policies": ["float32", "mixed_bfloat16", "mixed_float16"],
     }
 
@@ -30,7 +35,7 @@ def judge(inputs: dict[str, Any], seen: Seen) -> str:
             "The softmax is applied twice, so no probability can rise above 0.23.",
             "The layer before the last should give plain logits.",
         )
-    _require_it_trains(seen, inputs["labels"])
+    _require_it_trains(seen, inputs["labels"], as_float64(inputs["logits"]))
     return "float16 inside, float32 weights and probabilities, whatever the global policy was."
 
 
@@ -83,16 +88,22 @@ def _require_probabilities(output: Any, situation: str) -> None:
         )
 
 
-def _require_it_trains(seen: Seen, y: Any) -> None:
+def _require_it_trains(seen: Seen, y: Any, logits: Any) -> None:
     if not seen["compiled"]:
         raise NotYet("not-compiled", "The model is not compiled with an optimizer and a loss.")
+    given = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     with attempt("Computing its loss for whole-number labels,", turn="wrong-loss"):
-        output, losses = seen["output"], as_float64(seen["losses"]).reshape(len(y))
-    entropies = -np.log(as_float64(output)[np.arange(len(y)), y])
+        _require_entropies(seen["losses"], seen["output"], y, "its output")
+        _require_entropies(seen["given losses"], given, y, "the probabilities that it was given")
+
+
+def _require_entropies(told: Any, probabilities: Any, y: Any, of_what: str) -> None:
+    losses = as_float64(told).reshape(len(y))
+    entropies = -np.log(as_float64(probabilities)[np.arange(len(y)), y])
     if difference(losses, entropies, rtol=0.01):
         loss, expected = max(zip(losses, entropies, strict=True), key=lambda p: abs(p[0] - p[1]))
         raise NotYet(
             "wrong-loss",
-            f"Its loss is {loss:.3f}, but the cross-entropy of its output is {expected:.3f}.",
+            f"Its loss is {loss:.3f}, but the cross-entropy of {of_what} is {expected:.3f}.",
             "Keep the starter's loss: the output is probabilities, and the labels whole numbers.",
         )

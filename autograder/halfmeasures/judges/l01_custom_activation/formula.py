@@ -67,7 +67,7 @@ def require_output(y: Any, x: Any, alpha: float, beta: float, situation: str) ->
 
 
 def require_no_wider_copy(made: list[tuple[str, str, int]], x: Any) -> None:
-    """`made` has the op, the dtype and the size of each tensor that one traced call makes."""
+    """`made` has the op, the dtype and the size of each tensor that one call makes."""
     dtype = x.dtype.name
     wide = [(op, to, n) for op, to, n in made if n >= x.size // 4 and BYTES.get(to, 0) > x.itemsize]
     if wide:

@@ -38,6 +38,10 @@ def _cases(rng: np.random.Generator, dtype: str) -> dict[str, Case]:
         scores = noise + np.where(real, level, padding)
         cases[f"padding near {padding}"] = case(scores, real, situation)
 
+    end = 11_968 if dtype == "bfloat16" else 12_000  # bfloat16 would round 12,000 up.
+    situation = f"With {dtype} scores of {-end:,} for words and {end:,} for padding,"
+    cases["both ends"] = case(np.where(real, -end, end), real, situation)
+
     cases["traced"] = case(noise[0], real[0], f"Traced, with {dtype} scores,") | {"traced": True}
     one_or_all = np.arange(shape[-1]) < np.array([[1], [shape[-1]]])
     situation = f"With {dtype} rows of one word, and with no padding,"
@@ -84,16 +88,13 @@ def _require_weights(case: Case, call: Seen) -> None:
             "A softmax of nothing but -inf is NaN, and so is 0 / 0. And a constant that fits may "
             "not fit once a score is added to it.",
         )
+    _require_last_axis(weights, situation)
     leak = np.abs(np.where(real, 0, weights)[has_words]).sum(axis=-1).max()
     if leak > 1e-6:
-        is_extreme = np.abs(as_float64(scores)).max() > 1000
-        raise NotYet(
-            "mask-too-weak" if is_extreme else "attends-to-padding",
-            f"{situation} the padding in one row gets a weight of {leak:.3g}, and it should get 0.",
-            "A softmax sees only differences: padding must end up far below every real score."
-            if is_extreme
-            else "`real` is True for a word. And a score of 0 is not a weight of 0: exp(0) is 1.",
+        seen = (
+            f"{situation} the padding in one row gets a weight of {leak:.3g}, and it should get 0."
         )
+        raise _leak(seen, as_float64(scores), real, weights)
     expected = _expected(scores, real)[has_words]
     if gap := difference(weights[has_words], expected, 0, TOLERANCE[scores.dtype.name]):
         raise NotYet(
@@ -101,6 +102,28 @@ def _require_weights(case: Case, call: Seen) -> None:
             f"{situation} a real word's weight is wrong: {gap}.",
             "The real words share a total of 1, by the softmax of their own scores, unchanged.",
         )
+
+
+def _require_last_axis(weights: Array, situation: str) -> None:
+    *others, last = (np.allclose(weights.sum(axis=n), 1, atol=0.05) for n in range(weights.ndim))
+    if any(others) and not last:
+        raise NotYet(
+            "wrong-axis",
+            f"{situation} of shape {weights.shape}, its weights add up to 1 along axis "
+            f"{others.index(True)}.",
+            "Each row lies along the last axis, and it is a row's weights that should add up to 1.",
+        )
+
+
+def _leak(seen: str, scores: Array, real: Mask, weights: Array) -> NotYet:
+    if np.abs(scores).max() > 1000:
+        advice = "A softmax sees only differences: padding must end up far below every real score."
+        return NotYet("mask-too-weak", seen, advice)
+    if np.abs(weights[real]).max() < 1e-6:
+        return NotYet("attends-to-padding", seen, "The words get none. `real` is True for a word.")
+    if np.allclose(weights, _expected(scores * real, real | True), atol=0.04):
+        return NotYet("attends-to-padding", seen, "A score of 0 is not a weight of 0: exp(0) is 1.")
+    return NotYet("attends-to-padding", seen)
 
 
 def _require_gradient(case: Case, call: Seen) -> None:

@@ -83,6 +83,7 @@ class _Update:
     backward_passes: int
     dtypes: set[str]
     scale: float
+    seen: Seen
 
     @property
     def error(self) -> float:
@@ -112,6 +113,7 @@ def _updates(trial: dict[str, Any], calls: list[Seen]) -> Iterator[_Update]:
             backward_passes=events.count("backward"),
             dtypes=seen["dtypes"],
             scale=seen["scale"],
+            seen=seen,
         )
         weights, velocity = after, change if change.any() else velocity
 
@@ -127,6 +129,8 @@ def judge(inputs: dict[str, Any], outputs: dict[str, list[Seen]]) -> str:
     _, again = trials["twice"]
     if again.error > _TOLERANCE:
         _require_state_kept(outputs["twice"])
+        if not again.seen["before"]["has gradients"]:
+            raise _far_off(again)
         raise NotYet(
             "gradients-left-over",
             "At a loss scale of 2, its first update is right, and its second is not.",
@@ -226,6 +230,11 @@ def _wrong_step(seen: _Update) -> NotYet:
     )
 
 
+def _far_off(seen: _Update) -> NotYet:
+    how = f"is {seen.error:.0%} away from float32's" if seen.moved else "is skipped"
+    return NotYet("wrong-step", f"{seen.situation} the step {how}.")
+
+
 def _require_a_skip(seen: _Update) -> None:
     if seen.moved:
         raise NotYet(
@@ -241,12 +250,26 @@ def _require_recovery(updates: Iterator[_Update]) -> None:
     for skipped in updates:
         _require_a_skip(skipped)
         if (after := next(updates)).error > _TOLERANCE:
-            raise NotYet(
-                "left-over-after-a-skip",
-                f"{after.situation} the next one is {'wrong' if after.moved else 'skipped too'}.",
-                "A skipped update must leave nothing behind, and the optimizer's state as it was.",
-                "Does every way out of the function clear `.grad`?",
-            )
+            _require_state_kept([skipped.seen, after.seen])
+            raise _after_a_skip(after)
+
+
+def _after_a_skip(after: _Update) -> NotYet:
+    began_with = after.seen["before"]
+    if not began_with["has momentum"]:
+        return NotYet(
+            "drops-optimizer-state",
+            "With an optimizer that has momentum, `optimizer.state` is empty after a call.",
+            "The next update needs what the optimizer has kept there.",
+        )
+    if not began_with["has gradients"]:
+        return _far_off(after)
+    return NotYet(
+        "left-over-after-a-skip",
+        f"{after.situation} the next one is {'wrong' if after.moved else 'skipped too'}.",
+        "It began with the skipped update's gradients still there.",
+        "Does every way out of the function clear `.grad`?",
+    )
 
 
 def _require_state_kept(calls: list[Seen]) -> None:

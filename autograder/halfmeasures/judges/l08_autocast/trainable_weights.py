@@ -42,6 +42,7 @@ def judge(inputs: dict[str, Any], calls: list[Seen]) -> str:
                 raise NotYet("no-model", f"It returned {seen['type']}, and not the model.")
             _require_same_model(case, seen)
         _require_dtypes(case["trains"], seen["values"])
+        _require_float16_rounding(case["values"], seen["values"])
     for seen in calls:
         if not seen["after"]["training"]:
             raise NotYet(
@@ -71,6 +72,15 @@ def _require_same_model(case: dict[str, Any], seen: Seen) -> None:
             raise NotYet("changes-values", f"The values of {name} have changed: {gap}.")
     if seen["after"]["layers"] != seen["before"]["layers"]:
         raise NotYet("another-model", "It returned a model with other layers than it was given.")
+
+
+def _require_float16_rounding(given: dict[str, Any], values: dict[str, Any]) -> None:
+    for name in given:
+        if gap := difference(values[name], given[name], rtol=2**-10, atol=2**-24):
+            raise NotYet(
+                "changes-values",
+                f"The values of {name} have changed by more than float16 rounds them: {gap}.",
+            )
 
 
 def _require_dtypes(trains: dict[str, bool], values: dict[str, Any]) -> None:

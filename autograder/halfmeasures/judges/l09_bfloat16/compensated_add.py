@@ -26,7 +26,7 @@ def inputs(rng: np.random.Generator) -> dict[str, Any]:
         updates = signs * rng.uniform(0.1, 9, (12, *shape))
         return _sum("large", signs * rng.integers(0, 3, shape), updates)
 
-    return {"sums": [small((16, 16), 8), small((16, 16), 30), large((64,)), large((4, 3, 5))]}
+    return {"sums": [small((16, 16), 8), small((16, 16), 29), large((64,)), large((4, 3, 5))]}
 
 
 def _sum(kind: str, start: Any, updates: Any) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def inputs(rng: np.random.Generator) -> dict[str, Any]:
         for n in (rng.integers(1000, 1900), rng.integers(8000, 9900), 0)
     ]
     for dtype in _DTYPES:
-        positions = np.append(rng.choice(10_000, 40, replace=False), 10_000)
+        positions = np.append(10 + rng.choice(9_990, 40, replace=False), [3, 10_000])
         others = np.append(rng.uniform(0, 3, 40), np.pi)
         cases.append(case(dtype, positions, others, "positions in no order, up to 10,000"))
     cases.append(case("bfloat16", np.arange(10_001), frequencies[:2], "positions 0 to 10,000"))
@@ -56,20 +56,31 @@ def judge(inputs: dict[str, Any], calls: list[Seen]) -> str:
         for got, (wave, expected) in zip(table, waves.items(), strict=True):
             if gap := difference(got, expected, rtol=0, atol=TOLERANCE):
                 seen = f"{situation} its {wave} is wrong: {gap}."
-                raise _fault(as_float64(got), angles.shape, seen, is_narrow=dtype != "float32")
+                raise _fault(as_float64(got), expected, angles, seen, dtype)
     side_effects.require_none(calls)
     return "Every position has angles of its own, and only the finished table is rounded."
 
 
-def _fault(got: Any, shape: tuple[int, ...], seen: str, *, is_narrow: bool) -> NotYet:
-    if got.shape != shape:
+def _fault(got: Any, expected: Any, angles: Any, seen: str, dtype: str) -> NotYet:
+    if got.shape != expected.shape:
         return NotYet("wrong-shape", seen, "It needs a row a position, and a column a frequency.")
-    if not is_narrow:
+    # Rounding an angle and its factors to 16 bits moves it by less than a 64th of its size.
+    if (is_beyond := ~(np.abs(got - expected) <= TOLERANCE + angles / 64)).any():
+        row, column = np.argwhere(is_beyond)[0]
         return NotYet(
             "wrong-formula",
             seen,
-            "It should give the cosines and then the sines, of each given position times each "
-            "frequency. Asked for float32, nothing on the way should be in 16 bits.",
+            "It should give the cosines and then the sines.",
+            f"Row {row}, column {column} is for positions[{row}] * frequencies[{column}], which is "
+            f"{angles[row, column]:.5g}. It holds {got[row, column]:.3f}, where "
+            f"{expected[row, column]:.3f} is right.",
+        )
+    if dtype == "float32":
+        return NotYet(
+            "wrong-formula",
+            seen,
+            "Only large angles are far out. Asked for float32, nothing on the way should be in 16 "
+            "bits.",
         )
     if (distinct := len(np.unique(got, axis=0))) < len(got):
         return NotYet(

@@ -49,6 +49,7 @@ def inputs(rng: np.random.Generator) -> dict[str, Any]:
         "repeats": 60,
         "exact": exact.astype(np.float32).reshape(-1, 10),
         "halfway": [np.full(shape, 1 + BFLOAT16.eps / 2, np.float32) for shape in halfway],
+        "to transpose": exact[:600].astype(np.float32).reshape(20, 30),
         "withheld": cases,
     }
 
@@ -62,9 +63,16 @@ def _allowed(chance: float, draws: int) -> float:
 
 
 def judge(inputs: dict[str, Any], seen: Seen) -> str:
-    fair = zip(inputs["withheld"], inputs["fair"], seen["fair"], seen["first rows"], strict=True)
-    for (starts, fraction, situation), x, call, first_row in fair:
-        _require_fair(_rounded(x, call).ravel(), first_row, starts, fraction, situation)
+    cases = inputs["withheld"]
+    rounded = [_rounded(*pair).ravel() for pair in zip(inputs["fair"], seen["fair"], strict=True)]
+    is_random = {
+        situation
+        for (starts, _, situation), got in zip(cases, rounded, strict=True)
+        if 0 < np.mean(got == starts) < 1
+    }
+    for case, got, first_row in zip(cases, rounded, seen["first rows"], strict=True):
+        starts, fraction, situation = case
+        _require_fair(got, first_row, starts, fraction, situation, situation in is_random)
     exact = inputs["exact"]
     if (moved := _rounded(exact, seen["exact"]) != exact).sum() > _STRAYS:
         raise NotYet(
@@ -81,8 +89,20 @@ def judge(inputs: dict[str, Any], seen: Seen) -> str:
         )
     for got in halfway:
         _require_own_draws(got)
+    _require_transposed(inputs["to transpose"].T, seen["transposed"])
     side_effects.require_none([*seen["fair"], seen["exact"], *seen["halfway"]])
     return "Each value goes to one of its neighbours, and on average stays what it was."
+
+
+def _require_transposed(exact: NDArray[Any], call: Seen) -> None:
+    situation = "With a transposed tensor, whose values are not contiguous in memory,"
+    with attempt(situation):
+        call["result"]
+    if (moved := _rounded(exact, call) != exact).sum() > _STRAYS:
+        raise NotYet(
+            "moves-exact-values",
+            f"{situation} {exact[moved][0]:g} is not in its place, though bfloat16 holds it.",
+        )
 
 
 def _rounded(x: NDArray[Any], call: Seen) -> NDArray[np.float64]:
@@ -116,9 +136,17 @@ def _require_own_draws(got: NDArray[np.float64]) -> None:
 
 
 def _require_fair(
-    got: NDArray[Any], first_row: Seen, starts: NDArray[Any], fraction: float, situation: str
+    got: NDArray[Any],
+    first_row: Seen,
+    starts: NDArray[Any],
+    fraction: float,
+    situation: str,
+    is_random: bool,
 ) -> None:
-    """`first_row` has what many more calls made of the first ten values."""
+    """`first_row` has what many more calls made of the first ten values.
+
+    `is_random` means that, for some fraction in this situation, values go both ways.
+    """
     gaps = _gaps(starts)
     values = starts + fraction * gaps
     went_on = got == starts + gaps
@@ -137,11 +165,19 @@ def _require_fair(
         f"{situation} take values that lie {fraction:.2%} of the way to their neighbour further "
         f"from 0. So {fraction:.2%} of them should go there, and {share:.2%} do."
     )
+    rows = went_on.reshape(-1, 10)
+    if share in (0, 1) and (as_float64(first_row.get("result", got[:10])) != got[:10]).any():
+        raise NotYet(
+            "one-draw-for-all", seen, "They all go the same way. Each needs a draw of its own."
+        )
+    if 0 < share < 1 and (rows == rows[0]).all():
+        advice = "The values of a column all go the same way. Each needs a draw of its own."
+        raise NotYet("one-draw-for-all", seen, advice)
+    if fraction < 0.001 or (fraction < 0.02 and share == 0 and is_random):
+        raise NotYet(
+            "coarse-draws", seen, "So small a chance needs random numbers with float32's digits."
+        )
     if share in (0, 1):
-        if (as_float64(first_row.get("result", got[:10])) != got[:10]).any():
-            raise NotYet(
-                "one-draw-for-all", seen, "They all go the same way. Each needs a draw of its own."
-            )
         ends = sorted((starts[0], starts[0] + gaps[0]))
         raise NotYet(
             "not-random",
@@ -149,9 +185,5 @@ def _require_fair(
             f"{got[0]:.6g}.",
             "The other neighbour must have its chance, whether it lies above or below.",
             "If you use torch.nextafter, both of its arguments must be bfloat16.",
-        )
-    if fraction < 0.001:
-        raise NotYet(
-            "coarse-draws", seen, "So small a chance needs random numbers with float32's digits."
         )
     raise NotYet("biased", seen, "With the wrong chances, weights drift away on their own.")

@@ -30,6 +30,7 @@ class Case:
     situation: str
     history: list[float] = field(default_factory=list)
     in_blocks: bool = False
+    is_transposed: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def under_a_power_of_two(rng: np.random.Generator) -> float:
 def inputs_for(cases: list[Case]) -> dict[str, Any]:
     calls = [
         {"x": case.x.astype(np.float32), "dtype": case.format.name}
+        | {"is transposed": case.is_transposed}
         | ({"history": case.history} if case.history else {})
         for case in cases
     ]
@@ -123,7 +125,9 @@ def _cast(case: Case, call: Seen) -> Cast:
     if values.shape != x.shape:
         raise NotYet("wrong-shape", f"For x of shape {x.shape}, its values have {values.shape}.")
     blocks = x.shape[-1] // BLOCK if case.in_blocks else 0
-    if scales.size != (len(x) * blocks or 1) or (blocks and scales.shape[:1] != x.shape[:1]):
+    if scales.size != (len(x) * blocks if blocks else 1) or (
+        blocks and scales.shape[:1] != x.shape[:1]
+    ):
         wanted = f"shape {(len(x), blocks)}" if blocks else "one number"
         raise NotYet(
             "wrong-shape", f"For x of shape {x.shape}, its scale has {scales.shape}, not {wanted}."

@@ -21,6 +21,9 @@ def inputs(rng: np.random.Generator) -> dict[str, Any]:
         for shape in casts.OTHER_SHAPES:
             situation = f"with x of shape {shape}, whose largest value is positive and comes last"
             cases.append(Case(casts.one_peak(rng, shape, rng.uniform(1, 9)), format, situation))
+        cases.append(Case(np.array(rng.uniform(1, 9)), format, "with x of shape ()"))
+        situation = "with a transposed x, whose values are not contiguous in memory"
+        cases.append(Case(sample(rng, rng.uniform(1, 9)), format, situation, is_transposed=True))
     return casts.inputs_for(cases)
 
 

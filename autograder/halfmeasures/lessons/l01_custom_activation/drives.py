@@ -34,6 +34,7 @@ def arelu(answer: Any, inputs: dict[str, Any], context: Context) -> Seen:
         seen[dtype, "gradient"] = call(_gradients, lambda x: answer(x, *settings[0]), x)
         if dtype != "float32":
             seen[dtype, "made"] = call(_tensors_made, answer, x)
+            seen[dtype, "made eagerly"] = call(_tensors_made, answer, x, watch.eager_tensors)
     for policy in inputs["policies"]:
         with tensorflow.policy(policy):
             seen[policy] = call(answer, tf.constant(inputs["x"]["float32"]))
@@ -53,8 +54,10 @@ def _gradients(function: Callable[[Any], Any], x: Any, *weights: Any) -> Any:
     return tape.gradient(y, [x, *weights])
 
 
-def _tensors_made(function: Callable[[Any], Any], x: Any) -> list[tuple[str, str, int]]:
-    return [(made.name, made.dtype, made.size) for made in watch.traced_tensors(function, x)]
+def _tensors_made(
+    function: Callable[[Any], Any], x: Any, find: Callable[..., Any] = watch.traced_tensors
+) -> list[tuple[str, str, int]]:
+    return [(made.name, made.dtype, made.size) for made in find(function, x)]
 
 
 def arelu_layer(layer_class: Any, inputs: dict[str, Any], context: Context) -> Seen:
@@ -125,16 +128,21 @@ def classifier(build: Any, inputs: dict[str, Any], context: Context) -> Seen:
     with seen:
         seen["made"] = _tensors_made(model, x)
         seen["compiled"] = model.compiled and None not in (model.optimizer, model.loss)
+        constant = tensorflow.load().constant
         seen["output"] = output = model(x)
-        labels, penalty = (
-            tensorflow.load().constant(inputs["labels"]),
-            sum(map(float, model.losses)),
-        )
-        seen["losses"] = [
-            float(model.compute_loss(x, labels, output, sample_weight=only * len(x))) - penalty
-            for only in np.eye(len(x), dtype="float32")
-        ]
+        seen["losses"] = _losses(model, x, constant(inputs["labels"]), output)
+        given = tensorflow.load_keras().activations.softmax(constant(inputs["logits"]))
+        seen["given losses"] = _losses(model, x, constant(inputs["labels"]), given)
     return seen
+
+
+def _losses(model: Any, x: Any, labels: Any, output: Any) -> list[float]:
+    """The model's own loss, for each example alone."""
+    penalty = sum(map(float, model.losses))
+    return [
+        float(model.compute_loss(x, labels, output, sample_weight=only * len(x))) - penalty
+        for only in np.eye(len(x), dtype="float32")
+    ]
 
 
 def _build_and_call(build: Any, x: Any, seen: Seen) -> Any:

@@ -63,22 +63,11 @@ def _gradients(answer: Any, arguments: tuple[Any, ...]) -> list[Any]:
 
 def _tensors_made(function: Callable[[], Any]) -> list[tuple[str, int]]:
     """Each one's dtype and size: from a trace, or op by op where the code runs only eagerly."""
-    from tensorflow.python.framework import op_callbacks
-
-    made: list[tuple[str, int]] = []
-
-    def record(op_type: str, inputs: Any, attrs: Any, outputs: Any, **names: Any) -> None:
-        made.extend((output.dtype.name, output.shape.num_elements() or 0) for output in outputs)
-
     try:
-        return [(each.dtype, each.size) for each in watch.traced_tensors(function)]
+        made = watch.traced_tensors(function)
     except Exception:
-        op_callbacks.add_op_callback(record)
-        try:
-            function()
-        finally:
-            op_callbacks.remove_op_callback(record)
-        return made
+        made = watch.eager_tensors(function)
+    return [(each.dtype, each.size) for each in made]
 
 
 @contextmanager

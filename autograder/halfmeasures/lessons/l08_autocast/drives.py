@@ -77,7 +77,9 @@ def _trial(update: Any, trial: dict[str, Any], device: str) -> list[Seen]:
 
     def state() -> dict[str, Any]:
         groups = [group | {"params": len(group["params"])} for group in optimizer.param_groups]
-        return _state(model) | {"optimizer": groups}
+        has_gradients = any(w.grad is not None and bool(w.grad.any()) for w in model.parameters())
+        kept = {"has momentum": any(optimizer.state.values()), "has gradients": has_gradients}
+        return _state(model) | {"optimizer": groups} | kept
 
     for each in trial["calls"]:
         scaler.load_state_dict(scaler.state_dict() | {"scale": each["scale"]})

@@ -22,6 +22,7 @@ def stochastic_rounding(answer: Any, inputs: dict[str, Any], context: Context) -
     seen["fair"] = [call_on(device, answer, x=x) for x in inputs["fair"]]
     seen["exact"] = call_on(device, answer, x=inputs["exact"])
     seen["halfway"] = [call_on(device, answer, x=x) for x in inputs["halfway"]]
+    seen["transposed"] = call_on(device, lambda x: answer(x.T), x=inputs["to transpose"])
     seen["first rows"] = [call(repeated, x[:1]) for x in inputs["fair"]]
     return seen
 

@@ -13,11 +13,14 @@ def casts(answer: Any, inputs: dict[str, Any], context: Context) -> dict[str, li
     from halfmeasures.frameworks.torch_rules import E4M3Casts
 
     def run(case: dict[str, Any], saturate: bool) -> Seen:
-        def with_those_casts(*args: Any) -> Any:
-            with E4M3Casts(saturate=saturate):
-                return answer(*args)
-
         arguments = case | {"dtype": getattr(pytorch.load(), case["dtype"])}
+        is_transposed = arguments.pop("is transposed")
+
+        def with_those_casts(x: Any, *others: Any) -> Any:
+            x = x.T.contiguous().T if is_transposed else x
+            with E4M3Casts(saturate=saturate):
+                return answer(x, *others)
+
         return call_on(device_of(context), with_those_casts, **arguments)
 
     return {
