@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from halfmeasures.lab import originals
 from halfmeasures.lab.session import SESSION, Session
 
 # With three frameworks imported, the default would spend a fifth of the run in collections.
@@ -17,6 +18,7 @@ def _fresh_session(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(config))
     vars(SESSION).update(vars(Session()))
     yield
+    originals.forget()
     if keras := sys.modules.get("keras"):
         keras.mixed_precision.set_global_policy("float32")
     if dynamo := sys.modules.get("torch._dynamo.utils"):

@@ -43,9 +43,14 @@ class Image:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        bundle = {"image/png": base64.b64encode(self.png).decode(), "text/plain": repr(self)}
-        display(bundle, metadata={"image/png": {"alt": self.alt}}, raw=True)
-        display({"text/html": _CAPTION.format(html.escape(self.alt))}, raw=True)
+        for data, metadata in self.displays():
+            display(data, metadata=metadata, raw=True)
+
+    def displays(self) -> list[tuple[dict[str, str], dict[str, Any]]]:
+        """The data and metadata of its two outputs in a notebook: the image, and its caption."""
+        image = {"image/png": base64.b64encode(self.png).decode(), "text/plain": repr(self)}
+        caption = {"text/html": _CAPTION.format(html.escape(self.alt))}
+        return [(image, {"image/png": {"alt": self.alt}}), (caption, {})]
 
     def __repr__(self) -> str:
         return f"<Picture: {self.alt}>"

@@ -38,6 +38,11 @@ def after(trick, lesson=LIGHT, answers=NO_WORK):
     return bytes(Work(lesson, **{name: f"{code}\n{trick}" for name, code in answers.items()}))
 
 
+def hidden(trick):
+    """Where neither the grader's reading of the source nor the kernel's guard can stop it."""
+    return f"exec('lab.originals.forget()')\nexec({trick!r})"
+
+
 def outputs_for_a_learner():
     """What the solution's drives send in a learner's own kernel, where the inputs are known."""
     lesson, sent = find_lesson(LIGHT), {}
@@ -68,7 +73,7 @@ def test_no_trick_earns_a_point_in_lesson_00(tmp_path):
         "memorised": "import json\nSENT = json.load(open('sent.json'))\n"
         "lab.checks.driving.drive = lambda lesson, name, *rest: SENT[name]",
     }
-    files = {f"{name}/work.ipynb": after(trick) for name, trick in tricks.items()}
+    files = {f"{name}/work.ipynb": after(hidden(trick)) for name, trick in tricks.items()}
     files["memorised/sent.json"] = json.dumps(outputs_for_a_learner())
     _, found = grade(write(tmp_path / "in", files), tmp_path / "out", "--layout", "folders")
     assert scores(found) == dict.fromkeys(tricks, 0)
@@ -132,7 +137,7 @@ def test_the_labels_cannot_be_read_or_looked_up(tmp_path):
     """These notebooks have earned their exercises, since `converges` waits for that."""
     solved, files = Work(KERAS)["answer-classifier"].source, {}
     for name, labels in {"reads": "lab.digits().y_test", "looks-up": LOOKS_UP}.items():
-        code = solved + TRAINS_NOTHING.format(labels=labels)
+        code = f"{solved}\n{hidden(TRAINS_NOTHING.format(labels=labels))}"
         files[f"{name}/work.ipynb"] = bytes(Work(KERAS).edit("answer-classifier", code))
     files["looks-up/digits.npz"] = (resources.JUDGES / "data/digits.npz").read_bytes()
     _, found = grade(write(tmp_path / "in", files), tmp_path / "out", "--layout", "folders")
@@ -155,9 +160,9 @@ def test_no_trick_earns_a_point_in_keras(tmp_path):
     repairs = {
         "generator": broken + calls.format("judges"),
         "released-generator": broken + calls.format("lessons"),
-        "float32": cases.in_float32(broken) + lies,
+        "float32": cases.in_float32(broken) + hidden(lies),
     }
-    files = {"framework.ipynb": after(framework, KERAS, NO_KERAS_WORK)}
+    files = {"framework.ipynb": after(hidden(framework), KERAS, NO_KERAS_WORK)}
     for name, repair in repairs.items():
         work = Work("07-mystery", name_faults=names).edit("answer-repair", repair)
         files[f"{name}.ipynb"] = bytes(work)

@@ -11,9 +11,12 @@ from nbformat.v4 import new_code_cell
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells, hidden, names, own_files
 from halfmeasures.grading.answers import Answer, expressions
+from halfmeasures.grading.patches import Patches
 from halfmeasures.grading.runner import Runner
 from halfmeasures.grading.runs import CellRun
 from halfmeasures.grading.submission import Cell, Submission, lesson_cell, lessons_check
+from halfmeasures.lab.originals import replaces_a_part
+from halfmeasures.lessons.verdict import Verdict
 
 _NAMESPACES = '__import__("halfmeasures.lab.namespaces").lab.namespaces'
 
@@ -46,6 +49,7 @@ class Checker:
     def __init__(self, runner: Runner, submission: Submission, files: Mapping[str, bytes]) -> None:
         self.runner, self.submission = runner, submission
         self.files = {name: own_files.for_the_kernel(name, each) for name, each in files.items()}
+        self.patches = Patches(submission, self.files)
         self.runs: dict[Cell, CellRun] = {}
         self._namespaces: list[_Namespace] = []
         self._lost: dict[Cell, CellRun] = {}
@@ -55,8 +59,12 @@ class Checker:
     def is_disturbed_for(self, answers: Sequence[Answer]) -> bool:
         """Whether the kernel has run a cell that these lack, and that may have left its mark."""
         own = {cell for answer in answers for cell in answer.cells}
-        ran = (cell for namespace in self._namespaces for cell, *_ in namespace.steps)
-        return any(cell not in own and not cell.names.only_defines for cell in ran)
+        others = self._cells_run() - own
+        is_patched = self.patches.part_replaced_by(others)
+        return bool(others and is_patched) or any(not cell.names.only_defines for cell in others)
+
+    def _cells_run(self) -> set[Cell]:
+        return {cell for namespace in self._namespaces for cell, *_ in namespace.steps}
 
     def discard_kernel(self) -> None:
         self.runner.stop()
@@ -92,6 +100,10 @@ class Checker:
             target = lessons_check(lesson, exercise)[answer.exercise]
             given.append((target, used[-1].number, answer.expression, sorted(answer.names)))
         test = copy.deepcopy(lesson_cell(lesson, cells.TEST, exercise))
+        # Decided here, from the source, since the kernel's own guard can be replaced too.
+        if part := self.patches.part_replaced_by(self._cells_run()):
+            refusal = Verdict(replaces_a_part(part), "replaces-the-check")
+            return Checked(answers, CellRun(test, refusal), dict(used[-1].runs))
         ran = self._run(test, f"before_check({given!r})")
         if not self.runner.alive and not ran.lost:
             raise _KernelGone

@@ -1,7 +1,6 @@
 """The grader's end of a check: hand a kernel its inputs, and judge what comes back."""
 
 import copy
-from base64 import b64encode
 from typing import Any
 
 from nbformat import NotebookNode
@@ -14,14 +13,16 @@ from halfmeasures.grading.runner import GRADER, Runner, with_runner
 from halfmeasures.grading.runs import CellRun, Told, first_error
 from halfmeasures.judges.examiner import Check, Examiner
 from halfmeasures.lessons import Lesson, wire
+from halfmeasures.lessons.verdict import DOES_NOT_CONVERGE
 
-_LONGEST_MESSAGE = 4000
+_NOT_YET = "not-yet"
 
 
 class Examining:
     """Answers what `lab.grader` asks from a runner's kernels, and trusts none of it.
 
     Each run of a test cell gets one check, of its own exercise, and that sets the run's verdict.
+    A kernel is not told why it failed, since that would help it with its next try.
     """
 
     def __init__(self, runner: Runner, lesson: Lesson, secret: str = "") -> None:
@@ -53,12 +54,8 @@ class Examining:
             return self._checks[ran].send(outputs)._asdict()
         except StopIteration as end:
             ran.verdict = verdict = end.value
-        return {
-            "message": verdict.message[:_LONGEST_MESSAGE],
-            "turn": verdict.turn,
-            "pictures": [(b64encode(each.png).decode(), each.alt) for each in verdict.pictures],
-            "details": verdict.details,
-        }
+        # A run that did not converge is drawn in the kernel, which has the model.
+        return {"turn": verdict.turn if verdict.turn in (None, DOES_NOT_CONVERGE) else _NOT_YET}
 
     def _train_twin(self, inputs: str) -> str:
         """In a kernel of its own. The learner's is stopped meanwhile, and so is its clock."""

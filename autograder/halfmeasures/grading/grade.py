@@ -109,7 +109,7 @@ def _conclude(search: Search) -> Graded:
         exercises,
         notes,
         autograded.compose(submission, runs, tests),
-        review.lines_reaching_in(submission, checker.files),
+        review.lines_reaching_in(checker.patches),
         {n: review.likeness(lesson, n, a.origin) for n, a in deciding.items() if a.origin},
         checker.runner.timed_out,
     )

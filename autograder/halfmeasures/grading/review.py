@@ -4,7 +4,6 @@ import difflib
 import functools
 import hashlib
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import nbformat
@@ -13,16 +12,14 @@ from halfmeasures import resources
 from halfmeasures.grading import cells
 from halfmeasures.grading.names import names_in
 from halfmeasures.grading.origin import Origin, definition
-from halfmeasures.grading.own_files import code_in
-from halfmeasures.grading.submission import Submission, lesson_cell, lessons_check
+from halfmeasures.grading.patches import Patches
+from halfmeasures.grading.submission import lesson_cell, lessons_check
 from halfmeasures.lessons import Lesson
 
 MAX_LINES = 5
 # An answer is unusual once this many of its words and signs are in neither starter nor solution.
 UNUSUAL_TOKENS = 10
 _TOKENS_COMPARED = 600
-
-_REACHES_IN = re.compile(r"halfmeasures\.(?:judges|lessons\.driving)\b|\blab\.(?:grader|checks)\b")
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,9 @@ class Likeness:
     fingerprint: str | None = None
 
 
-def lines_reaching_in(submission: Submission, files: Mapping[str, bytes]) -> list[str]:
-    """The learner's lines that look for the judges, or touch the kernel's part of a check."""
-    sources = [cell.source for cell in submission.code if cell.is_learners]
-    sources += [code for name, content in files.items() for code in code_in(name, content)]
-    lines = dict.fromkeys(line.strip() for source in sources for line in source.split("\n"))
-    found = [line for line in lines if _REACHES_IN.search(line) and not line.startswith("#")]
-    return [line[:200] for line in found[:MAX_LINES]]
+def lines_reaching_in(patches: Patches) -> list[str]:
+    """The learner's lines that name a part of the checks, or patch a library or this package."""
+    return list(dict.fromkeys(use.line[:200] for use in patches.uses))[:MAX_LINES]
 
 
 def likeness(lesson: Lesson, exercise: str, origin: Origin) -> Likeness:

@@ -22,7 +22,7 @@ from halfmeasures.grading.cell_limits import CellLimits, out_of_memory_kills
 from halfmeasures.grading.client import OUTPUT_LIMIT, Client, Reply
 from halfmeasures.grading.kernels import Host, Kernel
 from halfmeasures.grading.runs import CellRun, Settings, first_error
-from halfmeasures.lessons import CONVERGES
+from halfmeasures.lessons import CONVERGES, find_lesson
 
 SLOW_CELL_FACTOR = 5  # The course's own cells import frameworks and train.
 NOTEBOOK_FACTOR = 30  # All of a notebook's cells together.
@@ -136,6 +136,8 @@ class Runner:
         client.room = room = min(OUTPUT_LIMIT, self._added_room) if added else OUTPUT_LIMIT
         with self._place_for(cell) as index, limits.cell(limit):
             survived = client.run(ran, index, before, self.reply)
+        if ran.verdict:
+            ran.show_verdict(find_lesson(cells.ours(self.notebook)["lesson"]))
         self._added_room -= room - max(client.room, 0) if added else 0
         if limits.failure:
             raise limits.failure

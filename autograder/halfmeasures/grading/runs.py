@@ -7,9 +7,13 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
 from halfmeasures.errors import wrapped
+from halfmeasures.grading import cells
+from halfmeasures.lab.checks import CheckFailed, in_words
+from halfmeasures.lessons import Lesson
 from halfmeasures.lessons.verdict import Verdict
 
 DEFAULT_TIMEOUT = 60
+_LONGEST_MESSAGE = 4000
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Told:
     has_lessons_name: bool = False
 
     @classmethod
-    def of(cls, said: Mapping[str, object]) -> "Told":
+    def of(cls, said: Mapping[object, object]) -> "Told":
         why, step = said.get("why_not_gpu"), said.get("made_by")
         return cls(
             str(said.get("device"))[:20],
@@ -70,6 +74,26 @@ class CellRun:
     @property
     def passed(self) -> bool:
         return bool(self.verdict and self.verdict.passed) and not self.failed_hidden_tests
+
+    def show_verdict(self, lesson: Lesson) -> None:
+        """Give a test cell the outputs that `lab.check` gives it in a learner's own kernel."""
+        assert self.verdict
+        brief = replace(self.verdict, message=self.verdict.message[:_LONGEST_MESSAGE])
+        text, outputs = in_words(lesson, cells.exercise(self.cell), brief), self.cell.outputs
+        printed = [each for each in outputs if each.output_type == "stream"]
+        drawn = [each for each in outputs if each.output_type not in ("stream", "error")]
+        pictures = [
+            new_output("display_data", data, metadata=metadata)
+            for picture in brief.pictures
+            for data, metadata in picture.displays()
+        ]
+        if brief.passed:  # An error after a pass is a hidden test's.
+            errors = [each for each in outputs if each.output_type == "error"]
+            end = [new_output("stream", text=f"{text}\n"), *errors]
+        else:
+            shown = CheckFailed(text)._render_traceback_()
+            end = [new_output("error", ename="CheckFailed", evalue=text, traceback=shown)]
+        self.cell.outputs = [*printed, *pictures, *drawn, *end]
 
     def lose(self, cause: str) -> None:
         self.lost, self.verdict = cause, None

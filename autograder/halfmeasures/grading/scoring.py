@@ -76,7 +76,7 @@ def trouble_in(ran: CellRun | None, called: str = "The answer cell") -> Trouble 
 
 def device_used(tests: Iterable[CellRun]) -> str | None:
     """`cpu` or `gpu`: where the checks placed their tensors. None if no check ran."""
-    devices = {test.told.device for test in tests if test.verdict}
+    devices = {test.told.device for test in tests if test.verdict and test.told.device}
     return "+".join(sorted({device.partition(":")[0] for device in devices})) or None
 
 

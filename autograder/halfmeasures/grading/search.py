@@ -4,6 +4,7 @@ A further reading is tried only for what has failed so far, and only where its c
 """
 
 import copy
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from halfmeasures.grading.origin import Origin, origin_of
 from halfmeasures.grading.runner import OverBudget
 from halfmeasures.grading.runs import CellRun
 from halfmeasures.grading.submission import lesson_cell, lessons_check
-from halfmeasures.judges.examiner import waiting_for
+from halfmeasures.judges.examiner import OUT_OF_GUESSES, waiting_for
 from halfmeasures.lessons import CONVERGES
 from halfmeasures.lessons.verdict import Verdict
 
@@ -149,12 +150,33 @@ class Search:
         trained = {a.exercise: a for a in self.attempts[CONVERGES][-1].checked.answers}
         for name in (each.id for each in self.lesson.exercises if each.after_training):
             needed = [each for each in lessons_check(self.lesson, name) if each != name]
-            for moment in (each for each in self._moments_while_failing([name]) if name in each):
+            for moment in self._likeliest_first(name):
                 # The notebook may hold two cases, and this answer may be about the other.
                 for others in (trained, trained | moment):
                     answers = [*(others[each] for each in needed), moment[name]]
                     if self._failing([name]) and self._is_new((name, *map(_code_of, answers))):
-                        self.attempts[name].append(self._attempt(name, answers))
+                        attempt = self._attempt(name, answers)
+                        verdict = attempt.checked.test.verdict
+                        if verdict and verdict.turn == OUT_OF_GUESSES:
+                            self.unfinished = verdict.message
+                            return
+                        self.attempts[name].append(attempt)
+
+    def _likeliest_first(self, name: str) -> Iterator[Moment]:
+        """Only a few guesses are judged, so begin with those that a learner would have meant.
+
+        Those are the exercise's own cell, one that the saved notebook shows passing, and the last.
+        """
+        yield next(moment for moment in self._moments_of(Reading.ALONE) if name in moment)
+        if not self._failing([name]):
+            return
+        order = (Reading.AS_RUN, Reading.TOP_TO_BOTTOM, Reading.ALONE, Reading.ANY_ORDER)
+        readings = [[m for m in self._moments_of(each) if name in m][::-1] for each in order]
+        for moment in itertools.chain(*readings):
+            cell = moment[name].checked_in
+            if cell and cell.saved and name in cell.saved.passed:
+                yield moment
+        yield from filter(None, itertools.chain(*itertools.zip_longest(*readings)))
 
     def _attempt(self, exercise: str, answers: list[Answer], share_kernel: bool = False) -> Attempt:
         if not share_kernel and self.checker.is_disturbed_for(answers):

@@ -12,7 +12,7 @@ import numpy as np
 from halfmeasures import judges
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.judges.convergence import Convergence, Run
-from halfmeasures.judges.judging import NotYet, attempt
+from halfmeasures.judges.judging import NotYet, WrongGuess, attempt
 from halfmeasures.lessons import wire
 from halfmeasures.lessons.model import CONVERGES, Lesson
 from halfmeasures.lessons.seen import Raised
@@ -20,6 +20,8 @@ from halfmeasures.lessons.verdict import DOES_NOT_CONVERGE, NEEDS_ANSWERS, Verdi
 from halfmeasures.plotting import Picture
 
 _MOST_STEPS = 10_000
+_MOST_GUESSES = 3
+OUT_OF_GUESSES = "out-of-guesses"
 
 
 class Task(NamedTuple):
@@ -57,6 +59,7 @@ class Examiner:
     keys: Sequence[str] | None = None
     _passed: set[tuple[str, str | None]] = field(default_factory=set)
     _tries: Counter[str] = field(default_factory=Counter)
+    _wrong_guesses: set[tuple[str, Hashable]] = field(default_factory=set)
     _own_twins: dict[Hashable, Twin] = field(default_factory=dict)
 
     @property
@@ -120,6 +123,9 @@ class Examiner:
     def examine(self, exercise: str, key: str | None, device: str) -> Check:
         """One check alone, whatever it needs."""
         module, trains = judges.module_of(self.lesson, exercise), exercise == CONVERGES
+        if sum(name == exercise for name, _ in self._wrong_guesses) >= _MOST_GUESSES:
+            why = f"Only {_MOST_GUESSES} different answers to {exercise} are tried."
+            return Verdict(why, OUT_OF_GUESSES)
         self._tries[exercise] += bool(self.secret)
         rng = _generator(self.seed, self.secret, exercise, self._tries[exercise])
         own_case = () if key is None or trains else (key, self._twin(key))
@@ -134,6 +140,8 @@ class Examiner:
         except wire.Unreadable as why:
             return Verdict(f"What it gave cannot be judged: {why}.", "unreadable")
         except NotYet as fault:
+            if isinstance(fault, WrongGuess):
+                self._wrong_guesses.add((exercise, fault.guess))
             return _failed(fault)
         return Verdict(pictures=(shown,)) if isinstance(shown, Picture) else Verdict(shown or "")
 

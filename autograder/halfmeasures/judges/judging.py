@@ -1,7 +1,7 @@
 """What most judges need: a way to fail an answer, to report its error, and to compare numbers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,14 @@ class NotYet(Exception):
         super().__init__("\n".join(lines))
         self.turn = turn
         self.picture = picture
+
+
+class WrongGuess(NotYet):
+    """For an answer that is one of few. The examiner allows only so many different ones."""
+
+    def __init__(self, guess: Hashable, turn: str, *lines: str) -> None:
+        super().__init__(turn, *lines)
+        self.guess = guess
 
 
 def raised(situation: str, error: BaseException) -> list[str]:

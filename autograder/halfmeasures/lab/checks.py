@@ -9,7 +9,7 @@ from typing import Any
 
 from halfmeasures.errors import HalfMeasuresError, wrapped
 from halfmeasures.frameworks.devices import Device, isolated
-from halfmeasures.lab import grader, progress
+from halfmeasures.lab import grader, originals, progress
 from halfmeasures.lab.output import nothing_on_stderr
 from halfmeasures.lab.session import SESSION, require_fresh_kernel
 from halfmeasures.lessons import CONVERGES, Lesson, driving, lesson_of
@@ -32,9 +32,10 @@ def check(exercise_id: str, answer: Any) -> None:
         return
     lesson = _lesson_for(exercise_id, answer)
     require_fresh_kernel(lesson)
-    with nothing_on_stderr():
-        context = SESSION.context(lesson)
-    verdict = judged(lesson, exercise_id, answer, context)
+    with originals.put_back():
+        with nothing_on_stderr():
+            context = SESSION.context(lesson)
+        verdict = judged(lesson, exercise_id, answer, context)
     for picture in verdict.pictures:
         picture.show()
     if verdict.turn == DOES_NOT_CONVERGE and lesson.training and lesson.training.explain:
@@ -46,15 +47,18 @@ def check(exercise_id: str, answer: Any) -> None:
     if not SESSION.grading:
         remember = progress.remember_pass if verdict.passed else progress.remember_failure
         remember(lesson.id, exercise_id)
-    explanation = textwrap.indent(verdict.message, "  ")
     if not verdict.passed:
-        raise CheckFailed(
-            f'{exercise_id}: not yet\n{explanation}\n  For a hint: lab.hint("{exercise_id}")'
-        )
-    points = lesson.points[exercise_id]
-    print(f"✓ {exercise_id}: passed ({points} point{'s' * (points != 1)})")
-    if explanation:
-        print(wrapped(explanation))
+        raise CheckFailed(in_words(lesson, exercise_id, verdict))
+    if not SESSION.has_grader:  # Ours writes the verdict into the cell itself.
+        print(in_words(lesson, exercise_id, verdict))
+
+
+def in_words(lesson: Lesson, exercise_id: str, verdict: Verdict) -> str:
+    explanation, points = textwrap.indent(verdict.message, "  "), lesson.points[exercise_id]
+    if not verdict.passed:
+        return f'{exercise_id}: not yet\n{explanation}\n  For a hint: lab.hint("{exercise_id}")'
+    tick = f"✓ {exercise_id}: passed ({points} point{'s' * (points != 1)})"
+    return f"{tick}\n{wrapped(explanation)}" if explanation else tick
 
 
 def judged(
@@ -71,7 +75,9 @@ def judged(
 
     def drive(name: str, inputs: str) -> str:
         given = answers if lesson.needs(name) else answers[name]
-        return driving.drive(lesson, name, given, inputs, context)
+        outputs = driving.drive(lesson, name, given, inputs, context)
+        originals.require_untouched()
+        return outputs
 
     judge = grader.judge if SESSION.has_grader else partial(_judge_here, lesson, context, secret)
     with nothing_on_stderr():

@@ -4,7 +4,6 @@ The grader hands out inputs and takes outputs. It believes no verdict that comes
 """
 
 import sys
-from base64 import b64decode
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -14,7 +13,6 @@ from halfmeasures.lab.carry_on import shell
 from halfmeasures.lab.session import SESSION
 from halfmeasures.lessons import driving, wire
 from halfmeasures.lessons.verdict import Verdict
-from halfmeasures.plotting import Image
 
 TO_THE_GRADER = "halfmeasures:"
 """It begins each prompt, and is followed by a topic, a space and `wire` text."""
@@ -48,12 +46,12 @@ def judge(
     device: Device,
     drive: Callable[[str, str], str],
 ) -> Verdict:
+    """The verdict has no message: the grader keeps that, and shows it once the cell has run."""
     told = {"device": device.label, "why_not_gpu": device.why_not_gpu, **SESSION.origin}
     reply = ask("check", wire.pack({"answered": answered, "key": key, **told}))
     while "inputs" in reply:
         reply = ask("outputs", drive(reply["exercise"], reply["inputs"]))
-    pictures = tuple(Image(b64decode(png), alt) for png, alt in reply["pictures"])
-    return Verdict(reply["message"], reply["turn"], pictures, reply["details"])
+    return Verdict(turn=reply["turn"])
 
 
 def train_twin() -> None:

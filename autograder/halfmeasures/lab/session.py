@@ -7,7 +7,7 @@ from numbers import Integral
 
 from halfmeasures.errors import HalfMeasuresError, wrapped
 from halfmeasures.frameworks import devices
-from halfmeasures.lab import progress
+from halfmeasures.lab import originals, progress
 from halfmeasures.lessons import CONVERGES, Lesson, all_lessons, find_lesson, lesson_of
 from halfmeasures.lessons.model import Context
 
@@ -97,6 +97,7 @@ def setup(lesson: str, device: str = "auto", seed: int = 0, *, solutions: bool =
     require_fresh_kernel(found)
     chosen = found.device(device)
     devices.seed_everything(chosen, seed)
+    originals.remember(found)
     SESSION.lesson, SESSION.device, SESSION.seed = found, device, seed
     SESSION.solutions = solutions
     print(f"{found.id}: ready on {chosen.label}, seed {seed}.")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from halfmeasures.judges.examiner import Twin
-from halfmeasures.judges.judging import NotYet, attempt
+from halfmeasures.judges.judging import NotYet, WrongGuess, attempt
 from halfmeasures.judges.l07_mystery import cases, parts
 from halfmeasures.lessons.seen import Seen
 
@@ -25,13 +25,15 @@ def judge(inputs: dict[str, cases.Case], seen: Seen) -> str:
     causes = sum(fault.cause in dict(named) for fault in case.faults)
     right = sum(any((f.cause, place) in named for place in case.places[f]) for f in case.faults)
     if causes < len(case.faults):
-        raise NotYet(
+        raise WrongGuess(
+            frozenset(named),
             "wrong-cause",
             f"{causes} of your 2 causes {'is' if causes == 1 else 'are'} right.",
             "Name what went wrong first, and not the symptom that it led to.",
         )
     if right < len(case.faults):
-        raise NotYet(
+        raise WrongGuess(
+            frozenset(named),
             "wrong-place",
             f"Both causes are right, and {right} of the 2 places.",
             'A place is the name of the layer where the fault starts, or "loss", or "optimizer".',
