@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from numbers import Real
 from typing import Any
 
+from halfmeasures.diagnosis.experiment.baseline import Baseline
 from halfmeasures.diagnosis.experiment.inquiry import Inquiry
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.errors import HalfMeasuresError
@@ -44,7 +45,9 @@ def find_fix(
 
     if isinstance(run, sys.modules["torch"].nn.Module):
         raise HalfMeasuresError("Give find_fix a function that runs the model: lambda: model(x).")
-    return Inquiry(TorchSubject(run, reference, deadline), _show, error, tolerance).report()
+    return Inquiry(
+        Baseline(TorchSubject(run, reference, deadline), _show, error, tolerance)
+    ).report()
 
 
 def precision(**changes: Any) -> AbstractContextManager[None]:

@@ -16,18 +16,19 @@ INFERENCE_TOLERANCE, TRAINING_TOLERANCE = 0.05, 0.15
 _BENEATH = 0.5  # A model's inner outputs may be twice as far off as what the run returns.
 _LABELS = 0.25  # And four times the share of labels may differ, since near ties go either way.
 _ENOUGH_TO_RANK = 8
+VOCABULARY = 10_000  # Rows as long as this are taken for logits, which are inner outputs too.
 
 
 def tolerance_for(reference: Outcome) -> float:
     return INFERENCE_TOLERANCE if curve(reference) is None else TRAINING_TOLERANCE
 
 
-def error(outcome: Outcome, reference: Outcome) -> float:
+def error(outcome: Outcome, reference: Outcome, strictly: bool = False) -> float:
     ours, theirs = _leaves(outcome.returned), _leaves(reference.returned)
     if (right := curve(reference)) is not None:
         got = curve(outcome)
         is_broken = got is None or _count_broken(ours) > _count_broken(theirs)
-        return math.inf if got is None or is_broken else _lost_progress(got, right)
+        return math.inf if got is None or is_broken else _lost_progress(got, right, strictly)
     numbers = [each for each in theirs if _is_measured(each)]
     our_numbers = [each for each in ours if _is_measured(each)]
     beneath, has_diverged = _beneath(outcome.calls, reference.calls)
@@ -37,6 +38,8 @@ def error(outcome: Outcome, reference: Outcome) -> float:
     if len(numbers) != len(our_numbers):
         return math.inf
     errors = list(map(distance, our_numbers, numbers))
+    for line in outcome.readings.keys() & reference.readings.keys() if not theirs else ():
+        errors.append(distance(outcome.readings[line], reference.readings[line]))
     if len(numbers) < len(theirs) or not numbers:
         errors += [beneath, _LABELS * _share_that_differs(ours, theirs)]
     return max(errors)
@@ -52,8 +55,12 @@ def is_broken(outcome: Outcome) -> bool:
     return any(np.isnan(each).any() for each in numbers)
 
 
+def has_the_same_labels(outcome: Outcome, reference: Outcome) -> bool:
+    return not _share_that_differs(_leaves(outcome.returned), _leaves(reference.returned))
+
+
 def has_anything_to_compare(outcome: Outcome) -> bool:
-    return bool(_leaves(outcome.returned) or outcome.calls or outcome.losses)
+    return bool(_leaves(outcome.returned) or outcome.calls or outcome.losses or outcome.readings)
 
 
 def curve(outcome: Outcome) -> NDArray[np.float64] | None:
@@ -65,29 +72,30 @@ def curve(outcome: Outcome) -> NDArray[np.float64] | None:
     return found if found.size > 1 else None
 
 
-def _lost_progress(ours: NDArray[np.float64], right: NDArray[np.float64]) -> float:
-    """How far the end of a run is from float32's, as a share of the way that float32 went.
+def _lost_progress(ours: NDArray[np.float64], right: NDArray[np.float64], strictly: bool) -> float:
+    """How far a run is from float32's, as a share of the way that float32 went.
 
-    Positive losses are taken on a log scale, down to a hundredth of where they began.
+    That is at its end, or on average if that is more. Positive losses are taken on a log scale,
+    down to a hundredth of where they began, or strictly to a ten-thousandth.
     """
     if not np.isfinite(ours).all():
         return math.inf
-
-    def ends(losses: NDArray[np.float64]) -> NDArray[np.float64]:
-        fifths = np.array_split(losses, min(5, len(losses)))
-        return np.array([losses[: max(1, len(losses) // 50)].mean(), fifths[-1].mean()])
-
-    (start, end), (_, our_end) = ends(right), ends(ours)
-    if min(start, end, our_end) >= 0 and start > 0:
-        start, end, our_end = np.log(np.array([start, end, our_end]) + start / 100)
-        return float(abs(our_end - end) / max(abs(start - end), 0.5))
-    return float(abs(our_end - end) / max(abs(start - end), float(right.std()), 1e-30))
+    parts = min(5, len(ours), len(right))
+    got, wanted = (np.array([p.mean() for p in np.array_split(e, parts)]) for e in (ours, right))
+    start, least = right[: max(1, len(right) // 50)].mean(), max(float(right.std()), 1e-30)
+    if min(got.min(), wanted.min()) >= 0 and start > 0:
+        floor, least = start / (10_000 if strictly else 100), 0.5
+        got, wanted, start = np.log(got + floor), np.log(wanted + floor), np.log(start + floor)
+    gaps = np.abs(got - wanted)
+    return float(max(gaps[-1], gaps.mean()) / max(abs(start - wanted[-1]), least))
 
 
 def distance(ours: NDArray[Any], right: NDArray[Any]) -> float:
     """The size of the difference, against how much the right values vary among themselves."""
     if ours.shape != right.shape:
         return math.inf
+    if right.ndim > 1 and right.shape[-1] >= VOCABULARY:
+        return _BENEATH * distance(*(_levelled(each).ravel() for each in (ours, right)))
     known = np.isfinite(right) & (np.abs(right) < 1e4 * 2**16)
     is_mask = (right < -1e4) & (ours < -1e4)  # Any value so far below the rest serves as a mask.
     ours, right = ours[known & ~is_mask], right[known & ~is_mask]
@@ -97,6 +105,11 @@ def distance(ours: NDArray[Any], right: NDArray[Any]) -> float:
         return 0.0
     spread = np.linalg.norm(right - right.mean()) if right.size >= _ENOUGH_TO_RANK else 0
     return float(np.linalg.norm(ours - right) / (spread or np.linalg.norm(right) or 1))
+
+
+def _levelled(logits: NDArray[Any]) -> NDArray[Any]:
+    """A softmax ignores a shift of a whole row, and sound models show large ones."""
+    return np.asarray(logits - np.median(logits, axis=-1, keepdims=True))
 
 
 def _beneath(ours: list[ModelCall], theirs: list[ModelCall]) -> tuple[float, bool]:

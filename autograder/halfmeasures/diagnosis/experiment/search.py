@@ -4,16 +4,23 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from halfmeasures.diagnosis.advice import Cause, Finding
 from halfmeasures.diagnosis.experiment.shrinking import fewest
-from halfmeasures.diagnosis.experiment.trial import Change, Changes, Outcome, Place
+from halfmeasures.diagnosis.experiment.trial import (
+    TRAINABLE,
+    Change,
+    Changes,
+    Outcome,
+    Place,
+    Score,
+)
 from halfmeasures.numerics import FLOAT16
 
-SCALER, FRESH_CASTS = Change("loss-scaler"), Change("fresh-casts")
-_OTHER_FORMAT = {"float16": "bfloat16", "bfloat16": "float16"}
+SCALER, NO_SCALER, FRESH_CASTS = Change("loss-scaler"), Change("no-scaler"), Change("fresh-casts")
 _MOST_CASTS = 6
+_NEXT_TO_NONE, _MOST = 0.02, 0.5  # Of the matrix products' work.
+_PLAINEST_FIRST = ("weight", "fresh-casts", "loss-scaler", "module", "line")
 _KINDS_FOR = {
     Cause.GRADIENT_UNDERFLOW: ("loss-scaler",),
     Cause.LOSS_SCALE_MISUSE: ("weight", "loss-scaler"),
@@ -21,72 +28,75 @@ _KINDS_FOR = {
     Cause.LOST_UPDATE: ("weight",),
     Cause.STALE_CAST: ("fresh-casts",),
 }
+Family = list[Change]
 
 
 class _Enough(Exception):
-    """Shrinking one family has had its share of trials."""
-
-
-@dataclass(frozen=True)
-class Tried:
-    cures: bool
-    low_precision_share: float
-    error_line: str
+    """Thinning one family has had its share of trials."""
 
 
 class Search:
-    """`attempt` runs one trial. `places` are from a survey, and `findings` are `watch`'s."""
+    """`attempt` runs one trial. `places` are from a survey, and `findings` are `watch`'s.
+
+    The least change that just passes is often half a cure. So where the run's own format can do
+    better, no change is dropped that leaves the strict error above `good`.
+    """
 
     def __init__(
         self,
-        attempt: Callable[[Changes], Tried],
+        attempt: Callable[[Changes], Score],
         plain: Outcome,
         places: dict[Change, Place],
         findings: list[Finding],
+        good: float,
     ) -> None:
         self._attempt, self.plain, self.places, self.findings = attempt, plain, places, findings
-        self.tried: dict[Changes, Tried] = {}
+        self.tried: dict[Changes, Score] = {}
+        self._good, self._bar = good, math.inf
+
+    def accepts(self, score: Score) -> bool:
+        return score.cures and score.strict_error <= self._bar
 
     def cures(self, changes: Iterable[Change]) -> bool:
         if (changes := frozenset(changes)) not in self.tried:
             self.tried[changes] = self._attempt(changes)
-        return self.tried[changes].cures
+        return self.accepts(self.tried[changes])
 
-    def best_so_far(self, *, in_own_format: bool) -> Changes | None:
-        cured = [
-            changes
-            for changes, tried in self.tried.items()
-            if tried.cures and in_own_format != any(each.kind == "dtype" for each in changes)
-        ]
-        return min(
-            cured,
-            key=lambda c: (-round(self.tried[c].low_precision_share, 3), len(c)),
-            default=None,
-        )
+    def cheapest(self, among: Iterable[Changes]) -> Changes | None:
+        def cost(changes: Changes) -> tuple[float, int]:
+            return -round(self.tried[changes].low_precision_share, 3), len(changes)
+
+        return min((each for each in among if self.tried[each].cures), key=cost, default=None)
 
     def in_the_other_format(self) -> Changes | None:
-        """A scaler and weights in float32 are added if the format alone does not cure."""
-        [own, *more] = sorted(self.plain.formats & _OTHER_FORMAT.keys()) or [None]
-        if own is None or more:
-            return None
-        other = Change("dtype", _OTHER_FORMAT[own])
-        scaled = [SCALER] * self.plain.trains
-        # float16 is not offered for training without a scaler, even where this short run needs none.
-        tries = [[other, *scaled]] if own == "bfloat16" else [[other], [other, *scaled]]
+        """float16 is not offered for training without a scaler, though a short run may need none."""
+        formats = self.plain.formats & {"float16", "bfloat16"}
+        if formats == {"bfloat16"}:
+            tries = [[Change("dtype", "float16"), *[SCALER] * self.plain.trains]]
+        else:
+            other = Change("dtype", "bfloat16")
+            tries = [[other], *[[other, NO_SCALER]] * self.plain.uses_a_scaler] * bool(formats)
         return next((frozenset(each) for each in tries if self.cures(each)), None)
 
     def in_its_own_format(self) -> Changes | None:
         if casts := self._casts():
             return casts
         families = sorted(self._families(), key=self._order)
-        likely = sum(any(map(self._is_suspect, family)) for family in families)
-        needed = fewest(families, lambda some: self.cures(c for f in some for c in f), likely)
-        if needed is None:
-            return None
+        free = [family for family in families if self._work(family) <= _NEXT_TO_NONE]
+        if free and self.cures(everything := frozenset(c for family in free for c in family)):
+            self._bar, families = max(self._good, 2 * self.tried[everything].strict_error), free
+        elif "float16" in self.plain.formats and not self.plain.trains:
+            self._bar = self._good
+        # One change can break what another would cure, so the whole list may fail and a part not.
+        needed = self._fewest(families) or self._fewest([f for f in families if f != [SCALER]])
         changes = frozenset(change for family in needed for change in family)
         for family in needed:
-            changes = self._thinned(changes, family)
-        return changes
+            changes = self._thinned(changes, family) if self._work(changes) <= _MOST else changes
+        return self._by_lines(changes) or None
+
+    def _fewest(self, families: list[Family]) -> list[Family]:
+        likely = sum(any(map(self._is_suspect, family)) for family in families)
+        return fewest(families, lambda some: self.cures(c for f in some for c in f), likely) or []
 
     def _casts(self) -> Changes | None:
         """For a run that raises: match the dtypes at that line, and at each that raises next."""
@@ -97,19 +107,20 @@ class Search:
             line = self.tried[casts].error_line
         return None
 
-    def _families(self) -> list[list[Change]]:
+    def _families(self) -> list[Family]:
         """Their number does not grow with a model's depth."""
-        grouped: dict[Hashable, list[Change]] = defaultdict(list)
+        grouped: dict[Hashable, Family] = defaultdict(list)
         for change, place in self.places.items():
-            grouped[change.kind, place.family].append(change)
-        for_training = [[SCALER], [FRESH_CASTS]] if self.plain.trains else []
-        return [*for_training, *grouped.values()]
+            if not place.is_part_of_a_module:
+                grouped[change.kind, place.family].append(change)
+        return [*[[SCALER], [FRESH_CASTS]] * self.plain.trains, *grouped.values()]
 
-    def _order(self, family: list[Change]) -> tuple[bool, float, int]:
-        """Suspects first, then by what they take out of 16 bits, then by how plain they are."""
-        work = sum(self.places[each].work for each in family if each in self.places)
-        plainness = ("weight", "fresh-casts", "loss-scaler", "module", "line").index(family[0].kind)
-        return not any(map(self._is_suspect, family)), work, plainness
+    def _work(self, changes: Iterable[Change]) -> float:
+        return sum(self.places[each].work for each in changes if each in self.places)
+
+    def _order(self, family: Family) -> tuple[bool, float, int]:
+        is_suspect = any(map(self._is_suspect, family))
+        return not is_suspect, self._work(family), _PLAINEST_FIRST.index(family[0].kind)
 
     def _is_suspect(self, change: Change) -> bool:
         place = self.places.get(change)
@@ -121,15 +132,13 @@ class Search:
             for each in self.findings
         )
 
-    def _thinned(self, changes: Changes, family: list[Change]) -> Changes:
+    def _thinned(self, changes: Changes, family: Family) -> Changes:
         """Without the members of a family that are not needed, if few are."""
+        if len(family) == 1 or self.places[family[0]].family == TRAINABLE:
+            return changes  # Some weights may do for this run, and the rest fail in a longer one.
         others, best = changes - set(family), changes
         members = sorted(family, key=lambda each: not self._is_suspect(each))
         allowed = len(self.tried) + 3 * math.ceil(math.log2(len(members))) + 1
-        if family[0].kind == "weight" and self.places[family[0]].family == "trainable":
-            return (
-                changes  # A part may do for this run, and leave the rest to fail in a longer one.
-            )
 
         def cures(some: list[Change]) -> bool:
             nonlocal best
@@ -142,3 +151,12 @@ class Search:
         with suppress(_Enough):
             fewest(members, cures, sum(map(self._is_suspect, members)))
         return best
+
+    def _by_lines(self, changes: Changes) -> Changes:
+        """With the modules that hold products replaced by a few of their own lines, if those do."""
+        costly = {each for each in changes if self._work([each]) > _NEXT_TO_NONE}
+        names, others = {each.name for each in costly}, changes - costly
+        lines = [c for c, p in self.places.items() if p.is_part_of_a_module and p.inside & names]
+        lines.sort(key=lambda line: self._order([line]))
+        needed = fewest(lines, lambda some: self.cures([*others, *some])) if lines[1:] else None
+        return self.cheapest([changes, others | set(needed)]) or changes if needed else changes

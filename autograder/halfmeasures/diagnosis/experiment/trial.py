@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.report import Report
 
-Kind = Literal["module", "line", "weight", "cast", "dtype", "loss-scaler", "fresh-casts", "nudge"]
+Kind = Literal[
+    "module", "line", "weight", "cast", "dtype", "loss-scaler", "no-scaler", "fresh-casts", "nudge"
+]
 
 
 class Change(NamedTuple):
@@ -22,6 +24,8 @@ class Change(NamedTuple):
     name: str = ""
 
 
+TRAINABLE = "<trainable>"
+"""The family of the weights that are trained."""
 Changes = frozenset[Change]
 IN_FLOAT32: Changes = frozenset({Change("dtype", "float32")})
 
@@ -38,6 +42,8 @@ class Place:
     """The largest magnitude in a module's output."""
     inside: set[str | None] = field(default_factory=set)
     """The modules in whose own code a line ran. None is among them if it ran outside any."""
+    is_part_of_a_module: bool = False
+    """It is a line that ran only in modules that are places themselves."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,10 @@ class Outcome:
     losses: list[float] = field(default_factory=list)
     """Those that were differentiated. There are none in inference."""
     trains: bool = False
+    uses_a_scaler: bool = False
     updates: int = 0
+    readings: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """The last numbers that each line took out of a tensor: what a script has for a result."""
     calls: list[ModelCall] = field(default_factory=list)
     formats: set[str] = field(default_factory=set)
     """The dtypes of under 32 bits that it computed in."""
@@ -71,6 +80,18 @@ class Outcome:
     """Some weights were narrow before it began."""
     kept_narrow: str = ""
     """A line that wrote to a narrow tensor which was made before the run, and is in no model."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """An outcome against float32's. The strict error also sees the last digits of a small loss."""
+
+    error: float
+    strict_error: float
+    cures: bool
+    has_the_same_labels: bool
+    low_precision_share: float
+    error_line: str
 
 
 class OutOfTime(BaseException):

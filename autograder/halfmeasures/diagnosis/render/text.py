@@ -39,14 +39,15 @@ def summarise(report: "Report") -> str:
 
 def share(error: float) -> str:
     """An error in words that can follow "it is"."""
-    return f"{100 * error:.3g}% off" if error < math.inf else "broken"
+    return f"{float(f'{100 * error:.2g}'):,g}% off" if error < math.inf else "broken"
 
 
 def effect(remedy: "Remedy") -> str:
+    before = f"{share(remedy.error_before)} before" if remedy.error_before < math.inf else ""
     return (
-        f"With that, the run goes from {share(remedy.error_before)} to "
-        f"{share(remedy.error_after)}, and {math.floor(1000 * remedy.low_precision_share) / 10:g}% "
-        "of its matrix products stay in low precision."
+        f"Run with that, it is {share(remedy.error_after)} ({before or 'it broke before'}), and "
+        f"{math.floor(1000 * remedy.low_precision_share) / 10:g}% of the work of its matrix "
+        "products stays in low precision."
     )
 
 

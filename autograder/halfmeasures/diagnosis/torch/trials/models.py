@@ -2,7 +2,6 @@
 
 import gc
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,11 +9,14 @@ from unittest.mock import patch
 
 import torch
 
+from halfmeasures.diagnosis.torch import ops
+
 _OWNERS: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 class Models:
-    """The first model to be called has the names of `named_modules`. Others' begin with their class.
+    """The first model to be called has the names of `named_modules`, and others' names begin with
+    their class. Models of one class that one line calls are the same model, built again.
 
     `on_model` is given each model and that prefix, just before its first call. `on_return` is
     given each module that has returned, its arguments and its output.
@@ -28,7 +30,7 @@ class Models:
         self.on_model, self.on_return = on_model, on_return
         self.names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self.running: list[tuple[Any, str]] = []
-        self._classes: Counter[str] = Counter()
+        self._prefixes: dict[tuple[str, str], str] = {}
 
     def _meet(self, module: Any) -> None:
         """A module with no weights that no model holds, such as a loss, is part of its caller."""
@@ -37,13 +39,19 @@ class Models:
                 return
             model = _outermost_owner(module)
             if model not in self.names:
-                kind, is_first = type(model).__name__, not self._classes
-                self._classes[kind] += 1
-                number = f"#{self._classes[kind]}" if self._classes[kind] > 1 else ""
-                self.names[model] = "" if is_first else kind + number
+                kind = type(model).__name__
+                earlier = sum(other == kind for other, _ in self._prefixes)
+                prefix = (f"{kind}#{earlier + 1}" if earlier else kind) if self._prefixes else ""
+                self.names[model] = self._prefixes.setdefault((kind, ops.SOURCES.here()), prefix)
             for name, each in model.named_modules(prefix=self.names[model]):
                 self.names.setdefault(each, name)
             self.on_model(model, self.names[model])
+
+    def is_in_a_stock_layer(self) -> bool:
+        """Its ops belong to it, and not to the line that called it."""
+        module, name = self.running[-1] if self.running else (None, "")
+        is_stock = type(module).forward.__module__.startswith("torch.") if name else False  # type: ignore[attr-defined]
+        return is_stock and not getattr(module, "_modules", True)
 
     @contextmanager
     def followed(self) -> Iterator[None]:

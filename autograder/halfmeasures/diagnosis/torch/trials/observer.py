@@ -13,7 +13,15 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 
-from halfmeasures.diagnosis.experiment.trial import Change, ModelCall, Outcome, OutOfTime, Place
+from halfmeasures.diagnosis.experiment.comparison import VOCABULARY
+from halfmeasures.diagnosis.experiment.trial import (
+    TRAINABLE,
+    Change,
+    ModelCall,
+    Outcome,
+    OutOfTime,
+    Place,
+)
 from halfmeasures.diagnosis.torch import ops, tensors
 from halfmeasures.diagnosis.torch.sites import backward_pass
 from halfmeasures.diagnosis.torch.trials import calls
@@ -22,6 +30,7 @@ from halfmeasures.diagnosis.torch.trials.models import Models, named_tensors
 from halfmeasures.diagnosis.torch.trials.snapshot import Snapshot
 
 _MOST_CALLS, _MOST_OUTPUTS, _SAMPLE = 500, 3, 2048
+_READS = ("item", "tolist", "numpy", "__array__", "__float__", "__format__", "__repr__")
 
 
 class Observer(TorchFunctionMode):
@@ -38,17 +47,20 @@ class Observer(TorchFunctionMode):
         self.drew_narrow, self.devices = False, set[str]()
         self._work = self._narrow_work = 0.0
         self._unscaled: Any = None
+        self._last_loss: Any = None
+        self._trainable, self._has_differentiated = set[int](), False
 
     @contextmanager
     def observing(self) -> Iterator[None]:
         scale = torch.amp.GradScaler.scale
 
         def scaling(scaler: Any, loss: Any) -> Any:
-            self._unscaled = loss
+            self._unscaled, self.outcome.uses_a_scaler = loss, True
             return scale(scaler, loss)
 
         def count(*_: object) -> None:
             self.outcome.updates += 1
+            self.outcome.trains = True
 
         try:
             with (
@@ -59,6 +71,7 @@ class Observer(TorchFunctionMode):
             ):
                 yield
         finally:
+            self.outcome.trains |= len(self.outcome.losses) > 1  # A scaler may skip every update.
             self.outcome.low_precision_share = self._narrow_work / self._work if self._work else 1.0
             for place in self.outcome.places.values():
                 place.work /= self._work or 1
@@ -66,10 +79,11 @@ class Observer(TorchFunctionMode):
     def _adopt(self, model: Any, prefix: str) -> None:
         self.first_model = model if self.first_model is None else self.first_model
         for name, module, own_name, tensor in named_tensors(model, prefix):
+            self._trainable |= {calls.address(tensor)} if tensor.requires_grad else set()
             if tensor.dtype in NARROW:
                 self.outcome.has_rounded_weights |= calls.address(tensor) in self.snapshot.addresses
                 kind = "frozen" if own_name in module._parameters else "buffer"
-                family = "trainable" if tensor.requires_grad else kind
+                family = TRAINABLE if tensor.requires_grad else kind
                 if self.survey:
                     self.outcome.places[Change("weight", name)] = Place(family, is_narrow=True)
 
@@ -77,6 +91,8 @@ class Observer(TorchFunctionMode):
         kwargs, function = kwargs or {}, calls.describe(func)
         if function.name in ("backward", "grad") and backward_pass() < 0:
             self._note_loss(function, args[0])
+        if function.name in _READS and not self.outcome.trains:
+            self._read(args[0])
         if not function.computes:
             return func(*args, **kwargs)
         if time.monotonic() > self.deadline:
@@ -91,12 +107,22 @@ class Observer(TorchFunctionMode):
 
     def _note_loss(self, function: Function, root: Any) -> None:
         self.snapshot.before_backward()
-        self.outcome.trains |= function.name == "backward"
         loss, self._unscaled = root if self._unscaled is None else self._unscaled, None
-        is_new = loss is not self.__dict__.get("_last_loss")
-        if function.name == "backward" and isinstance(loss, torch.Tensor) and loss.numel() == 1:
-            self.outcome.losses += [loss.item()] * is_new
+        self._has_differentiated = True
+        is_a_loss = function.name == "backward" and isinstance(loss, torch.Tensor)
+        if is_a_loss and loss.numel() == 1 and loss is not self._last_loss:
+            self.outcome.losses.append(loss.item())
             self._last_loss = loss
+
+    def _read(self, tensor: Any) -> None:
+        is_a_result = isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+        if (
+            is_a_result
+            and not self.models.running
+            and "-packages" not in (at := ops.SOURCES.here())
+        ):
+            with tensors.unseen():
+                self.outcome.readings[at] = _sample(tensor.detach())
 
     def _guard(self, function: Function, args: Any, kwargs: Any) -> None:
         if kwargs.get("generator") is not None:
@@ -108,6 +134,9 @@ class Observer(TorchFunctionMode):
         else:
             written = kwargs.get("out")
         for tensor in tensors.tensors_in(written) if written is not None else ():
+            self.outcome.trains |= self._has_differentiated and (
+                tensor.requires_grad and tensor.is_leaf or calls.address(tensor) in self._trainable
+            )
             if self.snapshot.before_writing(tensor) and tensor.dtype in NARROW and self.survey:
                 self.outcome.kept_narrow = self.outcome.kept_narrow or ops.SOURCES.here()
 
@@ -143,27 +172,23 @@ class Observer(TorchFunctionMode):
         narrow = {tensors.dtype_name(each) for each in floats if each.dtype in NARROW}
         self.outcome.formats |= narrow
         self.devices |= {each.device.type for each in made[:1]}
-        if floats and (place := self._place()):
+        for place in self._places() if floats else ():
             place.work += work
             place.is_narrow |= bool(narrow)
 
-    def _place(self) -> Place | None:
-        """A module with no others inside it is one place. Elsewhere each line is."""
+    def _places(self) -> Iterator[Place]:
+        """A module with no others inside it is a place, and so is each line of anyone's own code."""
         module, name = self.models.running[-1] if self.models.running else (None, None)
-        if name and not module._modules:  # type: ignore[union-attr]
-            return self._place_of(module, name)
-        if not (line := ops.SOURCES.here()):
-            return None
-        place = self.outcome.places.setdefault(Change("line", line), Place(line))
-        place.inside.add(name)
-        return place
-
-    def _place_of(self, module: Any, name: str) -> Place:
-        if (change := Change("module", name)) not in self.outcome.places:
-            self.outcome.places[change] = Place(
-                (type(module), re.sub(r"\.\d+(?=\.)|^\d+(?=\.)", "", name).rstrip("0123456789"))
-            )
-        return self.outcome.places[change]
+        is_leaf = bool(name and not getattr(module, "_modules", True))
+        if name and is_leaf:
+            family = type(module), re.sub(r"(^|\.)\d+(?=\.)|\d+$", "", name)
+            yield self.outcome.places.setdefault(Change("module", name), Place(family))
+        if not self.models.is_in_a_stock_layer() and (line := ops.SOURCES.here()):
+            new = Place(line, is_part_of_a_module=True)
+            place = self.outcome.places.setdefault(Change("line", line), new)
+            place.inside.add(name)
+            place.is_part_of_a_module &= is_leaf
+            yield place
 
     def _returned(self, module: Any, inputs: Any, output: Any) -> None:
         name, is_outermost = self.models.names[module], not self.models.running
@@ -189,6 +214,8 @@ class Observer(TorchFunctionMode):
 
 def _sample(tensor: Any) -> Any:
     """The same positions in every trial. A NaN anywhere shows in it."""
+    if tensor.ndim > 1 and tensor.shape[-1] >= VOCABULARY:
+        tensor = tensor.float() - tensor.float().median(-1, keepdim=True).values
     flat = tensor.reshape(-1)
     if len(flat) > _SAMPLE:
         chosen = torch.from_numpy(np.random.default_rng(0).integers(len(flat), size=_SAMPLE))

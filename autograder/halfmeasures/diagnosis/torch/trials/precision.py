@@ -10,6 +10,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 
+from halfmeasures.diagnosis.experiment.trial import TRAINABLE
 from halfmeasures.diagnosis.torch import ops, tensors
 from halfmeasures.diagnosis.torch.trials import calls, scaling
 from halfmeasures.diagnosis.torch.trials.calls import NARROW, Function, mapped
@@ -17,7 +18,6 @@ from halfmeasures.diagnosis.torch.trials.models import Models, named_tensors
 from halfmeasures.diagnosis.torch.trials.weights import Weights, matches
 from halfmeasures.errors import HalfMeasuresError
 
-TRAINABLE = "<trainable>"
 _SIXTEEN_BITS = {torch.float16, torch.bfloat16}
 
 
@@ -65,7 +65,8 @@ class _Mode(TorchFunctionMode):
             if self._is_wide[name]:
                 self.reached.add("module")
                 return True
-        if self.lines and (line := ops.SOURCES.here()) in self.lines:
+        is_a_lines = self.lines and not self.models.is_in_a_stock_layer()
+        if is_a_lines and (line := ops.SOURCES.here()) in self.lines:
             self.reached.add(line)
             return True
         return False
@@ -182,7 +183,7 @@ def precision(
     unrounded: Any = None,
     casts: Iterable[str] = (),
     dtype: Any = None,
-    loss_scaler: bool = False,
+    loss_scaler: bool | None = None,
     fresh_casts: bool = False,
 ) -> Iterator[None]:
     """Change the precision of the PyTorch code in a `with` block. A remedy's `code` may call this.
@@ -196,7 +197,7 @@ def precision(
     mode = _Mode(frozenset(float32), frozenset(float32_weights), frozenset(casts), dtype)
     mode.source = unrounded
     with ExitStack() as stack:
-        if loss_scaler or dtype is torch.float32:
+        if loss_scaler is not None or dtype is torch.float32:
             stack.enter_context(scaling.loss_scaled() if loss_scaler else scaling.scalers_off())
         if fresh_casts:
             clear = torch.clear_autocast_cache

@@ -14,7 +14,7 @@ _GROWTH_INTERVAL = 2000  # GradScaler's own.
 
 @contextmanager
 def scalers_off() -> Iterator[None]:
-    """Every GradScaler acts as if it were made with `enabled=False`."""
+    """Every GradScaler acts as if it were made with `enabled=False`, but still skips a bad step."""
 
     def remember(scaler: Any, is_enabled: bool) -> None:
         vars(scaler)["_enabled"] = is_enabled
@@ -24,10 +24,16 @@ def scalers_off() -> Iterator[None]:
         with patch.object(kind, "_enabled", True):
             original(scaler, *args, **kwargs)
 
+    def step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        is_skipped = vars(scaler)["_enabled"] and not _are_finite(weights)
+        return None if is_skipped else optimizer.step(*args, **kwargs)
+
     kind, original = torch.amp.GradScaler, torch.amp.GradScaler.__init__
     with (
         patch.object(kind, "_enabled", property(lambda _: False, remember), create=True),
         patch.object(kind, "__init__", construct),
+        patch.object(kind, "step", step),
     ):
         yield
 
@@ -55,12 +61,7 @@ def loss_scaled() -> Iterator[None]:
                 original(loss, seed * scale, **kwargs | {"retain_graph": True})
             finally:
                 _is_busy.pop()
-            found = [weight.grad for weight in weights if weight.grad is not None]
-            if (
-                scale <= 1
-                or all(g.to_dense().isfinite().all() for g in found)
-                or not loss.isfinite().all()
-            ):
+            if scale <= 1 or _are_finite(weights) or not loss.isfinite().all():
                 break
             scale, good = scale / 2, 0
         for weight, before in zip(weights, earlier, strict=True):
@@ -72,6 +73,10 @@ def loss_scaled() -> Iterator[None]:
     _is_busy: list[bool] = []
     with scalers_off(), patch.object(torch.Tensor, "backward", backward):
         yield
+
+
+def _are_finite(weights: list[Any]) -> bool:
+    return all(w.grad.to_dense().isfinite().all() for w in weights if w.grad is not None)
 
 
 def _leaves(loss: Any) -> list[Any]:

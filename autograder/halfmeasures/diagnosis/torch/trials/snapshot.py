@@ -1,5 +1,6 @@
 """Put the process back as it was before a trial: models, optimizers, tensors and generators."""
 
+import functools
 import gc
 import random
 import types
@@ -96,13 +97,17 @@ class Snapshot:
 
     def _keep_settings(self) -> None:
         python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
-        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_available() else []
+        if torch.cuda.is_initialized():
+            gpus = torch.cuda.get_rng_state_all()
+            self._undo.append(lambda: torch.cuda.set_rng_state_all(gpus))
+        else:  # To start it now would be too early for a script that chooses its card.
+            self._undo.append(functools.partial(torch.cuda.manual_seed_all, torch.initial_seed()))
+            self._undo[-1]()
         dtype, has_grad = torch.get_default_dtype(), torch.is_grad_enabled()
         self._undo += [
             lambda: random.setstate(python),
             lambda: np.random.set_state(numpy),
             lambda: torch.set_rng_state(cpu),
-            lambda: torch.cuda.set_rng_state_all(gpus),
             lambda: torch.set_default_dtype(dtype),
             lambda: torch.set_grad_enabled(has_grad),
             torch.clear_autocast_cache,
@@ -123,7 +128,7 @@ class Snapshot:
     def restore(self) -> None:
         for storage, copy in self._copies.values():
             storage.copy_(copy)
-        for tensor, data, requires_grad, gradient in self._tensors:
+        for tensor, data, requires_grad, _ in self._tensors:
             if tensor.dtype != data.dtype or address(tensor) != address(data):
                 tensor.data = data
             if tensor.is_leaf and tensor.requires_grad != requires_grad:

@@ -9,6 +9,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from halfmeasures.diagnosis.experiment import comparison
+from halfmeasures.diagnosis.experiment.overlay import files_protected
 from halfmeasures.diagnosis.experiment.trial import Change, Changes, Outcome
 from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.report import Report
@@ -22,6 +23,10 @@ from halfmeasures.diagnosis.torch.watching import TorchWatcher
 from halfmeasures.diagnosis.watching import Watching
 
 Run = Callable[[], Any]
+_SAVERS = [
+    (torch.serialization._open_zipfile_writer_file, "__init__"),
+    (torch.jit.RecursiveScriptModule, "save"),
+]
 
 
 class TorchSubject:
@@ -36,7 +41,7 @@ class TorchSubject:
     ) -> Observer:
         observer = Observer(self._snapshot, self._deadline, survey, self.draws_differ)
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), files_protected(_SAVERS):
                 warnings.simplefilter("ignore" if self._wording else "default")
                 with observer.observing(), block:
                     returned = run()
@@ -86,7 +91,7 @@ class TorchSubject:
 
     def describe(self, changes: Changes) -> str:
         assert self._wording
-        return self._wording.summary(changes)
+        return self._wording.summary(changes, most=1)
 
     def wordings(self, changes: Changes) -> list[Remedy]:
         assert self._wording

@@ -1,6 +1,7 @@
 """A remedy as text for the user's program, and the means to run that very text."""
 
 import linecache
+import os
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,16 +10,15 @@ from typing import Any
 
 import torch
 
-from halfmeasures.diagnosis.experiment.trial import Change, Changes, Place
+from halfmeasures.diagnosis.experiment.trial import TRAINABLE, Change, Changes, Place
 from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.torch.trials.models import Models, named_tensors
-from halfmeasures.diagnosis.torch.trials.precision import TRAINABLE
 from halfmeasures.diagnosis.torch.trials.weights import Weights
 
 _KEEP_IN_FLOAT32 = """\
 def keep_in_float32(module):
     def widen(_, args):
-        return tuple(x.float() if torch.is_tensor(x) and x.is_floating_point() else x for x in args)
+        return tuple(x.float() if getattr(x, "dtype", None) == torch.{dtype} else x for x in args)
 
     module.float().register_forward_pre_hook(widen)
     module.forward = torch.autocast({device!r}, enabled=False)(module.forward)
@@ -27,10 +27,11 @@ for name in {names}:
     keep_in_float32(model.get_submodule(name))"""
 _NARROW_AGAIN = """\
 for module in model.modules():  # A float32 result stays so until a 16-bit product takes it.
-    if isinstance(module, (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)):
-        module.register_forward_pre_hook(lambda m, args: (args[0].to(m.weight.dtype), *args[1:]))
-    elif isinstance(module, (torch.nn.LayerNorm, torch.nn.GroupNorm)):
-        keep_in_float32(module)"""
+    weight = dict(module.named_parameters(recurse=False)).get("weight")
+    if isinstance(module, (torch.nn.LayerNorm, torch.nn.GroupNorm)):
+        keep_in_float32(module)
+    elif weight is not None and weight.ndim > 1 and not isinstance(module, torch.nn.Embedding):
+        module.register_forward_pre_hook(lambda m, args: (args[0].to(m.weight.dtype), *args[1:]))"""
 _TRAINABLE = """\
 for weight in model.parameters():
     if weight.requires_grad:
@@ -42,7 +43,12 @@ for name in {names}:
 _AUTOCAST = "model.forward = torch.autocast({device!r}, torch.{dtype})(model.forward)"
 _FRESH_CASTS = "register_optimizer_step_post_hook(lambda *_: torch.clear_autocast_cache())"
 _FRESH_CASTS_IMPORT = "from torch.optim.optimizer import register_optimizer_step_post_hook"
-_NAMED = 3
+_IN_YOUR_OWN_CODE = {
+    "casts": "Or, at that line, cast one operand to the other's dtype.",
+    "dtype": "Or give that dtype to torch.autocast, and wherever else your code names one.",
+    "loss_scaler": "Or make one torch.amp.GradScaler for the whole run, and use it as its docs do.",
+    "unrounded": "float32_model is the model of your reference run, before it is rounded.",
+}
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ class Wording:
         def named(*kinds: str) -> list[str]:
             return [change.name for change in ranked if change.kind in kinds]
 
-        trainable = {c.name for c, p in self.places.items() if p.family == "trainable"}
+        trainable = {c.name for c, p in self.places.items() if p.family == TRAINABLE}
         weights = named("weight")
         if trainable and trainable <= set(weights):
             weights = [TRAINABLE, *(name for name in weights if name not in trainable)]
@@ -129,20 +135,22 @@ class Wording:
             "loss_scaler": Change("loss-scaler") in changes,
             "fresh_casts": Change("fresh-casts") in changes,
         }
-        return {name: value for name, value in found.items() if value}
+        given = {name: value for name, value in found.items() if value}
+        return given | ({"loss_scaler": False} if Change("no-scaler") in changes else {})
 
-    def summary(self, changes: Changes) -> str:
+    def summary(self, changes: Changes, most: int = 3) -> str:
         given, parts = self.arguments(changes), []
         if dtype := given.get("dtype"):
             parts.append(f"use {str(dtype).removeprefix('torch.')}")
         if places := given.get("float32"):
-            parts.append(f"compute {_listed(places)} in float32")
+            parts.append(f"compute {_listed(places, most)} in float32")
         if weights := given.get("float32_weights"):
             told = ["the trainable weights" if name == TRAINABLE else name for name in weights]
-            parts.append(f"store {_listed(told)} in float32")
+            parts.append(f"store {_listed(told, most)} in float32")
         if casts := given.get("casts"):
-            parts.append(f"cast the operands to one dtype at {_listed(casts)}")
-        parts += ["scale the loss"] * ("loss_scaler" in given)
+            parts.append(f"cast the operands to one dtype at {_listed(casts, most)}")
+        if "loss_scaler" in given:
+            parts.append("scale the loss" if given["loss_scaler"] else "drop the loss scaler")
         parts += ["clear autocast's cache after each update"] * ("fresh_casts" in given)
         return ", and ".join(parts)
 
@@ -186,10 +194,11 @@ class Wording:
         stored = [name for name in weights if name != TRAINABLE]
         setup = [_TRAINABLE] * (TRAINABLE in weights)
         setup += [_STORED.format(names=_literal(stored))] * bool(stored)
-        setup += [_KEEP_IN_FLOAT32.format(device=self.device, names=_literal(modules))] * bool(
-            modules
+        kept = _KEEP_IN_FLOAT32.format(
+            device=self.device, dtype=self.dtype, names=_literal(modules)
         )
-        glues = [[]]
+        setup += [kept] * bool(modules)
+        glues: list[list[str]] = [[]]
         if any(change.kind == "weight" for change in self.places):
             glues += [[_NARROW_AGAIN]] * bool(modules)
             glues += [[_AUTOCAST.format(device=self.device, dtype=self.dtype)]] * bool(setup)
@@ -199,32 +208,18 @@ class Wording:
 
     def _exact(self, changes: Changes) -> Text:
         given = self.arguments(changes)
-        written = [
-            f"{name}={_literal(value, 4) if isinstance(value, list) else value}"
-            for name, value in given.items()
-        ]
-        comments = [
-            f"# {line} is: {text}"
-            for line in (*given.get("float32", []), *given.get("casts", []))
-            if (text := _text_of(line))
-        ]
         if "float32_weights" in given and self.unrounded is not None:
-            written.append("unrounded=float32_model")
-            comments.append(
-                "# float32_model is the model of your reference run, before it is rounded."
-            )
-        if "loss_scaler" in given:
-            comments.append(
-                "# This stands in for one GradScaler, made once and used as its docs show."
-            )
-        is_short = sum(map(len, written)) < 60 and "\n" not in "".join(written)
-        inside = (
-            ", ".join(written) if is_short else "".join(f"\n    {each}," for each in written) + "\n"
-        )
+            given["unrounded"] = "float32_model"
+        lines = filter(_text_of, (*given.get("float32", []), *given.get("casts", [])))
+        comments = [f"{os.path.basename(line)} is: {_text_of(line)}" for line in lines]
+        comments += [said for name, said in _IN_YOUR_OWN_CODE.items() if given.get(name)]
+        written = [f"{name}={_literal(value, 4)}" for name, value in given.items()]
+        inside = ", ".join(written)
+        if len(inside) > 60 or "\n" in inside:
+            inside = "".join(f"\n    {each}," for each in written) + "\n"
         imports = "import torch\n" * ("dtype" in given) + "import halfmeasures"
-        return Text(
-            imports, "", f"halfmeasures.precision({inside})", "".join(f"{c}\n" for c in comments)
-        )
+        block = f"halfmeasures.precision({inside})"
+        return Text(imports, "", block, "".join(f"# {each}\n" for each in comments))
 
 
 def _text_of(line: str) -> str:
@@ -232,14 +227,14 @@ def _text_of(line: str) -> str:
     return linecache.getline(file, int(number)).strip()[:120] if file and number.isdigit() else ""
 
 
-def _literal(names: list[str], indent: int = 0) -> str:
-    if len(repr(names)) < 70:
-        return repr(names)
+def _literal(names: Any, indent: int = 0) -> str:
+    if not isinstance(names, list) or len(str(names)) < 70:
+        return str(names)
     margin = " " * indent
     return "[\n" + "".join(f"{margin}    {name!r},\n" for name in names) + f"{margin}]"
 
 
-def _listed(names: list[str]) -> str:
-    shown = [name or "the whole model" for name in names[:_NAMED]]
-    shown += [f"{len(names) - _NAMED} more"] * (len(names) > _NAMED)
+def _listed(names: list[str], most: int) -> str:
+    shown = [os.path.basename(name) or "the whole model" for name in names[:most]]
+    shown += [f"{len(names) - most} more"] * (len(names) > most)
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
