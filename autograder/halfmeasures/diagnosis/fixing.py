@@ -46,12 +46,21 @@ def find_fix(
     if isinstance(run, sys.modules["torch"].nn.Module):
         raise HalfMeasuresError("Give find_fix a function that runs the model: lambda: model(x).")
     return Inquiry(
-        Baseline(TorchSubject(run, reference, deadline), _show, error, tolerance)
+        Baseline(TorchSubject(run, reference, deadline), show, error, tolerance)
     ).report()
 
 
-def precision(**changes: Any) -> AbstractContextManager[None]:
-    """Change the precision of the PyTorch code in a `with` block. A remedy's `code` may call it."""
+def precision(model: Any = None, /, **changes: Any) -> AbstractContextManager[None]:
+    """Change the precision of the PyTorch code in a `with` block, or of a Keras model.
+
+    A remedy's `code` may call it.
+    """
+    if model is not None:
+        if not ("keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)):
+            raise HalfMeasuresError("Only a Keras model is given to precision. PyTorch needs none.")
+        from halfmeasures.diagnosis.keras.precision import precision as for_keras
+
+        return for_keras(model, **changes)
     _require_torch()
     from halfmeasures.diagnosis.torch.trials import precision
 
@@ -65,5 +74,5 @@ def _require_torch() -> None:
         raise HalfMeasuresError("This needs PyTorch. For a Keras model, use diagnose.") from None
 
 
-def _show(progress: str) -> None:
+def show(progress: str) -> None:
     print(progress, file=sys.stderr, flush=True)

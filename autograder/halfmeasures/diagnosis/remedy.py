@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 
@@ -29,3 +30,10 @@ class Remedy:
         before = self.error_before if self.error_before < float("inf") else None
         kept = ("summary", "places", "code", "error_after", "low_precision_share")
         return {name: getattr(self, name) for name in kept} | {"error_before": before}
+
+
+def listed(places: list[str], most: int) -> str:
+    """For a sentence: the first few, with no folders."""
+    shown = [PurePath(name).name or "the whole model" for name in places[:most]]
+    shown += [f"{len(places) - most} more"] * (len(places) > most)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,25 @@ class Report:
     """How many of `steps` a loss scaler skipped."""
     notes: list[str] = field(default_factory=list)
     """What else to know, such as what could not be seen."""
-    remedies: list[Remedy] = field(default_factory=list)
-    """The changes that were run and cured it, the cheapest first."""
+    proved: list[Remedy] = field(default_factory=list)
+    """The remedies that are known so far."""
+    search: "Callable[[], Report] | None" = None
+    """The trials that `diagnose` leaves until a remedy is asked for, since they take a while."""
     error: float | None = None
     """How far the run was from float32's, if that was measured: by `find_fix`, or in inference."""
     trials: int = 0
     """How many times `find_fix` ran it."""
+
+    @property
+    def remedies(self) -> list[Remedy]:
+        """The changes that were run and cured it, the cheapest first."""
+        if self.search:
+            found, self.search = self.search(), None
+            self.proved, self.error, self.trials = found.proved, found.error, found.trials
+            self.notes += filter(
+                None, [f"No remedy was proved. {found.remark}" * (not found.proved)]
+            )
+        return self.proved
 
     @property
     def remedy(self) -> Remedy | None:
@@ -102,7 +116,7 @@ class Report:
             "steps": self.steps,
             "skipped_steps": self.skipped_steps,
             "findings": [asdict(finding) for finding in self.findings],
-            "remedies": [remedy.as_dict() for remedy in self.remedies],
+            "remedies": [remedy.as_dict() for remedy in self.proved],
         }
 
     def save(self, path: str | os.PathLike[str]) -> Path:

@@ -69,7 +69,7 @@ def fix_script(
     script: Path, arguments: Sequence[str], budget: float | None, scratch: str
 ) -> Report:
     """On Linux, this thread can write none of the user's files afterwards, only in `scratch`."""
-    script, folder = _checked(script), os.getcwd()
+    script, folder = _checked(script), Path.cwd()
 
     def run() -> None:
         known = set(sys.modules)
@@ -92,7 +92,8 @@ def fix_script(
     if is_locked and "it raises" in report.float32_failure:
         report.doubt, report.float32_failure = report.float32_failure, ""
         report.notes.append(_MAY_NOT_WRITE)
-    report.notes += ["For Keras, use halfmeasures.diagnose(model, x, y)."] * _is_loaded("keras")
+    is_keras = _is_loaded("keras") and report.trials == 1
+    report.notes += ["For Keras, use halfmeasures.diagnose(model, x, y)."] * is_keras
     return report
 
 

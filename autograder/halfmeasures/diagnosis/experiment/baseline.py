@@ -58,7 +58,7 @@ class Baseline:
         if not first.formats and comparison.is_broken(first):
             raise FailsInFloat32(f"Nothing ran in 16 bits, and yet {fault(first)}.")
         if not first.formats:
-            raise Undecidable("No PyTorch op ran in 16 bits, so there was no rounding to judge.")
+            raise Undecidable("No op ran in 16 bits, so there was no rounding to judge.")
         if not (first.error or self.error or comparison.has_anything_to_compare(first)):
             raise Undecidable("`run` returned nothing to compare. Return its outputs or losses.")
         again = self.run("as it is, again", lambda: trial(frozenset()))

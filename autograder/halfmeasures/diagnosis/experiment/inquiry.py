@@ -89,7 +89,7 @@ class Inquiry:
         remedies = [remedy for remedy, _ in (exact if is_exact_cheap else self._proved)]
         remedies.sort(key=lambda each: (-round(each.low_precision_share, 3), each.changes_format))
         findings = self._watched.findings or [self._finding(remedies)]
-        return self._told(findings=findings, remedies=remedies, error=base.before, notes=notes)
+        return self._told(findings=findings, proved=remedies, error=base.before, notes=notes)
 
     def _search(self) -> None:
         base = self.base

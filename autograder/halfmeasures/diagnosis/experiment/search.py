@@ -8,6 +8,9 @@ from contextlib import suppress
 from halfmeasures.diagnosis.advice import Cause, Finding
 from halfmeasures.diagnosis.experiment.shrinking import fewest
 from halfmeasures.diagnosis.experiment.trial import (
+    FRESH_CASTS,
+    NO_SCALER,
+    SCALER,
     TRAINABLE,
     Change,
     Changes,
@@ -17,7 +20,6 @@ from halfmeasures.diagnosis.experiment.trial import (
 )
 from halfmeasures.numerics import FLOAT16
 
-SCALER, NO_SCALER, FRESH_CASTS = Change("loss-scaler"), Change("no-scaler"), Change("fresh-casts")
 _MOST_CASTS = 6
 _NEXT_TO_NONE, _MOST = 0.02, 0.5  # Of the matrix products' work.
 _PLAINEST_FIRST = ("weight", "fresh-casts", "loss-scaler", "module", "line")
@@ -69,7 +71,7 @@ class Search:
         return min((each for each in among if self.tried[each].cures), key=cost, default=None)
 
     def in_the_other_format(self) -> Changes | None:
-        """float16 is not offered for training without a scaler, though a short run may need none."""
+        """To train in float16, a scaler is always added, though a short run may need none."""
         formats = self.plain.formats & {"float16", "bfloat16"}
         if formats == {"bfloat16"}:
             tries = [[Change("dtype", "float16"), *[SCALER] * self.plain.trains]]
@@ -113,7 +115,8 @@ class Search:
         for change, place in self.places.items():
             if not place.is_part_of_a_module:
                 grouped[change.kind, place.family].append(change)
-        return [*[[SCALER], [FRESH_CASTS]] * self.plain.trains, *grouped.values()]
+        for_the_loop = [[SCALER]] * self.plain.trains + [[FRESH_CASTS]] * self.plain.caches_casts
+        return [*for_the_loop, *grouped.values()]
 
     def _work(self, changes: Iterable[Change]) -> float:
         return sum(self.places[each].work for each in changes if each in self.places)

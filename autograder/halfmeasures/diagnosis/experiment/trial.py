@@ -27,6 +27,7 @@ class Change(NamedTuple):
 TRAINABLE = "<trainable>"
 """The family of the weights that are trained."""
 Changes = frozenset[Change]
+SCALER, NO_SCALER, FRESH_CASTS = Change("loss-scaler"), Change("no-scaler"), Change("fresh-casts")
 IN_FLOAT32: Changes = frozenset({Change("dtype", "float32")})
 
 
@@ -67,6 +68,8 @@ class Outcome:
     """Those that were differentiated. There are none in inference."""
     trains: bool = False
     uses_a_scaler: bool = False
+    caches_casts: bool = False
+    """It updated weights inside an autocast block."""
     updates: int = 0
     readings: dict[str, NDArray[Any]] = field(default_factory=dict)
     """The last numbers that each line took out of a tensor: what a script has for a result."""

@@ -16,8 +16,12 @@ from halfmeasures.diagnosis import checks
 from halfmeasures.diagnosis.advice import Cause
 from halfmeasures.diagnosis.checks import scaling, thresholds, values, verdict
 from halfmeasures.diagnosis.checks.verdict import FLOAT32_ADVICE, Verdict
+from halfmeasures.diagnosis.experiment.baseline import Baseline
+from halfmeasures.diagnosis.experiment.inquiry import Inquiry
+from halfmeasures.diagnosis.fixing import show
 from halfmeasures.diagnosis.keras import batches, experiments, refusals, state
 from halfmeasures.diagnosis.keras.recorder import Recorder, reported_loss, scale_of
+from halfmeasures.diagnosis.keras.subject import KerasSubject
 from halfmeasures.diagnosis.measure import gaps
 from halfmeasures.diagnosis.measure.evidence import Probe, Site
 from halfmeasures.diagnosis.measure.origins import Suspects
@@ -61,7 +65,17 @@ def diagnose_keras(model: Any, data: batches.Data, steps: int | None) -> Report:
         tf.get_logger().setLevel(logging.ERROR)
         stack.enter_context(state.preserved(model, recorder.shadows.originals))
         stack.enter_context(recorder.following())
-        return _Session(recorder, data.training(), data.validation(), steps).run()
+        session = _Session(recorder, data.training(), data.validation(), steps)
+        report = session.run()
+
+    def search() -> Report:
+        stream = session.data if isinstance(data.x, Iterator) else data.training()
+        training = list(itertools.islice(stream, max(steps or 0, session.affordable_steps())))
+        held_out = list(itertools.islice(data.validation(), _EVALUATIONS))
+        return Inquiry(Baseline(KerasSubject(model, training, held_out, report), show)).report()
+
+    report.search = search if report.findings else None
+    return report
 
 
 class _Refused(Exception):
@@ -93,6 +107,13 @@ class _Session:
             judged = refused.why
         return verdict.report(self.evidence, self.recorder.layers.rows(), judged)
 
+    def affordable_steps(self) -> int:
+        if not self.evidence.early:  # The first step raised, so its cost is not known.
+            return _PATIENCE
+        first = self.evidence.early[0]
+        affordable = int(_RUN_BUDGET / (first.elements + _VALUES_PER_OP / 50 * first.ops))
+        return min(max(affordable, _FEWEST_STEPS), _MOST_STEPS)
+
     def _judge(self) -> Verdict:
         found = checks.findings(self.evidence)
         if any(finding.cause == Cause.LOSS_SCALE_MISUSE for finding in found):
@@ -121,8 +142,7 @@ class _Session:
         self._try_another_scale()
         self._run_controls(evidence.early)
         if not self._is_over() and not self._is_settled():
-            affordable = int(_RUN_BUDGET / (first.elements + _VALUES_PER_OP / 50 * first.ops))
-            total = self.steps or min(max(affordable, _FEWEST_STEPS), _MOST_STEPS)
+            total = self.steps or self.affordable_steps()
             closing = 2 if probes > 3 else 1
             if self.steps:
                 closing = min(closing, total - log.steps)

@@ -27,11 +27,11 @@ def summarise(report: "Report") -> str:
         lines += ["", f"{number}. {finding.cause} in {finding.place}"]
         if finding.source:
             lines.append(f"   {'Source:':<10}{finding.line}")
-        for label in ("evidence", "lesson") if report.remedies else ("evidence", "fix", "lesson"):
+        for label in ("evidence", "lesson") if report.proved else ("evidence", "fix", "lesson"):
             start = f"   {label.title() + ':':<10}"
             said = getattr(finding, label)
             lines.append(_wrap(said, initial_indent=start, subsequent_indent=" " * len(start)))
-    for number, remedy in enumerate(report.remedies):
+    for number, remedy in enumerate(report.proved):
         lines += ["", _wrap(f"{'Or' if number else 'Fix'}: {remedy.summary} {effect(remedy)}"), ""]
         lines.append(textwrap.indent(remedy.code.rstrip(), "    "))
     return "\n".join(lines)

@@ -73,7 +73,7 @@ def address(tensor: Any) -> int:
 
 @contextmanager
 def everywhere(mode: Any) -> Iterator[None]:
-    """PyTorch suspends a mode for the length of `backward`, where a checkpoint runs layers again."""
+    """PyTorch suspends a mode during `backward`, where a checkpoint runs layers again."""
     engine = torch.autograd._engine_run_backward
 
     def run_backward(*args: Any, **kwargs: Any) -> Any:

@@ -49,9 +49,10 @@ class Models:
 
     def is_in_a_stock_layer(self) -> bool:
         """Its ops belong to it, and not to the line that called it."""
-        module, name = self.running[-1] if self.running else (None, "")
-        is_stock = type(module).forward.__module__.startswith("torch.") if name else False  # type: ignore[attr-defined]
-        return is_stock and not getattr(module, "_modules", True)
+        if not self.running:
+            return False
+        module, name = self.running[-1]
+        return bool(name) and type(module).__module__.startswith("torch.") and not module._modules
 
     @contextmanager
     def followed(self) -> Iterator[None]:

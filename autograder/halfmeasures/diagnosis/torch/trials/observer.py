@@ -34,7 +34,7 @@ _READS = ("item", "tolist", "numpy", "__array__", "__float__", "__format__", "__
 
 
 class Observer(TorchFunctionMode):
-    """With `draws_alike`, random numbers are drawn in float32, so that every dtype gets the same."""
+    """With `draws_alike`, random numbers are drawn in float32, so all dtypes get the same."""
 
     def __init__(
         self, snapshot: Snapshot, deadline: float, survey: bool, draws_alike: bool
@@ -61,6 +61,9 @@ class Observer(TorchFunctionMode):
         def count(*_: object) -> None:
             self.outcome.updates += 1
             self.outcome.trains = True
+            depth = torch.autocast_increment_nesting()
+            self.outcome.caches_casts |= depth > 1
+            torch.autocast_decrement_nesting()
 
         try:
             with (
@@ -135,7 +138,8 @@ class Observer(TorchFunctionMode):
             written = kwargs.get("out")
         for tensor in tensors.tensors_in(written) if written is not None else ():
             self.outcome.trains |= self._has_differentiated and (
-                tensor.requires_grad and tensor.is_leaf or calls.address(tensor) in self._trainable
+                (tensor.requires_grad and tensor.is_leaf)
+                or calls.address(tensor) in self._trainable
             )
             if self.snapshot.before_writing(tensor) and tensor.dtype in NARROW and self.survey:
                 self.outcome.kept_narrow = self.outcome.kept_narrow or ops.SOURCES.here()
@@ -177,11 +181,11 @@ class Observer(TorchFunctionMode):
             place.is_narrow |= bool(narrow)
 
     def _places(self) -> Iterator[Place]:
-        """A module with no others inside it is a place, and so is each line of anyone's own code."""
+        """A module with no others inside it is a place, and so is each line outside PyTorch."""
         module, name = self.models.running[-1] if self.models.running else (None, None)
         is_leaf = bool(name and not getattr(module, "_modules", True))
         if name and is_leaf:
-            family = type(module), re.sub(r"(^|\.)\d+(?=\.)|\d+$", "", name)
+            family = type(module).__name__, re.sub(r"(^|\.)\d+(?=\.)|\d+$", "", name)
             yield self.outcome.places.setdefault(Change("module", name), Place(family))
         if not self.models.is_in_a_stock_layer() and (line := ops.SOURCES.here()):
             new = Place(line, is_part_of_a_module=True)

@@ -26,7 +26,7 @@ def is_line(place: str) -> bool:
 
 
 class _Mode(TorchFunctionMode):
-    """Widens the ops of chosen places. Their results stay wide until a narrow product takes them."""
+    """Widens the ops of chosen places. A result stays wide until a narrow product takes it."""
 
     def __init__(
         self, float32: frozenset[str], weights: frozenset[str], casts: frozenset[str], dtype: Any

@@ -60,7 +60,8 @@ class TorchSubject:
                 first.outcome,
                 max(first.devices - {"meta"}, default="cpu", key="cpu".__ne__),
             )
-            self._wording = Wording(dict(outcome.places), device, max(outcome.formats, default=""))
+            dtype = min(outcome.formats, default="")
+            self._wording = Wording(dict(outcome.places), device, dtype, outcome.uses_a_scaler)
             self.draws_differ = first.drew_narrow and not comparison.is_broken(outcome)
             return outcome
         outcome = self._observed(self._run, self._changed(changes), survey).outcome

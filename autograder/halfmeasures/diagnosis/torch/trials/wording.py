@@ -1,17 +1,17 @@
 """A remedy as text for the user's program, and the means to run that very text."""
 
 import linecache
-import os
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from halfmeasures.diagnosis.experiment.trial import TRAINABLE, Change, Changes, Place
-from halfmeasures.diagnosis.remedy import Remedy
+from halfmeasures.diagnosis.remedy import Remedy, listed
 from halfmeasures.diagnosis.torch.trials.models import Models, named_tensors
 from halfmeasures.diagnosis.torch.trials.weights import Weights
 
@@ -113,6 +113,7 @@ class Wording:
     places: dict[Change, Place]
     device: str
     dtype: str
+    uses_a_scaler: bool
     unrounded: Any = None
 
     def arguments(self, changes: Changes) -> dict[str, Any]:
@@ -143,14 +144,19 @@ class Wording:
         if dtype := given.get("dtype"):
             parts.append(f"use {str(dtype).removeprefix('torch.')}")
         if places := given.get("float32"):
-            parts.append(f"compute {_listed(places, most)} in float32")
+            parts.append(f"compute {listed(places, most)} in float32")
         if weights := given.get("float32_weights"):
             told = ["the trainable weights" if name == TRAINABLE else name for name in weights]
-            parts.append(f"store {_listed(told, most)} in float32")
+            parts.append(f"store {listed(told, most)} in float32")
         if casts := given.get("casts"):
-            parts.append(f"cast the operands to one dtype at {_listed(casts, most)}")
+            parts.append(f"cast the operands to one dtype at {listed(casts, most)}")
         if "loss_scaler" in given:
-            parts.append("scale the loss" if given["loss_scaler"] else "drop the loss scaler")
+            scale = (
+                "let a correct loss scaler stand in for the loop's"
+                if self.uses_a_scaler
+                else "scale the loss"
+            )
+            parts.append(scale if given["loss_scaler"] else "drop the loss scaler")
         parts += ["clear autocast's cache after each update"] * ("fresh_casts" in given)
         return ", and ".join(parts)
 
@@ -211,7 +217,7 @@ class Wording:
         if "float32_weights" in given and self.unrounded is not None:
             given["unrounded"] = "float32_model"
         lines = filter(_text_of, (*given.get("float32", []), *given.get("casts", [])))
-        comments = [f"{os.path.basename(line)} is: {_text_of(line)}" for line in lines]
+        comments = [f"{Path(line).name} is: {_text_of(line)}" for line in lines]
         comments += [said for name, said in _IN_YOUR_OWN_CODE.items() if given.get(name)]
         written = [f"{name}={_literal(value, 4)}" for name, value in given.items()]
         inside = ", ".join(written)
@@ -232,9 +238,3 @@ def _literal(names: Any, indent: int = 0) -> str:
         return str(names)
     margin = " " * indent
     return "[\n" + "".join(f"{margin}    {name!r},\n" for name in names) + f"{margin}]"
-
-
-def _listed(names: list[str], most: int) -> str:
-    shown = [os.path.basename(name) or "the whole model" for name in names[:most]]
-    shown += [f"{len(names) - most} more"] * (len(names) > most)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
