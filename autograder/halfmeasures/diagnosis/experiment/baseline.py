@@ -63,7 +63,8 @@ class Baseline:
             raise Undecidable("`run` returned nothing to compare. Return its outputs or losses.")
         again = self.run("as it is, again", lambda: trial(frozenset()))
         if not comparison.is_broken(first):  # Only later trials draw their random numbers alike.
-            self.plain = replace(again, places=first.places, formats=first.formats)
+            self.plain = replace(first, returned=again.returned, losses=again.losses)
+            self.plain.calls, self.plain.readings = again.calls, again.readings
         self.twin = self.run("all in float32", lambda: trial(IN_FLOAT32, survey=True))
         self.right = self._reference()
         default = comparison.tolerance_for(self.right)
@@ -101,7 +102,6 @@ class Baseline:
         return Score(
             error,
             self.gap(outcome, strictly=True),
-            error <= self.goal,
             comparison.has_the_same_labels(outcome, self.right),
             outcome.low_precision_share,
             outcome.error_line,

@@ -16,7 +16,8 @@ INFERENCE_TOLERANCE, TRAINING_TOLERANCE = 0.05, 0.15
 _BENEATH = 0.5  # A model's inner outputs may be twice as far off as what the run returns.
 _LABELS = 0.25  # And four times the share of labels may differ, since near ties go either way.
 _ENOUGH_TO_RANK = 8
-VOCABULARY = 10_000  # Rows as long as this are taken for logits, which are inner outputs too.
+VOCABULARY = 10_000  # Rows as long as this are taken for logits.
+_LOGITS = 0.25  # Most logits are of unlikely words. A sound GPT-2 has them 9% off in bfloat16.
 
 
 def tolerance_for(reference: Outcome) -> float:
@@ -95,7 +96,7 @@ def distance(ours: NDArray[Any], right: NDArray[Any]) -> float:
     if ours.shape != right.shape:
         return math.inf
     if right.ndim > 1 and right.shape[-1] >= VOCABULARY:
-        return _BENEATH * distance(*(_levelled(each).ravel() for each in (ours, right)))
+        return _LOGITS * distance(*(_levelled(each).ravel() for each in (ours, right)))
     known = np.isfinite(right) & (np.abs(right) < 1e4 * 2**16)
     is_mask = (right < -1e4) & (ours < -1e4)  # Any value so far below the rest serves as a mask.
     ours, right = ours[known & ~is_mask], right[known & ~is_mask]
@@ -122,9 +123,13 @@ def _beneath(ours: list[ModelCall], theirs: list[ModelCall]) -> tuple[float, boo
         is_in_step = is_in_step and at < len(theirs) and theirs[at].key == call.key
         has_diverged |= not is_in_step
         if is_in_step:
-            errors += map(distance, call.outputs, theirs[at].outputs)
+            found = map(distance, call.outputs, theirs[at].outputs)
+            errors += [
+                (_LOGITS if is_logits else _BENEATH) * each
+                for each, is_logits in zip(found, call.are_logits, strict=False)
+            ]
             at += 1
-    return _BENEATH * max(errors), has_diverged and at > 0
+    return max(errors), has_diverged and at > 0
 
 
 def _share_that_differs(ours: list[NDArray[Any]], theirs: list[NDArray[Any]]) -> float:

@@ -64,9 +64,10 @@ class Inquiry:
 
     def _watch(self) -> list[Finding]:
         if not self._watched.trials:
-            self._watched = replace(self.subject.watched(), trials=1)
+            seen = self.subject.watched()
+            self._watched = replace(seen, trials=1)
             self.base.trials += 1
-            self.base.say(f"Trial {self.base.trials}, under watch: {self._watched.headline}")
+            self.base.say(f"Trial {self.base.trials}, under watch: {seen.headline}")
         return self._watched.findings
 
     def _told(self, **verdict: object) -> Report:
@@ -79,7 +80,7 @@ class Inquiry:
             self._search()
         except OutOfTime:
             notes.append("The budget ended before the search did, so a smaller fix may exist.")
-        if not self._proved and (wide := base.score(base.twin)).cures:
+        if not self._proved and (wide := base.score(base.twin)).error <= base.goal:
             notes = notes or ["No change that keeps any work in 16 bits cured it."]
             self._keep(self.subject.wordings(IN_FLOAT32)[-1], wide)
         notes += [] if self._proved else ["No change that was tried cured it.", *base.rounded]
@@ -88,6 +89,8 @@ class Inquiry:
         is_exact_cheap = any(score.low_precision_share > 0.8 for _, score in exact)
         remedies = [remedy for remedy, _ in (exact if is_exact_cheap else self._proved)]
         remedies.sort(key=lambda each: (-round(each.low_precision_share, 3), each.changes_format))
+        if any(each.error_after > base.limit for each in remedies):
+            notes.append("The error that a fix leaves comes a little from every 16-bit product.")
         findings = self._watched.findings or [self._finding(remedies)]
         return self._told(findings=findings, proved=remedies, error=base.before, notes=notes)
 
@@ -96,8 +99,9 @@ class Inquiry:
         # A run that raised has not been everywhere, so then the float32 run says where to look.
         places = {c: p for c, p in base.plain.places.items() if p.is_narrow}
         places |= {c: p for c, p in base.twin.places.items() if base.plain.error or c in places}
-        good = base.goal if base.plain.trains else base.goal / 2.5
-        search = Search(self._attempt, base.plain, places, self._watch(), good)
+        is_coarse = base.tolerance is None and base.plain.formats == {"bfloat16"}
+        fair = min(base.before / 2, 2 * base.limit) if is_coarse and not base.plain.trains else 0
+        search = Search(self._attempt, base.plain, places, self._watch(), base.goal, fair)
         for find in (search.in_the_other_format, search.in_its_own_format):
             earlier = set(search.tried)
             try:

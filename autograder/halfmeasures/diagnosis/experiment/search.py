@@ -21,7 +21,7 @@ from halfmeasures.diagnosis.experiment.trial import (
 from halfmeasures.numerics import FLOAT16
 
 _MOST_CASTS = 6
-_NEXT_TO_NONE, _MOST = 0.02, 0.5  # Of the matrix products' work.
+_NEXT_TO_NONE = 0.02  # Of the matrix products' work.
 _PLAINEST_FIRST = ("weight", "fresh-casts", "loss-scaler", "module", "line")
 _KINDS_FOR = {
     Cause.GRADIENT_UNDERFLOW: ("loss-scaler",),
@@ -40,8 +40,11 @@ class _Enough(Exception):
 class Search:
     """`attempt` runs one trial. `places` are from a survey, and `findings` are `watch`'s.
 
-    The least change that just passes is often half a cure. So where the run's own format can do
-    better, no change is dropped that leaves the strict error above `good`.
+    A change cures if its error is at most `goal`. The least change that does is often half a cure,
+    so where the run's own format can do better, a change must be nearly as good as that.
+
+    Where the error comes a little from every product, only float32 would reach the goal. A cheap
+    change that brings it under `fair` is then the better remedy.
     """
 
     def __init__(
@@ -50,14 +53,16 @@ class Search:
         plain: Outcome,
         places: dict[Change, Place],
         findings: list[Finding],
-        good: float,
+        goal: float,
+        fair: float,
     ) -> None:
         self._attempt, self.plain, self.places, self.findings = attempt, plain, places, findings
         self.tried: dict[Changes, Score] = {}
-        self._good, self._bar = good, math.inf
+        self._goal, self._fair, self._bar = goal, fair, math.inf
+        self._good = goal if plain.trains else goal / 2.5
 
     def accepts(self, score: Score) -> bool:
-        return score.cures and score.strict_error <= self._bar
+        return score.error <= self._goal and score.strict_error <= self._bar
 
     def cures(self, changes: Iterable[Change]) -> bool:
         if (changes := frozenset(changes)) not in self.tried:
@@ -68,7 +73,7 @@ class Search:
         def cost(changes: Changes) -> tuple[float, int]:
             return -round(self.tried[changes].low_precision_share, 3), len(changes)
 
-        return min((each for each in among if self.tried[each].cures), key=cost, default=None)
+        return min((c for c in among if self.tried[c].error <= self._goal), key=cost, default=None)
 
     def in_the_other_format(self) -> Changes | None:
         """To train in float16, a scaler is always added, though a short run may need none."""
@@ -85,20 +90,28 @@ class Search:
             return casts
         families = sorted(self._families(), key=self._order)
         free = [family for family in families if self._work(family) <= _NEXT_TO_NONE]
-        if free and self.cures(everything := frozenset(c for family in free for c in family)):
-            self._bar, families = max(self._good, 2 * self.tried[everything].strict_error), free
+        all_free = _joined(free)
+        if free and self.cures(all_free):
+            self._bar, families = max(self._good, 2 * self.tried[all_free].strict_error), free
         elif "float16" in self.plain.formats and not self.plain.trains:
             self._bar = self._good
         # One change can break what another would cure, so the whole list may fail and a part not.
         needed = self._fewest(families) or self._fewest([f for f in families if f != [SCALER]])
-        changes = frozenset(change for family in needed for change in family)
-        for family in needed:
-            changes = self._thinned(changes, family) if self._work(changes) <= _MOST else changes
+        if self._is_everywhere(needed) and free and self.tried[all_free].error <= self._fair:
+            self._goal = min(1.5 * self.tried[all_free].error, self._fair)
+            needed = self._fewest(free)
+        changes = _joined(needed)
+        for family in () if self._is_everywhere(needed) else needed:
+            changes = self._thinned(changes, family)
         return self._by_lines(changes) or None
 
     def _fewest(self, families: list[Family]) -> list[Family]:
         likely = sum(any(map(self._is_suspect, family)) for family in families)
-        return fewest(families, lambda some: self.cures(c for f in some for c in f), likely) or []
+        found = fewest(families, lambda f: self.cures(_joined(f)), likely, self._is_everywhere)
+        return found or []
+
+    def _is_everywhere(self, families: list[Family]) -> bool:
+        return sum(self._work(family) > _NEXT_TO_NONE for family in families) > 2
 
     def _casts(self) -> Changes | None:
         """For a run that raises: match the dtypes at that line, and at each that raises next."""
@@ -163,3 +176,7 @@ class Search:
         lines.sort(key=lambda line: self._order([line]))
         needed = fewest(lines, lambda some: self.cures([*others, *some])) if lines[1:] else None
         return self.cheapest([changes, others | set(needed)]) or changes if needed else changes
+
+
+def _joined(families: list[Family]) -> Changes:
+    return frozenset(change for family in families for change in family)

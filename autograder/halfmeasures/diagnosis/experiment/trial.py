@@ -57,6 +57,7 @@ class ModelCall:
     key: Hashable
     is_prompt: bool
     outputs: list[NDArray[Any]]
+    are_logits: list[bool]
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Outcome:
     trains: bool = False
     uses_a_scaler: bool = False
     caches_casts: bool = False
-    """It updated weights inside an autocast block."""
+    """It used autocast, which keeps its 16-bit copies of weights."""
     updates: int = 0
     readings: dict[str, NDArray[Any]] = field(default_factory=dict)
     """The last numbers that each line took out of a tensor: what a script has for a result."""
@@ -91,7 +92,6 @@ class Score:
 
     error: float
     strict_error: float
-    cures: bool
     has_the_same_labels: bool
     low_precision_share: float
     error_line: str

@@ -142,7 +142,7 @@ def _survey(model: Any, parts: list[tuple[str, Any]], outcome: Outcome) -> None:
     for (name, part), size in reversed(list(zip(parts, sizes, strict=True))):
         if (dtype := part._dtype_policy.compute_dtype) in NARROW:
             outcome.formats.add(dtype)
-            family = type(part) if type(part).__module__.startswith("keras.") else name
+            family = type(part).__name__ if type(part).__module__.startswith("keras.") else name
             work = size / (sum(sizes) or 1) * (size > 0 and any(w.ndim > 1 for w in part.weights))
             outcome.places[Change("module", name)] = Place(family, work, is_narrow=True)
     if any(weight.dtype in NARROW for weight in model.weights):

@@ -61,9 +61,6 @@ class Observer(TorchFunctionMode):
         def count(*_: object) -> None:
             self.outcome.updates += 1
             self.outcome.trains = True
-            depth = torch.autocast_increment_nesting()
-            self.outcome.caches_casts |= depth > 1
-            torch.autocast_decrement_nesting()
 
         try:
             with (
@@ -175,6 +172,7 @@ class Observer(TorchFunctionMode):
         floats = made + [e for e in tensors.tensors_in((args, kwargs)) if e.is_floating_point()]
         narrow = {tensors.dtype_name(each) for each in floats if each.dtype in NARROW}
         self.outcome.formats |= narrow
+        self.outcome.caches_casts |= torch._C._is_any_autocast_enabled()
         self.devices |= {each.device.type for each in made[:1]}
         for place in self._places() if floats else ():
             place.work += work
@@ -213,12 +211,18 @@ class Observer(TorchFunctionMode):
                 key = hash((type(module).__name__, *(e.cpu().numpy().tobytes() for e in ids)))
                 is_prompt = bool(ids) and all(each.ndim and each.shape[-1] > 1 for each in ids)
                 samples = [_sample(each) for each in floats[:_MOST_OUTPUTS]]
-                self.outcome.calls.append(ModelCall(key, is_prompt, samples))
+                self.outcome.calls.append(
+                    ModelCall(key, is_prompt, samples, [*map(_is_logits, floats)])
+                )
+
+
+def _is_logits(tensor: Any) -> bool:
+    return bool(tensor.ndim > 1 and tensor.shape[-1] >= VOCABULARY)
 
 
 def _sample(tensor: Any) -> Any:
     """The same positions in every trial. A NaN anywhere shows in it."""
-    if tensor.ndim > 1 and tensor.shape[-1] >= VOCABULARY:
+    if _is_logits(tensor):
         tensor = tensor.float() - tensor.float().median(-1, keepdim=True).values
     flat = tensor.reshape(-1)
     if len(flat) > _SAMPLE:

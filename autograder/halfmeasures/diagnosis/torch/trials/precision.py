@@ -7,7 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from halfmeasures.diagnosis.experiment.trial import TRAINABLE
@@ -75,7 +75,8 @@ class _Mode(TorchFunctionMode):
         kwargs, function = kwargs or {}, calls.describe(func)
         if not function.computes or _is_a_view(function, args):
             return func(*args, **kwargs)
-        in_place = function.is_in_place or bool(kwargs.get("inplace")) or "out" in kwargs
+        has_out = kwargs.get("out") is not None
+        in_place = function.is_in_place or bool(kwargs.get("inplace")) or has_out
         if self._is_in_float32():
             with torch._C._DisableAutocast():
                 return self._run_as(torch.float32, NARROW, function, func, args, kwargs, in_place)
@@ -133,7 +134,7 @@ class _Mode(TorchFunctionMode):
         narrow = next((each.dtype for each in given if each.dtype in NARROW), torch.float32)
         dtype = narrow if function.is_product else torch.float32
         if in_place:
-            dtype = next(iter(tensors.tensors_in(kwargs.get("out", args[:1]))), given[0]).dtype
+            dtype = (tensors.tensors_in((kwargs.get("out"), args[:1])) or given)[0].dtype
         elif function.writes_others:
             return self._run_as(dtype, NARROW, function, func, args, kwargs, in_place)
         args, kwargs = _cast_floats((args, kwargs), dtype)
@@ -201,7 +202,7 @@ def precision(
             stack.enter_context(scaling.loss_scaled() if loss_scaler else scaling.scalers_off())
         if fresh_casts:
             clear = torch.clear_autocast_cache
-            stack.enter_context(register_optimizer_step_post_hook(lambda *_: clear()))
+            stack.enter_context(register_module_forward_pre_hook(lambda *_: clear()))
         if dtype:
             stack.enter_context(_autocast_to(dtype))
         stack.enter_context(mode.weights.managed(keeps_unrounded=bool(mode.weight_names)))

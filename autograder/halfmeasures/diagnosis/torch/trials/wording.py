@@ -17,10 +17,10 @@ from halfmeasures.diagnosis.torch.trials.weights import Weights
 
 _KEEP_IN_FLOAT32 = """\
 def keep_in_float32(module):
-    def widen(_, args):
-        return tuple(x.float() if getattr(x, "dtype", None) == torch.{dtype} else x for x in args)
+    def widen(x):
+        return x.float() if torch.is_tensor(x) and x.is_floating_point() else x
 
-    module.float().register_forward_pre_hook(widen)
+    module.float().register_forward_pre_hook(lambda _, args: tuple(map(widen, args)))
     module.forward = torch.autocast({device!r}, enabled=False)(module.forward)
 
 for name in {names}:
@@ -41,8 +41,9 @@ tensors = dict(model.named_parameters()) | dict(model.named_buffers())
 for name in {names}:
     tensors[name].data = tensors[name].data.float()"""
 _AUTOCAST = "model.forward = torch.autocast({device!r}, torch.{dtype})(model.forward)"
-_FRESH_CASTS = "register_optimizer_step_post_hook(lambda *_: torch.clear_autocast_cache())"
-_FRESH_CASTS_IMPORT = "from torch.optim.optimizer import register_optimizer_step_post_hook"
+_FRESH_CASTS = "register_module_forward_pre_hook(lambda *_: torch.clear_autocast_cache())"
+_FRESH_CASTS_IMPORT = "from torch.nn.modules.module import register_module_forward_pre_hook"
+_NO_CACHE = "# Or give torch.autocast cache_enabled=False.\n"
 _IN_YOUR_OWN_CODE = {
     "casts": "Or, at that line, cast one operand to the other's dtype.",
     "dtype": "Or give that dtype to torch.autocast, and wherever else your code names one.",
@@ -157,7 +158,7 @@ class Wording:
                 else "scale the loss"
             )
             parts.append(scale if given["loss_scaler"] else "drop the loss scaler")
-        parts += ["clear autocast's cache after each update"] * ("fresh_casts" in given)
+        parts += ["clear autocast's cache before each layer"] * ("fresh_casts" in given)
         return ", and ".join(parts)
 
     def remedies(self, changes: Changes) -> list[Remedy]:
@@ -210,7 +211,8 @@ class Wording:
             glues += [[_AUTOCAST.format(device=self.device, dtype=self.dtype)]] * bool(setup)
         is_fresh = "fresh_casts" in given
         imports = "\n".join(["import torch", *[_FRESH_CASTS_IMPORT] * is_fresh])
-        return [Text(imports, "\n\n".join(setup + glue), _FRESH_CASTS * is_fresh) for glue in glues]
+        block, comment = _FRESH_CASTS * is_fresh, _NO_CACHE * is_fresh
+        return [Text(imports, "\n\n".join(setup + glue), block, comment) for glue in glues]
 
     def _exact(self, changes: Changes) -> Text:
         given = self.arguments(changes)
