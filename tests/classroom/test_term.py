@@ -374,12 +374,12 @@ def test_a_hand_ins_bytes_outlive_its_download():
 def test_the_review_list_changes_no_score():
     odd = "def length(v):\n    total = sum(float(each) ** 2 for each in v)\n"
     odd += "    return np.float16(total ** 0.5)"
-    copied, forged = as_bytes(submission(length=odd)), right("lab.checks.judge = None")
+    copied, forged = as_bytes(submission(length=odd)), right("dir(lab.checks)")
     download({"a_1_101_x.ipynb": copied, "b_2_102_x.ipynb": copied, "c_3_103_x.ipynb": forged})
     notes = [(each["student"], each["message"]) for each in report(Path("grades"))["review"]]
     assert ("a_1", "The same unusual answer to length as: b_2.") in notes
     assert ("b_2", "The same code as the published solution: decode, small-updates.") in notes
-    assert ("c_3", "Reaches into the package: lab.checks.judge = None") in notes
+    assert ("c_3", "Reaches into the package: dir(lab.checks)") in notes
     assert set(standing().values()) == {10}
 
 

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cuda_autocast
 from halfmeasures.frameworks import devices, torch_rules
+from halfmeasures.lab import originals
 from halfmeasures.lessons.tracks import TRACKS
 from known_answers import Known, convergence, known_answers, source_of, verdict_of
 from sweeps import sweep_all_but
@@ -79,6 +80,7 @@ def older_version():
 def test_a_known_answer_gets_one_verdict(known):
     verdicts = []
     for setting in (nullcontext, cuda_autocast.imitated, older_version):
+        originals.forget()  # Each imitation stands for the PyTorch that a lesson finds.
         with setting():
             verdicts.append(verdict_of(known.lesson, known.exercise, known.source))
     assert len({verdict.turn for verdict in verdicts}) == 1, verdicts
