@@ -142,8 +142,9 @@ class Baseline:
         self.notes += [said.capitalize()] * (noise > self.goal / 10)
 
     def _allow_for_chaos(self) -> None:
-        """Some training ends elsewhere after any small change, so that alone is no fault."""
-        if self.tolerance is None and self.plain.trains and self.limit < self.before < math.inf:
+        """Some training, and sampling, ends elsewhere after any small change, so that alone is no fault."""
+        may_be_chaotic = self.tolerance is None and (self.plain.trains or self.is_strict)
+        if may_be_chaotic and self.limit < self.before < math.inf:
             nudged = self.run(
                 "in float32, from weights moved by one rounding",
                 lambda: self.subject.trial(IN_FLOAT32 | {Change("nudge")}),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -13,11 +14,11 @@ from halfmeasures.diagnosis.experiment.trial import ModelCall, Outcome
 from halfmeasures.frameworks.registry import ADAPTERS
 
 INFERENCE_TOLERANCE, TRAINING_TOLERANCE = 0.05, 0.15
-_BENEATH = 0.5  # A model's inner outputs may be twice as far off as what the run returns.
-_LABELS = 0.25  # And four times the share of labels may differ, since near ties go either way.
+_VOCABULARY = 10_000  # Rows as long as this are taken for logits.
 _ENOUGH_TO_RANK = 8
-VOCABULARY = 10_000  # Rows as long as this are taken for logits.
-_LOGITS = 0.25  # Most logits are of unlikely words. A sound GPT-2 has them 9% off in bfloat16.
+# How much of each error counts. In bfloat16 a sound model's inner outputs are some 4% off, and a
+# sound GPT-2's logits 9%. In any format, labels that are nearly tied go either way.
+_INNER_IN_BFLOAT16, _LOGITS_IN_BFLOAT16, _LABELS = 0.5, 0.25, 0.25
 
 
 def tolerance_for(reference: Outcome) -> float:
@@ -32,18 +33,33 @@ def error(outcome: Outcome, reference: Outcome, strictly: bool = False) -> float
         return math.inf if got is None or is_broken else _lost_progress(got, right, strictly)
     numbers = [each for each in theirs if _is_measured(each)]
     our_numbers = [each for each in ours if _is_measured(each)]
-    beneath, has_diverged = _beneath(outcome.calls, reference.calls)
+    beneath, has_diverged = _beneath(outcome, reference.calls)
     # Once a model has been fed a different token, all that follows differs, however sound it is.
-    if has_diverged:
+    if has_diverged and not strictly:
         return beneath if _count_broken(ours) <= _count_broken(theirs) else math.inf
     if len(numbers) != len(our_numbers):
         return math.inf
-    errors = list(map(distance, our_numbers, numbers))
+    errors = [
+        _weight(outcome, True) * distance(_levelled(a), _levelled(b))
+        if is_logits(b)
+        else distance(a, b)
+        for a, b in zip(our_numbers, numbers, strict=True)
+    ]
     for line in outcome.readings.keys() & reference.readings.keys() if not theirs else ():
         errors.append(distance(outcome.readings[line], reference.readings[line]))
     if len(numbers) < len(theirs) or not numbers:
         errors += [beneath, _LABELS * _share_that_differs(ours, theirs)]
     return max(errors)
+
+
+def is_logits(values: Any) -> bool:
+    return bool(values.ndim > 1 and values.shape[-1] >= _VOCABULARY)
+
+
+def _weight(outcome: Outcome, is_of_logits: bool) -> float:
+    if "bfloat16" not in outcome.formats:
+        return 1.0
+    return _LOGITS_IN_BFLOAT16 if is_of_logits else _INNER_IN_BFLOAT16
 
 
 def is_broken(outcome: Outcome) -> bool:
@@ -95,8 +111,6 @@ def distance(ours: NDArray[Any], right: NDArray[Any]) -> float:
     """The size of the difference, against how much the right values vary among themselves."""
     if ours.shape != right.shape:
         return math.inf
-    if right.ndim > 1 and right.shape[-1] >= VOCABULARY:
-        return _LOGITS * distance(*(_levelled(each).ravel() for each in (ours, right)))
     known = np.isfinite(right) & (np.abs(right) < 1e4 * 2**16)
     is_mask = (right < -1e4) & (ours < -1e4)  # Any value so far below the rest serves as a mask.
     ours, right = ours[known & ~is_mask], right[known & ~is_mask]
@@ -113,8 +127,9 @@ def _levelled(logits: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(logits - np.median(logits, axis=-1, keepdims=True))
 
 
-def _beneath(ours: list[ModelCall], theirs: list[ModelCall]) -> tuple[float, bool]:
+def _beneath(outcome: Outcome, theirs: list[ModelCall]) -> tuple[float, bool]:
     """The worst of the calls that had the same inputs, and whether any had others."""
+    ours = outcome.calls
     errors, at, has_diverged, is_in_step = [0.0], 0, len(ours) != len(theirs), True
     for call in ours:
         if not is_in_step and call.is_prompt:
@@ -124,10 +139,8 @@ def _beneath(ours: list[ModelCall], theirs: list[ModelCall]) -> tuple[float, boo
         has_diverged |= not is_in_step
         if is_in_step:
             found = map(distance, call.outputs, theirs[at].outputs)
-            errors += [
-                (_LOGITS if is_logits else _BENEATH) * each
-                for each, is_logits in zip(found, call.are_logits, strict=False)
-            ]
+            weights = (_weight(outcome, each) for each in call.are_logits)
+            errors += map(operator.mul, found, weights)
             at += 1
     return max(errors), has_diverged and at > 0
 

@@ -44,7 +44,8 @@ class Inquiry:
         if base.before > base.limit:
             return self._cure()
         # The float32 run shares a misused loss scale, and whatever was rounded before it began.
-        may_hide = base.plain.trains or base.rounded or base.twin.kept_narrow
+        is_unsure = base.gap(base.plain, strictly=True) > base.limit
+        may_hide = base.plain.trains or base.rounded or is_unsure
         findings = self._watch() if may_hide and base.tolerance is None else []
         if findings and base.be_strict():
             return self._cure()
@@ -56,6 +57,8 @@ class Inquiry:
                 "run, so the float32 run had the same rounding. Make that tensor inside `run`."
             )
         notes = [f"It is {share(base.before)}, and up to {base.limit:.0%} is allowed."]
+        if not base.score(base.plain).has_the_same_labels:
+            notes.append("Some of its text or labels differ, as near ties do after any rounding.")
         notes += [
             f"`watch` saw {each.cause} in {each.place}, which did not show in this run's result."
             for each in findings[:1]

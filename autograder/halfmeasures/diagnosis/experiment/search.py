@@ -21,7 +21,7 @@ from halfmeasures.diagnosis.experiment.trial import (
 from halfmeasures.numerics import FLOAT16
 
 _MOST_CASTS = 6
-_NEXT_TO_NONE = 0.02  # Of the matrix products' work.
+_NEXT_TO_NONE, _MOST = 0.02, 0.5  # Of the matrix products' work.
 _PLAINEST_FIRST = ("weight", "fresh-casts", "loss-scaler", "module", "line")
 _KINDS_FOR = {
     Cause.GRADIENT_UNDERFLOW: ("loss-scaler",),
@@ -97,6 +97,9 @@ class Search:
             self._bar = self._good
         # One change can break what another would cure, so the whole list may fail and a part not.
         needed = self._fewest(families) or self._fewest([f for f in families if f != [SCALER]])
+        if self._work(_joined(needed)) > _MOST and self._bar < math.inf:
+            self._bar = math.inf
+            needed = self._fewest(families)
         if self._is_everywhere(needed) and free and self.tried[all_free].error <= self._fair:
             self._goal = min(1.5 * self.tried[all_free].error, self._fair)
             needed = self._fewest(free)

@@ -13,7 +13,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 
-from halfmeasures.diagnosis.experiment.comparison import VOCABULARY
+from halfmeasures.diagnosis.experiment.comparison import is_logits
 from halfmeasures.diagnosis.experiment.trial import (
     TRAINABLE,
     Change,
@@ -167,11 +167,11 @@ class Observer(TorchFunctionMode):
         )
         self._work += work
         self._narrow_work += work if made and made[0].dtype in NARROW else 0
-        if not self.survey:
-            return
         floats = made + [e for e in tensors.tensors_in((args, kwargs)) if e.is_floating_point()]
         narrow = {tensors.dtype_name(each) for each in floats if each.dtype in NARROW}
         self.outcome.formats |= narrow
+        if not self.survey:
+            return
         self.outcome.caches_casts |= torch._C._is_any_autocast_enabled()
         self.devices |= {each.device.type for each in made[:1]}
         for place in self._places() if floats else ():
@@ -212,17 +212,13 @@ class Observer(TorchFunctionMode):
                 is_prompt = bool(ids) and all(each.ndim and each.shape[-1] > 1 for each in ids)
                 samples = [_sample(each) for each in floats[:_MOST_OUTPUTS]]
                 self.outcome.calls.append(
-                    ModelCall(key, is_prompt, samples, [*map(_is_logits, floats)])
+                    ModelCall(key, is_prompt, samples, [*map(is_logits, floats)])
                 )
-
-
-def _is_logits(tensor: Any) -> bool:
-    return bool(tensor.ndim > 1 and tensor.shape[-1] >= VOCABULARY)
 
 
 def _sample(tensor: Any) -> Any:
     """The same positions in every trial. A NaN anywhere shows in it."""
-    if _is_logits(tensor):
+    if is_logits(tensor):
         tensor = tensor.float() - tensor.float().median(-1, keepdim=True).values
     flat = tensor.reshape(-1)
     if len(flat) > _SAMPLE:

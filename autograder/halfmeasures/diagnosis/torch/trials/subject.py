@@ -105,7 +105,7 @@ class TorchSubject:
 def _nudge(model: Any, prefix: str) -> None:
     generator = torch.Generator().manual_seed(0)
     for weight in model.parameters():
-        if weight.requires_grad:
+        if weight.is_floating_point():
             factors = 1 + 2**-9 * torch.randn(weight.shape, generator=generator)
             weight.data = weight.data * factors.to(weight.device)
 
