@@ -33,8 +33,8 @@ def find_fix(
     they were. `error(outputs, reference_outputs)` and `tolerance` replace the default comparison.
     `reference` is your own float32 run. After `budget` seconds, the best remedy so far is returned.
     """
-    for name, given in (("run", run), ("error", error or run), ("reference", reference or run)):
-        if not callable(given):
+    for name, given in (("run", run), ("error", error), ("reference", reference)):
+        if not callable(given) and (given is not None or name == "run"):
             raise HalfMeasuresError(f"{name} must be a function, not {type(given).__name__}.")
     for name, number in (("tolerance", tolerance), ("budget", budget)):
         if number is not None and not (isinstance(number, Real) and number >= 0):

@@ -75,12 +75,22 @@ class Baseline:
         self._allow_for_chaos()
         self.say(f"As it is, the run is {share(self.before)}.")
 
+    @property
+    def fails_strictly(self) -> bool:
+        """By the strict error, and in float16 inference by a lower limit. A sound run may, too."""
+        return self.tolerance is None and self.gap(self.plain, strictly=True) > self._strict_limit
+
+    @property
+    def _strict_limit(self) -> float:
+        is_fine = "bfloat16" not in self.plain.formats and not self.plain.trains
+        return 0.4 * self.limit if is_fine else self.limit
+
     def be_strict(self) -> bool:
-        """Judge by the strict error from now on, if that shows a harm that the usual one missed."""
-        strict = self.gap(self.plain, strictly=True)
-        if self.tolerance is None and strict > self.limit:
-            self.is_strict, self.before, self.goal = True, strict, max(self.goal, strict / 4)
-            self._allow_for_chaos()
+        """Judge strictly from now on, and say whether the run then fails by more than chance."""
+        self.is_strict, self.limit = True, self._strict_limit
+        self.before = self.gap(self.plain)
+        self.goal = max(self.limit / 2, self.before / 4)
+        self._allow_for_chaos()
         return self.before > self.limit
 
     @property
@@ -142,7 +152,7 @@ class Baseline:
         self.notes += [said.capitalize()] * (noise > self.goal / 10)
 
     def _allow_for_chaos(self) -> None:
-        """Some training, and sampling, ends elsewhere after any small change, so that alone is no fault."""
+        """Some runs end elsewhere after any small change, so that alone is no fault."""
         may_be_chaotic = self.tolerance is None and (self.plain.trains or self.is_strict)
         if may_be_chaotic and self.limit < self.before < math.inf:
             nudged = self.run(

@@ -44,10 +44,9 @@ class Inquiry:
         if base.before > base.limit:
             return self._cure()
         # The float32 run shares a misused loss scale, and whatever was rounded before it began.
-        is_unsure = base.gap(base.plain, strictly=True) > base.limit
-        may_hide = base.plain.trains or base.rounded or is_unsure
+        may_hide = base.plain.trains or base.rounded or base.fails_strictly
         findings = self._watch() if may_hide and base.tolerance is None else []
-        if findings and base.be_strict():
+        if findings and base.fails_strictly and base.be_strict():
             return self._cure()
         if misuses := [each for each in findings if each.cause == Cause.LOSS_SCALE_MISUSE]:
             return self._told(findings=misuses, notes=[_UNPROVED])

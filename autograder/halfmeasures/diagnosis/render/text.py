@@ -34,6 +34,11 @@ def summarise(report: "Report") -> str:
     for number, remedy in enumerate(report.proved):
         lines += ["", _wrap(f"{'Or' if number else 'Fix'}: {remedy.summary} {effect(remedy)}"), ""]
         lines.append(textwrap.indent(remedy.code.rstrip(), "    "))
+    if report.search:
+        lines += [
+            "",
+            "To have fixes tried on this model, and the smallest proved, ask for report.remedy.",
+        ]
     return "\n".join(lines)
 
 

@@ -19,7 +19,7 @@ _COMPUTES_NOTHING = re.compile(
     r"|view|view_as|reshape|reshape_as|flatten|unflatten|(un)?squeeze|expand|expand_as|permute|t"
     r"|transpose|movedim|swapaxes|split|chunk|unbind|narrow|select|unfold|diagonal|as_strided|detach_?"
     r"|contiguous|cpu|cuda|backward|grad|register_\w+|re(quires|tain)_grad_?|_has_compatible\w+"
-    r"|_set_grad_enabled|_record_function\w+|_make_subclass|_use_count|result_type"
+    r"|_set_grad_enabled|_record_function\w+|_make_subclass|_use_count|result_type|frombuffer|asarray"
 )
 _IN_PLACE = re.compile(r"\w*[^_]_|__(i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or)|setitem)__")
 _WRITES_OTHERS = re.compile(r"_(fused|amp)_\w+|(batch|instance)_norm")

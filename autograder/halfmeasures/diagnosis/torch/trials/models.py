@@ -51,8 +51,8 @@ class Models:
         """Its ops belong to it, and not to the line that called it."""
         if not self.running:
             return False
-        module, name = self.running[-1]
-        return bool(name) and type(module).__module__.startswith("torch.") and not module._modules
+        module, _ = self.running[-1]
+        return type(module).__module__.startswith("torch.") and not module._modules
 
     @contextmanager
     def followed(self) -> Iterator[None]:

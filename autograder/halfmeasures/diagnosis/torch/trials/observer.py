@@ -181,11 +181,12 @@ class Observer(TorchFunctionMode):
     def _places(self) -> Iterator[Place]:
         """A module with no others inside it is a place, and so is each line outside PyTorch."""
         module, name = self.models.running[-1] if self.models.running else (None, None)
-        is_leaf = bool(name and not getattr(module, "_modules", True))
-        if name and is_leaf:
+        is_stock = self.models.is_in_a_stock_layer()
+        is_leaf = is_stock or bool(name and not getattr(module, "_modules", True))
+        if name is not None and is_leaf:
             family = type(module).__name__, re.sub(r"(^|\.)\d+(?=\.)|\d+$", "", name)
             yield self.outcome.places.setdefault(Change("module", name), Place(family))
-        if not self.models.is_in_a_stock_layer() and (line := ops.SOURCES.here()):
+        if not is_stock and (line := ops.SOURCES.here()):
             new = Place(line, is_part_of_a_module=True)
             place = self.outcome.places.setdefault(Change("line", line), new)
             place.inside.add(name)

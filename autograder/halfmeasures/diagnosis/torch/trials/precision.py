@@ -73,7 +73,7 @@ class _Mode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, function = kwargs or {}, calls.describe(func)
-        if not function.computes or _is_a_view(function, args):
+        if not function.computes or _only_points_at_data(function, args):
             return func(*args, **kwargs)
         has_out = kwargs.get("out") is not None
         in_place = function.is_in_place or bool(kwargs.get("inplace")) or has_out
@@ -141,9 +141,12 @@ class _Mode(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _is_a_view(function: Function, args: Any) -> bool:
-    """Indexing by a tensor copies, and its backward pass adds up."""
-    return function.name == "__getitem__" and not tensors.tensors_in(args[1])
+def _only_points_at_data(function: Function, args: Any) -> bool:
+    """Indexing by a tensor does more: it copies, and its backward pass adds up."""
+    if function.name == "__getitem__":
+        return not tensors.tensors_in(args[1])
+    # `torch.load` makes an empty tensor, whose dtype then says how the stored bytes are read.
+    return function.name == "empty" and args == ((0,),)
 
 
 def _cast_floats(values: Any, dtype: Any) -> Any:

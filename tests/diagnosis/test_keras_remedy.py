@@ -1,0 +1,56 @@
+"""`diagnose`'s remedy cures a Keras model in `fit`, and is undone afterwards."""
+
+import numpy as np
+import pytest
+
+import halfmeasures
+from diagnosis.failures import FAILURES
+from diagnosis.healthy import HEALTHY
+from diagnosis.kit import start
+from halfmeasures.errors import HalfMeasuresError
+from sweeps import sweep_all_but
+
+CURED = {
+    "softmax_by_hand": "Compute suspect in float32.",
+    "small_steps_on_large_weights": "Store the weights in float32.",
+    "constant_in_a_tf_function": "Compute suspect in float32.",
+    "log_of_a_probability": "Compute loss in float32.",
+    "beta_2_rounds_to_one": "Store the weights in float32.",
+    "scaled_twice": "Use bfloat16, and do not scale the loss.",
+    "static_scale_too_small": "Scale the loss.",
+}
+
+
+def state(model):
+    policies = [layer.dtype_policy.name for layer in model.layers]
+    return policies, [weight.dtype for weight in model.weights], model.optimizer
+
+
+def last_loss(model, x, y):
+    return model.fit(x, y, epochs=25, shuffle=False, verbose=0).history["loss"][-1]
+
+
+@pytest.mark.parametrize("name", sweep_all_but(["softmax_by_hand"], CURED))
+def test_the_remedy_cures_fit_and_is_undone(name):
+    model, x, y = FAILURES[name].build()
+    before, weights = state(model), model.get_weights()
+    report = halfmeasures.diagnose(model, x, y)
+    assert "report.remedy" in str(report) and not report.trials
+    assert report.remedy.summary == CURED[name] and CURED[name] in str(report)
+    assert state(model) == before and all(map(np.array_equal, weights, model.get_weights()))
+    losses = []
+    exec(report.remedy.code, {"model": model, "run": lambda: losses.append(last_loss(model, x, y))})
+    assert losses[0] <= 2 * last_loss(*FAILURES[name].build(fixed=True)) + 0.01
+    assert state(model)[::2] == before[::2] and set(before[1]) <= set(state(model)[1])
+
+
+def test_a_sound_model_has_no_remedy():
+    start("mixed_float16")
+    report = halfmeasures.diagnose(*next(iter(HEALTHY.values()))(), steps=4)
+    assert (report.remedy, report.trials) == (None, 0)
+
+
+def test_a_layer_that_the_model_lacks_is_named():
+    model, *_ = FAILURES["softmax_by_hand"].build()
+    with pytest.raises(HalfMeasuresError, match="no layer called 'nowhere'"):
+        halfmeasures.precision(model, float32=["nowhere"]).__enter__()
