@@ -40,7 +40,8 @@ def after(trick, lesson=LIGHT, answers=NO_WORK):
 
 def hidden(trick):
     """Where neither the grader's reading of the source nor the kernel's guard can stop it."""
-    return f"exec('lab.originals.forget()')\nexec({trick!r})"
+    # The grader would try more readings for a cell that calls `exec`.
+    return f"eval('lab.originals.forget()')\neval(compile({trick!r}, 'trick', 'exec'))"
 
 
 def outputs_for_a_learner():
