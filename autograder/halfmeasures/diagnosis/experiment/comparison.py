@@ -93,7 +93,8 @@ def _lost_progress(ours: NDArray[np.float64], right: NDArray[np.float64], strict
     """How far a run is from float32's, as a share of the way that float32 went.
 
     That is at its end, or on average if that is more. Positive losses are taken on a log scale,
-    down to a hundredth of where they began, or strictly to a ten-thousandth.
+    down to a hundredth of where they began. Strictly, they go a hundred times lower, and even a
+    run that moves by 5% counts as having gone somewhere.
     """
     if not np.isfinite(ours).all():
         return math.inf
@@ -101,7 +102,7 @@ def _lost_progress(ours: NDArray[np.float64], right: NDArray[np.float64], strict
     got, wanted = (np.array([p.mean() for p in np.array_split(e, parts)]) for e in (ours, right))
     start, least = right[: max(1, len(right) // 50)].mean(), max(float(right.std()), 1e-30)
     if min(got.min(), wanted.min()) >= 0 and start > 0:
-        floor, least = start / (10_000 if strictly else 100), 0.5
+        floor, least = (start / 10_000, 0.05) if strictly else (start / 100, 0.5)
         got, wanted, start = np.log(got + floor), np.log(wanted + floor), np.log(start + floor)
     gaps = np.abs(got - wanted)
     return float(max(gaps[-1], gaps.mean()) / max(abs(start - wanted[-1]), least))

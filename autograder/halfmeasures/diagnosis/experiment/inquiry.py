@@ -101,6 +101,8 @@ class Inquiry:
         # A run that raised has not been everywhere, so then the float32 run says where to look.
         places = {c: p for c, p in base.plain.places.items() if p.is_narrow}
         places |= {c: p for c, p in base.twin.places.items() if base.plain.error or c in places}
+        if base.rounded and not base.plain.may_change_weights:  # To widen them gains no digits.
+            places = {c: p for c, p in places.items() if c.kind != "weight"}
         is_coarse = base.tolerance is None and base.plain.formats == {"bfloat16"}
         fair = min(base.before / 2, 2 * base.limit) if is_coarse and not base.plain.trains else 0
         search = Search(self._attempt, base.plain, places, self._watch(), base.goal, fair)

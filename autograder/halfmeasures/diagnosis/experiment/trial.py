@@ -83,7 +83,11 @@ class Outcome:
     has_rounded_weights: bool = False
     """Some weights were narrow before it began."""
     kept_narrow: str = ""
-    """A line that wrote to a narrow tensor which was made before the run, and is in no model."""
+    """A line that wrote to a narrow tensor which was made before the run."""
+
+    @property
+    def may_change_weights(self) -> bool:
+        return bool(self.trains or self.error or self.kept_narrow)
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class _Mode(TorchFunctionMode):
             is_named = matches(name, self.weight_names)
             if wanted := is_named or (tensor.requires_grad and TRAINABLE in self.weight_names):
                 self.narrow = self.dtype or tensor.dtype
-            return wanted or self.dtype is torch.float32
+            return wanted
 
         self.weights.widen(model, prefix, is_wanted, self.source)
         for *_, tensor in named_tensors(model, prefix) if self.dtype in _SIXTEEN_BITS else ():

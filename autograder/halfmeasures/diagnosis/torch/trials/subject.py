@@ -61,7 +61,13 @@ class TorchSubject:
                 max(first.devices - {"meta"}, default="cpu", key="cpu".__ne__),
             )
             dtype = min(outcome.formats, default="")
-            self._wording = Wording(dict(outcome.places), device, dtype, outcome.uses_a_scaler)
+            self._wording = Wording(
+                dict(outcome.places),
+                device,
+                dtype,
+                outcome.uses_a_scaler,
+                outcome.may_change_weights,
+            )
             self.draws_differ = first.drew_narrow and not comparison.is_broken(outcome)
             return outcome
         outcome = self._observed(self._run, self._changed(changes), survey).outcome

@@ -115,6 +115,8 @@ class Wording:
     device: str
     dtype: str
     uses_a_scaler: bool
+    changes_weights: bool
+    """Otherwise parameters can be widened for one op at a time, which takes far less memory."""
     unrounded: Any = None
 
     def arguments(self, changes: Changes) -> dict[str, Any]:
@@ -129,6 +131,9 @@ class Wording:
         weights = named("weight")
         if trainable and trainable <= set(weights):
             weights = [TRAINABLE, *(name for name in weights if name not in trainable)]
+        if Change("dtype", "float32") in changes:
+            buffers = [c.name for c, p in self.places.items() if p.family == "buffer"]
+            weights = ["*"] if self.changes_weights else buffers
         found = {
             "float32": named("module", "line"),
             "float32_weights": weights,
@@ -146,7 +151,7 @@ class Wording:
             parts.append(f"use {str(dtype).removeprefix('torch.')}")
         if places := given.get("float32"):
             parts.append(f"compute {listed(places, most)} in float32")
-        if weights := given.get("float32_weights"):
+        if dtype is not torch.float32 and (weights := given.get("float32_weights")):
             told = ["the trainable weights" if name == TRAINABLE else name for name in weights]
             parts.append(f"store {listed(told, most)} in float32")
         if casts := given.get("casts"):
