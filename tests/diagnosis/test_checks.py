@@ -1,4 +1,7 @@
-"""Each rule on evidence that is made by hand, on both sides of what decides it."""
+"""How evidence that is made by hand becomes a verdict, and when the next look is taken.
+
+Where a threshold lies is tested on real runs, which fail or train well whatever its value.
+"""
 
 import math
 from dataclasses import replace
@@ -14,18 +17,14 @@ from halfmeasures.diagnosis.measure.evidence import (
     Origin,
     Place,
     Probe,
-    ReceivedGradients,
     Reported,
     Role,
-    ScaleControl,
     Site,
-    SpoiledState,
     Weight,
-    Write,
 )
 from halfmeasures.diagnosis.measure.run_log import Series
 from halfmeasures.diagnosis.schedule import Schedule
-from halfmeasures.numerics import BFLOAT16, FLOAT16
+from halfmeasures.numerics import FLOAT16
 
 LAYER = Place("layer")
 SOUND = Gradient(100, 1.0, 0.01, 0.0, None)
@@ -83,77 +82,6 @@ def test_skipped_steps_are_a_fault_only_once_the_scale_is_stuck(steps, expected)
     assert causes(run(overflowed, steps=steps, skipped=True, scale=1024.0)) == expected
 
 
-@pytest.mark.parametrize(
-    ("norm", "gap", "expected"),
-    [(1e-7, 0.9, ["gradient-underflow"]), (1e-7, 0.1, []), (1e-14, 1.0, [])],
-)
-def test_flushed_gradients_count_if_float32_could_have_used_them(norm, gap, expected):
-    assert (
-        causes(run(Gradient(100, norm, gap * norm, gap, origin("flush", "backward")))) == expected
-    )
-
-
-@pytest.mark.parametrize(
-    ("at_scale", "was_read", "words"),
-    [
-        (1024.0, False, "without having been unscaled"),
-        (1 / 1024, False, "unscaled once more"),
-        (0.1, False, "added, clipped or scaled again"),
-        (0.1, True, None),
-        (1.0, False, None),
-    ],
-)
-def test_a_step_must_not_depend_on_its_scale(at_scale, was_read, words):
-    control = ScaleControl(1024.0, {1: at_scale}, {1: 1.0}, scale_was_read=was_read)
-    found = checks.findings(run(scale=1024.0, scale_controls=[control]))
-    assert [words in each.evidence for each in found] == ([True] if words else [])
-
-
-@pytest.mark.parametrize(("factor", "expected"), [(1.0, ["loss-scale-misuse"]), (1024.0, [])])
-def test_what_the_optimizer_unscales_must_have_been_scaled(factor, expected):
-    received = ReceivedGradients(factor / 1024, factor, factor, factor, 1024.0)
-    assert causes(run(scale=1024.0, received_gradients=[received])) == expected
-
-
-UPDATE = Write(1, "optimizer", 100, BFLOAT16, True, None, 1.0, 1e-4, 1e-3, intended_gain=1.0)
-
-
-@pytest.mark.parametrize(
-    ("lost", "gain", "last_loss", "expected"),
-    [
-        (0.99, 0.01, 0.95, ["lost-update"]),
-        (0.99, 0.9, 0.95, []),
-        (0.99, 0.01, 0.01, []),
-        (0.2, 0.4, 0.95, []),
-    ],
-)
-def test_lost_updates_count_only_while_they_cost_progress(lost, gain, last_loss, expected):
-    write = replace(UPDATE, lost=lost, gain=gain)
-    assert causes(run(steps=4, losses=(1.0, 1.0, last_loss), writes=[write])) == expected
-
-
-@pytest.mark.parametrize(("memory", "expected"), [(0.999, ["lost-update"]), (0.9, [])])
-def test_an_average_sticks_if_it_keeps_too_much(memory, expected):
-    evidence = run(None, writes=[replace(UPDATE, phase="forward", lost=0.9)])
-    evidence.memory[1] = memory
-    assert causes(evidence) == expected
-
-
-@pytest.mark.parametrize(
-    ("length", "expected"), [(500, ["optimizer-state"]), (3, []), (0, ["optimizer-state"])]
-)
-def test_a_step_of_the_wrong_length(length, expected):
-    write = replace(UPDATE, origin=origin("flush", "optimizer"), actual_norm=length * 1e-3, gain=1)
-    assert causes(run(writes=[write])) == expected
-
-
-@pytest.mark.parametrize(("longest", "expected"), [(400.0, ["optimizer-state"]), (2.0, [])])
-def test_state_that_was_saved_in_float16_counts_if_the_step_jumps(longest, expected):
-    evidence = run()
-    evidence.spoiled_state = SpoiledState(2, 0.3, longest, False, "train.py:9")
-    assert causes(evidence) == expected
-
-
 def test_health_needs_grounds():
     assert status(run()) == "healthy"
     assert status(run(steps=0)) == "inconclusive"
@@ -179,20 +107,14 @@ def test_flushing_counts_only_if_it_lasts_and_there_is_still_something_to_learn(
     assert causes(run(flushed, wide_loss=0.9)) == ["gradient-underflow"]
 
 
-def test_a_gradient_that_is_off_but_has_not_shrunk_has_not_flushed():
-    changed = Gradient(100, 1.0, 0.9, 0.0, origin("flush", "backward"), narrow_norm=1.1)
-    assert causes(run(changed)) == []
-    assert causes(run(replace(changed, narrow_norm=0.2))) == ["gradient-underflow"]
-
-
 def test_the_advice_fits_the_op_and_the_framework():
     def fix(role, framework):
         return Finding.of("forward-overflow", "layer", "", role=role, framework=framework).fix
 
-    assert "subtract the maximum" in fix(Role.EXPONENTIAL, "keras")
-    assert "mask" not in fix(Role.SUM, "keras")
-    assert "autocast off" in fix(Role.SUM, "torch")
-    assert "torch" not in fix(Role.SUM, "keras")
+    assert "as integers" in fix(Role.CAST, "keras")
+    assert "as integers" not in fix(Role.GROWTH, "keras")
+    assert "find_fix" in fix(Role.GROWTH, "torch")
+    assert "torch" not in fix(Role.GROWTH, "keras")
 
 
 def test_a_long_run_takes_few_looks_and_fixed_memory():
@@ -218,7 +140,7 @@ def test_each_model_has_its_own_count_of_evaluation_batches():
     for _ in range(3):
         model = Model()
         looks = [batch for batch in range(1, 70) if schedule.wants_evaluation(model)]
-        assert looks == [1, 2, 16, 64]
+        assert looks == [1, 2, 16, 17, 64, 65]
         del model  # The next is likely to get its address.
 
 

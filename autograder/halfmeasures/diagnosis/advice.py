@@ -119,36 +119,19 @@ _MORE_SCALES = (
     "One scale cannot serve these values. Use one for each row, or for each block of a row."
 )
 
-_GUARD = (
-    "Use a guard that survives rounding: in float16, 1e-4 beside 0 and 1e-3 beside 1; in bfloat16, "
-    "1e-2 beside 1. For probabilities, work from the logits."
-)
-_BUFFER = "Casting a model casts its buffers too. Make this one again afterwards, in float32."
-_MASK = "Use a constant that the format holds. For a mask, select with `where`, and do not add it."
-_FOR_THE_OP = {
-    Cause.FORWARD_OVERFLOW: {
-        Role.CAST: "Scale these values into range before they are cast.",
-        Role.CONSTANT: _MASK,
-        Role.STORED: "The value was too large when it was made, so it must be stored in float32.",
-        Role.EXPONENTIAL: "Subtract the maximum before exp, or use the stock softmax, logsumexp or "
-        "softplus.",
-        Role.POWER: "Scale the values down before they are raised to a power.",
-        Role.SUM: "Take a mean in place of the sum.",
-        Role.MATRIX_PRODUCT: "If the product is scaled down afterwards, scale an operand instead.",
-        Role.RESULT: "The output itself is too large for the format. If it is meant to be, divide "
-        "the targets by a constant, and multiply the output by it in float32.",
-    },
-    Cause.EPSILON_UNDERFLOW: dict.fromkeys(Role, _GUARD) | {Role.BUFFER: _BUFFER},
-    Cause.PRECISION_LOSS: {
-        Role.CAST: "Keep ids, labels and positions as integers, and centre large measurements "
-        "before they are cast.",
-        Role.CONSTANT: "Keep ids, labels and positions as integers.",
-        Role.BUFFER: _BUFFER,
-    },
+_FOR_THE_CAUSE = {
+    Cause.EPSILON_UNDERFLOW: "Use a guard that survives rounding: in float16, 1e-4 beside 0 and "
+    "1e-3 beside 1; in bfloat16, 1e-2 beside 1.",
 }
-_FOR_THE_OP_IN = {
-    ("keras", Cause.PRECISION_LOSS, Role.CAST): ' For ids, use keras.Input(..., dtype="int32").',
+_FOR_THE_ROLE = {
+    Role.RESULT: "The output itself is too large for the format. If it is meant to be, divide the "
+    "targets by a constant, and multiply the output by it in float32.",
+    Role.BUFFER: "Keep this tensor in float32. Casting a model casts its buffers too.",
+    Role.STORED: "The value was too large when it was made, so store it in float32.",
+    Role.CAST: "Cast these values later, or not at all. Keep ids and positions as integers.",
+    Role.CONSTANT: "Use a constant that the format holds. Keep ids and positions as integers.",
 }
+"""Where running the op in float32 would come too late."""
 
 
 @dataclass(frozen=True)
@@ -184,8 +167,7 @@ class Finding:
             lesson = _PYTORCH_LESSONS.get(cause, lesson)
         fix = fix or fixes.get(framework) or next(iter(fixes.values()), "")
         if not fix:
-            first = _FOR_THE_OP[cause].get(role, "")
-            first += _FOR_THE_OP_IN.get((framework, cause, role), "")
+            first = _FOR_THE_ROLE.get(role) or _FOR_THE_CAUSE.get(cause)
             wide = _IN_FLOAT32[framework]
             fix = f"{first} Or {wide}" if first else wide[0].upper() + wide[1:]
         fix = f"{_UNTRIED} {fix[0].lower()}{fix[1:]}{_TO_PROVE.get(framework, '')}"

@@ -94,7 +94,9 @@ class Schedule:
         count = batches[in_train_mode]
         # A longer input has larger sums and positions, and so faults of its own.
         is_larger = opening and size >= 2 * self._sizes.get(model, size) > 0
-        wanted = count <= opening or _is_routine(count) or is_larger or self._owes_evaluation
+        # It takes two looks in a row to know a total that the loop replaces with each batch.
+        is_routine = _is_routine(count) or (self.evidence.is_inference and _is_routine(count - 1))
+        wanted = count <= opening or is_routine or is_larger or self._owes_evaluation
         if wanted:
             self._sizes[model] = max(size, self._sizes.get(model, 0))
         self._owes_evaluation = False

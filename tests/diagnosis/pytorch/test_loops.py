@@ -254,3 +254,22 @@ def test_misuse_gets_a_clear_error():
             print(watching.report)
         with pytest.raises(HalfMeasuresError, match="open already"), watch(net()):
             pass
+
+
+@pytest.mark.parametrize("saved_as", [torch.float16, torch.bfloat16], ids=str)
+def test_moments_that_were_saved_in_16_bits_count_if_the_next_step_jumps(saved_as):
+    def train():
+        optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+        fit(model, batches(10), optimizer=optimizer, loss_of=lambda *p: F.mse_loss(*p) / 100)
+        saved = optimizer.state_dict()
+        for state in saved["state"].values():
+            state["exp_avg_sq"] = state["exp_avg_sq"].to(saved_as)
+        optimizer.load_state_dict(saved)
+        before = model.first.weight.detach().clone()
+        fit(model, batches(1), optimizer=optimizer, loss_of=lambda *p: F.mse_loss(*p) / 1e5)
+        return float((model.first.weight.detach() - before).abs().max())
+
+    model = net()
+    report, jump = watched(model, train)
+    assert (jump > 1) == (saved_as is torch.float16)
+    assert causes(report) == [("optimizer-state", "optimizer")] * (jump > 1), report

@@ -11,6 +11,7 @@ from torch import nn
 
 from diagnosis.pytorch.kit import batches, causes, fit, net, watched
 from halfmeasures.diagnosis.torch import gradients, lanes
+from sweeps import sweep
 
 OVERFLOW = [("forward-overflow", "squares")]
 NO_MEMORY = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
@@ -63,6 +64,23 @@ def dropping_empty_batches(model, metric):
     return losses
 
 
+def meeting_batches_with_no_label(model, metric):
+    optimizer, criterion = torch.optim.SGD(model.parameters(), 0.01), nn.CrossEntropyLoss()
+    for step, (x, _) in enumerate(batches(30)):
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = criterion(model(x), torch.full((32,), -100 if step == 9 else 0))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def returning_inf_on_purpose(model, metric):
+    model.head.register_forward_hook(lambda *call: call[2].masked_fill(call[2] < 0, math.inf))
+    model.head.bias.data -= 9
+    with torch.no_grad(), torch.autocast("cpu", torch.float16):
+        return [model(x).min().item() for x, _ in batches(1500)]
+
+
 def scaling_by_hand(model, metric):
     optimizer, scale = torch.optim.SGD(model.parameters(), 0.01), 64.0
     for x, y in batches(40):
@@ -109,6 +127,8 @@ def effects_of(loop, *, is_watched):
         pytest.param(validating(torch.inference_mode), id="inference_mode"),
         pytest.param(validating(torch.no_grad), id="no_grad"),
         dropping_empty_batches,
+        meeting_batches_with_no_label,
+        sweep(returning_inf_on_purpose),
         scaling_by_hand,
         penalising_gradients,
     ],
@@ -212,3 +232,23 @@ def test_an_error_that_the_loop_catches_does_not_blind_it(place, at):
     }[place](trip)
     report, _ = watched(model, train)
     assert (causes(report), report.steps) == (OVERFLOW, 39), report
+
+
+def test_a_model_that_is_cast_inside_the_block_is_judged_as_cast():
+    def train():
+        optimizer = torch.optim.SGD(model.bfloat16().parameters(), 0.05)
+        return fit(model, batches(5), dtype=torch.bfloat16, scaled=False, optimizer=optimizer)
+
+    model = net()
+    assert watched(model, train)[0].status == "healthy"
+
+
+def test_a_model_that_is_called_under_a_function_transform():
+    def run():
+        slope = torch.vmap(torch.func.grad(lambda row: model(row).sum()))
+        return [slope(x.bfloat16()) for x, _ in batches(300)]
+
+    model = net().bfloat16()
+    report, slopes = watched(model, run)
+    torch.testing.assert_close(slopes, run(), rtol=0, atol=0)
+    assert (report.findings, "given up" in report.remark) == ([], False)

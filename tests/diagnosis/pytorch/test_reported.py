@@ -1,6 +1,6 @@
 """Cause, place and line for each rebuilt PyTorch failure, and silence for the sound loops."""
 
-from pathlib import Path
+import linecache
 
 import pytest
 import torch
@@ -11,8 +11,43 @@ from sweeps import first_of_each, sweep_all_but
 
 REPORTED = reported.REPORTED + reported_hard.REPORTED
 TEMPTING = tempting.TEMPTING | tempting_hard.TEMPTING
-MAY_BE_MISSED = {"two_zero_draws", "length_penalty_on_rewards", "prepared_twice"}
-"""Their kinds are among the limits in docs/diagnose.md. They must get no wrong finding."""
+MISSED = {"two_zero_draws", "prepared_twice"}
+"""Their kinds are among the limits in docs/watch.md. They must be called inconclusive."""
+LINES = {
+    "regrown_position_table": "model(words)",
+    "lowest_value_mask": "scores += mask",
+    "squares_in_rms_norm": "wide.square()",
+    "normalized_blank_rows": "F.normalize(first",
+    "merged_code_indices": "(digits * self.place).sum(-1)",
+    "merged_peak_masses": "angle.sin()",
+    "half_field_without_scaler": ".sigmoid().float()",
+    "stray_optimizer_steps": "opt.step()",
+    "injected_gradient": "return torch.ones(())",
+    "clipped_while_scaled": "clip_grad_norm_",
+    "overflowing_second_moment": "opt.step()",
+    "averaged_weights": "shadow.data.sub_",
+    "expert_balancing_bias": "router.balance +=",
+    "weights_swapped_in_validation": "model(x[288:])",
+    "poisoned_running_statistics": "self.conv(x)",
+    "dice_on_whole_images": "(p + mask).sum()",
+    "scores_scaled_too_late": "(q @ k) / 8",
+    "box_areas_in_validation": "sides[:, 0] * sides[:, 1]",
+    "squared_shard_norms": "flat.norm() ** 2",
+    "saturated_noisy_or": "torch.log1p",
+    "tied_candidates": "high - low + 1e-8",
+    "rounded_timesteps": "angle.cos()",
+    "length_penalty_on_rewards": "reward -= 1e-3",
+    "warp_on_wide_rows": "columns.to(",
+    "stalled_epoch_mean": "total = total + loss",
+    "decay_outside_the_rounding": "opt.step()",
+    "cumulative_centre": "self.mean = self.mean +",
+    "stuck_step_counter": "opt.step()",
+    "spike_skips_the_update": "scaler.unscale_(opt_g)",
+    "gradients_made_in_forward": "slope @ weight",
+    "scale_worn_down": "F.mse_loss(model(x)",
+    "preview_outside_autocast": "denoiser(clean",
+}
+"""A part of the line that each finding names. These were taken from the findings, and then read."""
 TWINS_NOT_HEALTHY = {"prepared_twice": "inconclusive", "scale_worn_down": "fails-in-float32"}
 """One has no update that can be seen, and the other has batches that give 0 / 0 in any format."""
 WHOLE_RUN = ("gradient-underflow", "loss-scale-misuse", "optimizer-state")
@@ -46,12 +81,14 @@ def test_the_failure_is_real_and_is_named(case):
         assert repr(outcome) == repr(case.make(case.dtype, False)[1]())
     fair = [(case.cause, case.where), *case.also]
     fair += [(case.cause, "optimizer")] if case.cause in WHOLE_RUN else []
-    if case.name in MAY_BE_MISSED and not report.findings:
+    if case.name in MISSED:
+        assert report.status == "inconclusive", report
         return
     assert report.findings, report
     first = report.findings[0]
     assert (first.cause, first.where) in fair, report
-    assert Path(first.source.rpartition(":")[0]).parent == Path(__file__).parent
+    file, _, number = first.source.rpartition(":")
+    assert LINES[case.name] in linecache.getline(file, int(number)), report
 
 
 @each_case

@@ -52,7 +52,7 @@ def _stuck_first(evidence: Evidence, forward: list[Finding]) -> list[Finding]:
 
 
 def _one_for_each_cause(evidence: Evidence, found: list[Finding]) -> list[Finding]:
-    joined, labels = [], {place.name: place.label for place in evidence.places}
+    joined, labels = [], evidence.labels
     trained = {each.place.name for each in evidence.weights.values() if each.trainable}
     for cause in dict.fromkeys(finding.cause for finding in found):
         first, *rest = (finding for finding in found if finding.cause == cause)

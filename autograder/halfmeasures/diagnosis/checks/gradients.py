@@ -7,7 +7,7 @@ from halfmeasures.diagnosis.advice import Cause, Finding
 from halfmeasures.diagnosis.checks import thresholds
 from halfmeasures.diagnosis.checks.harm import Harm, LayerGradient, by_layer, harms
 from halfmeasures.diagnosis.checks.values import starves_gradients
-from halfmeasures.diagnosis.measure.evidence import Evidence, Gradient, Probe, Role
+from halfmeasures.diagnosis.measure.evidence import Evidence, Probe, Role
 
 
 def overflow(evidence: Evidence) -> Iterator[Finding]:
@@ -64,20 +64,15 @@ def _lasting_overflow(evidence: Evidence, probe: Probe, harm: Harm) -> Finding |
     return finding(cause, origin.site.place.name)
 
 
-def _has_shrunk(gradient: Gradient) -> bool:
-    """Flushing takes values away. A chaotic network changes them, and keeps their size."""
-    return gradient.narrow_norm < (1 - thresholds.FLUSHED_OFF) * gradient.norm
-
-
 def _starved(evidence: Evidence, probe: Probe) -> list[LayerGradient]:
     negligible = thresholds.NEGLIGIBLE_GRADIENT * (probe.scale or 1)
     return [
         layer
         for layer in by_layer(evidence, probe)
-        if layer.error > thresholds.FLUSHED_OFF
+        if layer.error > thresholds.GRADIENT_OFF
         and (origin := layer.origin)
         and starves_gradients(origin)
-        and any(part.flushed > thresholds.SOME_FLUSHED or _has_shrunk(part) for part in layer.parts)
+        and any(part.flushed > thresholds.SOME_FLUSHED for part in layer.parts)
         and any(part.norm > negligible * math.sqrt(part.count) for part in layer.parts)
     ]
 
@@ -93,7 +88,7 @@ def underflow(evidence: Evidence) -> Iterator[Finding]:
 
 def _underflow_in(evidence: Evidence, probes: list[Probe]) -> Iterator[Finding]:
     usable = [probe for probe in probes if probe.finite_gradients and probe.gradients]
-    is_slow = bool(evidence.late) and evidence.log.loss_left > thresholds.SLOW
+    is_slow = bool(evidence.late) and evidence.log.loss_left > thresholds.STALLED
     struck = []
     for probe in usable:
         starved = _starved(evidence, probe)

@@ -128,13 +128,9 @@ def _is_undersized(evidence: Evidence, received: ReceivedGradients, ratio: float
     divisor = received.divisor
     if divisor >= SMALLEST_SCALE and math.isclose(ratio * divisor, 1, rel_tol=MATCH):
         return True
-    if ratio >= 1 / LARGE_FACTOR:
-        return False
-    scale, is_useless = max(divisor, received.step_factor), received.norm < thresholds.USELESS_NORM
-    if scale >= LARGE_FACTOR and is_useless and (ratio * scale < 2 or not evidence.scale_free):
-        return True
-    stalled = bool(evidence.late) and evidence.log.loss_left > thresholds.STALLED
-    return stalled and ratio < thresholds.FAR_TOO_SMALL and is_useless
+    scale = max(divisor, received.step_factor)
+    is_useless = ratio < 1 / LARGE_FACTOR and received.norm < thresholds.USELESS_NORM
+    return scale >= LARGE_FACTOR and is_useless and (ratio * scale < 2 or not evidence.scale_free)
 
 
 def never_unscaled(evidence: Evidence) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
-"""Every number that decides a verdict, with its reason.
+"""The numbers that decide a verdict, with its reason.
 
-The numbers that decide when one value has parted from its shadow are in `measure/origins.py`.
+The numbers that decide when one value has parted from its shadow are in `measure/origins.py`,
+and those for the outputs of inference in `measure/outputs.py`.
 """
 
 # Wrong values in the forward pass.
@@ -14,20 +15,16 @@ ALL_BUT_MERGED = 0.5
 """Near a good fit gradients are mostly noise, so later on the rounding must be this coarse."""
 
 # Gradients that flush to 0.
-FLUSHED_OFF = 0.4
-"""A layer starves when flushing takes this much of its gradient."""
 SOME_FLUSHED = 0.1
-"""It must also have shrunk by as much, or this share of its values must have become 0."""
+"""This share of an array's values must have become 0. A chaotic network only changes them."""
 STARVED_SHARE = 0.25
 """Starving this share of the weights is a fault. Fewer count only while the loss stalls."""
 NEGLIGIBLE_GRADIENT = 1e-12
 """A gradient this small moves no weight in float32 either: optimizers' epsilons are far larger."""
 
 # The loss, as a share of where it began.
-STALLED = 0.9
-SLOW = 0.7
+STALLED = 0.8
 UNFINISHED = 0.25
-NEARLY_FITTED = 0.15
 FITTED = 0.05
 """With this little loss left, updates and gradients that are lost no longer matter."""
 EXPLODED = 30
@@ -53,25 +50,17 @@ MATCH = 0.02
 """The tolerance within which an error in the gradient's size is the scale itself."""
 USELESS_NORM = 0.05
 """Clipping leaves gradients of a useful size. A norm below this is not one."""
-FAR_TOO_SMALL = 1 / 200
 
 # The optimizer's own arithmetic.
 STEP_TOO_LONG = 25
 """With float16 state, Adam's steps are up to 18 times float32's at epsilon 1e-5, which trains
 well, and hundreds of times at 1e-7, which does not."""
 STEP_TOO_SHORT = 0.25
-STATE_STUCK = 0.95
-"""The share of a decaying state array that must stand still."""
-STATE_OVERDUE = 16
-"""It does harm once float32's would be this many times smaller, and so its steps 4 times longer."""
-STATE_FLUSHED = 0.01
-"""From this share of zeros on, the evidence mentions that state has flushed."""
 
 # Updates that round away.
 HALF = 0.5
 MOSTLY = 0.8
 ALMOST_ALL = 0.95
-ALL = 0.98
 PROGRESS_KEPT = 0.5
 """Frozen weights do harm if the step lowers the loss by less than this share of float32's.
 A model may learn well around a few, such as a normalisation's gains."""

@@ -38,7 +38,7 @@ def optimizer_state(evidence: Evidence) -> Iterator[Finding]:
 def spoiled_state(evidence: Evidence) -> Iterator[Finding]:
     if not (spoiled := evidence.spoiled_state):
         return
-    if spoiled.overflowed and spoiled.share > thresholds.STATE_FLUSHED:
+    if spoiled.overflowed and spoiled.share > thresholds.SOME_FLUSHED:
         effect = "are inf or 0. A weight whose second moment is inf never moves again."
     elif spoiled.longest_step > thresholds.STEP_TOO_LONG:
         effect = (
@@ -74,25 +74,13 @@ def state_faults(evidence: Evidence) -> Iterator[tuple[Probe, str]]:
         last = series[-1]
         if variable in evidence.weights or last.phase != "optimizer" or not last.format:
             continue
-        is_counter = last.count == 1 and last.intended == 1 and last.lost == 1
-        if is_counter or _should_have_decayed(evidence, series):
+        if last.count == 1 and last.intended == 1 and last.lost == 1:  # A count of steps.
             text = (
                 f"The optimizer's {last.format.name} state has stuck: in float32, values near "
                 f"{last.value:.3g} change by {last.intended:.2g} a step, but their neighbours "
                 f"are {last.format.spacing(last.value):.2g} away."
             )
             yield evidence.late[-1], text
-
-
-def _should_have_decayed(evidence: Evidence, series: list[Write]) -> bool:
-    """Whether state stands still that float32 would by now have shrunk a great deal."""
-    last, log = series[-1], evidence.log
-    rate = 1 - last.total / last.previous_total if last.previous_total else 0.0
-    return (
-        min(min(write.lost_decay, write.lost) for write in series) > thresholds.STATE_STUCK
-        and rate * log.steps > math.log(thresholds.STATE_OVERDUE)
-        and log.loss_left > thresholds.UNFINISHED
-    )
 
 
 def _wrong_length(evidence: Evidence, probe: Probe, writes: list[Write]) -> str:
@@ -112,8 +100,9 @@ def _wrong_length(evidence: Evidence, probe: Probe, writes: list[Write]) -> str:
         return ""
     length = f"{ratio:.3g} times as long as in float32" if ratio else "0, and in float32 it is not"
     effect = f"The optimizer's step comes out {length}."
-    state = [w for w in writes if w not in updates and w.flushed > thresholds.STATE_FLUSHED]
-    if ratio > 1 and (most := max(state, key=lambda w: w.count * w.flushed, default=None)):
+    state = [w for w in writes if w not in updates]
+    most = max(state, key=lambda write: write.count * write.flushed, default=None)
+    if ratio > 1 and most and most.flushed > thresholds.SOME_FLUSHED:
         effect += (
             f" In one of its state arrays, {most.flushed:.0%} of the values have flushed "
             "to 0, which leaves only epsilon to divide by."
@@ -221,11 +210,11 @@ def _frozen_weights(evidence: Evidence) -> Iterator[Lost]:
             continue
         if _lost_share(first) > (HALF if _progress_kept(early) < 1 - HALF else MOSTLY):
             frozen.append((weight, first))
-        elif _lost_share(last) > thresholds.ALL and log.loss_left > thresholds.UNFINISHED:
+        elif _lost_share(last) > thresholds.ALMOST_ALL and log.loss_left > thresholds.UNFINISHED:
             frozen.append((weight, last))
     total = max((sum(g.count for g in p.gradients.values()) for p in early + late), default=0)
     most = sum(series[0].count for _, series in frozen) > total / 2
-    if log.loss_left > (thresholds.FITTED if most else thresholds.NEARLY_FITTED):
+    if log.loss_left > (thresholds.FITTED if most else thresholds.UNFINISHED):
         harm = f"A step makes only {max(kept, 0):.0%} of the progress that it does in float32."
         yield from ((weight, series, harm) for weight, series in frozen)
 

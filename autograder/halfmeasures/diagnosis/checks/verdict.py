@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from halfmeasures.diagnosis import checks
 from halfmeasures.diagnosis.advice import Cause, Finding
@@ -11,6 +12,7 @@ from halfmeasures.diagnosis.checks import float8, scaling, thresholds, values
 from halfmeasures.diagnosis.checks.harm import harms
 from halfmeasures.diagnosis.measure import gaps
 from halfmeasures.diagnosis.measure.evidence import Evidence, Probe, Site
+from halfmeasures.diagnosis.measure.origins import PARTED
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.trace import FirstBreak, Row, Trace
 
@@ -33,15 +35,17 @@ def judge_a_watched_run(evidence: Evidence, error: BaseException | None = None) 
     """The verdict on a loop that could not be run again in float32, and may have raised."""
     found, log = checks.findings(evidence, is_over=True), evidence.log
     start = log.first_loss or 0.0
-    exploded = log.highest_loss > start + thresholds.EXPLODED * max(abs(start), 0.1)
+    limit = start + thresholds.EXPLODED * max(abs(start), 0.1)
     broke = log.first_broken is not None or log.skipping >= thresholds.STUCK_SKIPS
-    if exploded and broke and all(each.cause in _FOLLOW_A_DIVERGENCE for each in found):
-        if (unscaled := list(scaling.never_unscaled(evidence))) and evidence.saw_narrow:
-            return Verdict(unscaled)
+    if log.highest_loss > limit and broke and all(f.cause in _FOLLOW_A_DIVERGENCE for f in found):
         grew = f"The loss grew from {start:.3g} to {log.highest_loss:.3g} before anything broke"
-        if not evidence.saw_narrow or _float32_diverges_too(evidence):
-            return Verdict((), f"{grew}, and float32 takes the same steps. {FLOAT32_ADVICE}")
-        if not any(probe.step < _exploded_at(evidence) for probe in _harmed(evidence)):
+        if not evidence.saw_narrow:
+            return Verdict((), f"{grew}, and nothing ran in 16 bits. {FLOAT32_ADVICE}")
+        if unscaled := list(scaling.never_unscaled(evidence)):
+            return Verdict(unscaled)
+        calm = sum(1 for _ in takewhile(lambda loss: loss <= limit, log.losses.points))
+        found = checks.findings(evidence.until(calm * log.losses.stride - 1))
+        if not found:
             return Verdict(
                 doubt=f"{grew}, and after that anything can overflow. No fault was seen before it "
                 "grew. Lower the learning rate, or see whether the run diverges in float32 too."
@@ -57,23 +61,6 @@ def judge_a_watched_run(evidence: Evidence, error: BaseException | None = None) 
             "caused that."
         )
     return Verdict()
-
-
-def _exploded_at(evidence: Evidence) -> int:
-    losses, start = evidence.log.losses, evidence.log.first_loss or 0.0
-    limit = start + thresholds.EXPLODED * max(abs(start), 0.1)
-    high = (index for index, loss in enumerate(losses.points) if not loss <= limit)
-    return next(high, len(losses.points)) * losses.stride
-
-
-def _harmed(evidence: Evidence) -> list[Probe]:
-    return [p for p in evidence.probes if any(not p.skipped for _ in harms(evidence, p))]
-
-
-def _float32_diverges_too(evidence: Evidence) -> bool:
-    """Whether every step up to the explosion was looked at, and agreed with float32."""
-    agreed = {probe.step for probe in evidence.probes} - {p.step for p in _harmed(evidence)}
-    return set(range(_exploded_at(evidence))) <= agreed
 
 
 def float32_failure(evidence: Evidence, probe: Probe) -> str:
@@ -125,7 +112,8 @@ def _doubt(evidence: Evidence) -> str:
     if not (evidence.saw_narrow or evidence.float8_casts):
         return "Nothing ran in 16 bits, so there was no rounding to judge."
     if evidence.is_inference and evidence.distance is not None:
-        return ""
+        is_far = evidence.distance > PARTED
+        return "The outputs are far from float32's, and no one line is to blame." * is_far
     if log.skipped and not log.applied:
         return "No update was applied: the loss scaler skipped every step. Run it for longer."
     if log.skipping >= thresholds.STUCK_SKIPS:
@@ -190,10 +178,12 @@ def report(
     log = evidence.log
     if verdict.float32_failure and evidence.float8_casts:
         verdict = Verdict(doubt=float8.DOUBT)
-    labels = {place.name: place.label for place in evidence.places}
+    labels = evidence.labels
     findings = [replace(f, label=f.label or labels.get(f.where, "")) for f in verdict.findings]
     if evidence.broken_weight:  # All that follows from such weights is beside the point.
-        findings = [each for each in findings if each.cause == Cause.DTYPE_MISMATCH]
+        # But in inference no step can have broken them: a cast to float16 did.
+        kept = [Cause.DTYPE_MISMATCH, *[Cause.FORWARD_OVERFLOW] * evidence.is_inference]
+        findings = [each for each in findings if each.cause in kept]
     failure = "" if evidence.broken_weight else verdict.float32_failure
     doubt = "" if findings or failure else verdict.doubt or _doubt(evidence)
     losses, scales = log.losses, log.scales

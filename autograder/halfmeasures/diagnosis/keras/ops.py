@@ -41,10 +41,8 @@ _OPS = {
     Role.MOVE: "Identity Reshape Squeeze ExpandDims Transpose StridedSlice Slice ConcatV2 Pack "
     "Unpack Split SplitV Tile BroadcastTo",
     Role.STEEP: "Sqrt Rsqrt Log Log1p RealDiv Reciprocal DivNoNan Acos Asin Atanh",
-    Role.EXPONENTIAL: "Exp Expm1 Cosh Sinh",
-    Role.POWER: "Square Pow SquaredDifference",
-    Role.SUM: "Sum Cumsum AddN L2Loss",
-    Role.MATRIX_PRODUCT: "MatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D Conv3D",
+    Role.GROWTH: "Exp Expm1 Cosh Sinh Square Pow SquaredDifference Sum Cumsum AddN L2Loss "
+    "MatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D Conv3D",
     Role.MULTIPLY: "Mul",
     Role.CHOICE: "ArgMin ArgMax TopKV2",
 }

@@ -241,7 +241,6 @@ class Recorder:
             self._wide_broke(tensor)
         flushed = np.count_nonzero((ours == 0) & (wide != 0)) / max(np.count_nonzero(wide), 1)
         gradient = Gradient(wide.size, size, gaps.norm(ours - wide), flushed, None)
-        gradient = replace(gradient, narrow_norm=gaps.norm(ours))
         if found:
             gap = None if found.control is None else gaps.norm(array(found.control) - wide)
             gradient = replace(gradient, origin=found.history.origin, control_gap=gap)

@@ -342,7 +342,7 @@ class Shadows:
         if not self.lead and not history.origin and not gaps.is_finite(array(new)):
             format, earlier = self.format or FLOAT16, [before.history] if before else []
             site = self.locator.here()
-            history = judge(OpOutput(op, Role.SUM, site, format, array(new), wide, earlier))
+            history = judge(OpOutput(op, Role.GROWTH, site, format, array(new), wide, earlier))
         shadow = Shadow(_tensor(wide, None), history)
         if given or before or value._datatype_enum() in FORMATS:
             self.variables[handle._id] = shadow

@@ -38,10 +38,8 @@ class Role(enum.Enum):
     """It rearranges or copies values, and computes nothing."""
     STEEP = enum.auto()
     """Steep or undefined near 0: a root, a logarithm or a division."""
-    EXPONENTIAL = enum.auto()
-    POWER = enum.auto()
-    SUM = enum.auto()
-    MATRIX_PRODUCT = enum.auto()
+    GROWTH = enum.auto()
+    """Its result can be far larger than its inputs: a matrix product, a sum, a power or exp."""
     MULTIPLY = enum.auto()
     DIFFERENCE = enum.auto()
     CHOICE = enum.auto()
@@ -128,7 +126,7 @@ class WideBreak:
     site: Site
     op: str
     unseen: bool = False
-    """It was handed a 16-bit NaN that had no shadow, so this says nothing about float32."""
+    """What it was handed had been rounded out of our sight, so this says nothing about float32."""
     stored: Origin | None = None
     """It met a value that was stored in 16 bits, whose float32 original is gone."""
 
@@ -144,7 +142,6 @@ class Gradient:
     origin: Origin | None
     control_gap: float | None = None
     """The gap in the control: the same step in 16 bits, but with the suspects in float32."""
-    narrow_norm: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -204,8 +201,6 @@ class Write:
     """The share of the float32 change that fell on values which did not move."""
     too_fine: float = 0.0
     """The share that the format would lose even from exact arithmetic."""
-    lost_decay: float = 0.0
-    """Of the values that should have shrunk noticeably, the share that did not move."""
     flushed: float = 0.0
     """The share of the new values that are 0, but not in float32."""
     is_decay: bool = False
@@ -349,12 +344,20 @@ class Evidence:
     """The furthest that an output was from its shadow, in the `compared` calls."""
     differentiates: bool = False
     """The loop took gradients of the weights, whether or not an update was seen."""
+    returns_breaks: bool = False
+    """A model's outputs hold inf or NaN on purpose."""
     untraced: str = ""
     """When a model returned inf or NaN in a pass that could not be looked at."""
     given_up: list[str] = field(default_factory=list)
     """Why each look that was given up had to be."""
     scalers: Counter[str] = field(default_factory=Counter)
     """How many loss scalers each line has made."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Each place's name in words. Inference has no loss, so there that is the loop."""
+        loop = {STEP.name: "the loop's own code"} if self.is_inference and self.places else {}
+        return {place.name: place.label for place in self.places} | loop
 
     @property
     def is_inference(self) -> bool:

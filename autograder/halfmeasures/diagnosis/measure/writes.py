@@ -55,7 +55,6 @@ def summarise(
     mass = sizes.sum() or 1.0
     normal = np.abs(old) >= format.smallest_normal
     rates = -intended[normal] / old[normal]
-    shrinking = rates > 2e-4
     write = replace(
         write,
         value=float(np.abs(old).mean()),
@@ -64,7 +63,6 @@ def summarise(
         actual_norm=gaps.norm(new - old),
         lost=float(sizes[stuck].sum() / mass),
         too_fine=float(sizes[sizes < format.spacing(old) / 2].sum() / mass),
-        lost_decay=float(stuck[normal][shrinking].mean()) if shrinking.sum() > 3 else 0.0,
         flushed=float(np.mean((new == 0) & (wide_new != 0))),
         is_decay=bool(rates.size > 1 and rates.min() > 0.9 * rates.max() > 0),
         total=float(wide_new.sum()),

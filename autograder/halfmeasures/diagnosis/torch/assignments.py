@@ -74,8 +74,10 @@ class Assignments:
 
     def begin_look(self) -> None:
         self._look += 1
+        self._named.clear()
         for variable in self.modules.variables():
             tensor = variable.tensor.detach()
+            self.lanes.forget(tensor)
             self._named.setdefault(tensor.untyped_storage(), []).append((variable, tensor))
             if variable.key in self._statistics:
                 self._nudge(variable.key, tensor)
@@ -93,11 +95,8 @@ class Assignments:
         starts = [each for each in sharing if each[1].storage_offset() <= tensor.storage_offset()]
         return max(starts, key=lambda each: each[1].storage_offset())[0] if starts else None
 
-    def name_of(self, tensor: Any, *, buffers_only: bool = False) -> str:
-        variable = self._variable(tensor)
-        if not variable or (buffers_only and isinstance(variable.tensor, torch.nn.Parameter)):
-            return ""
-        return variable.name
+    def name_of(self, tensor: Any) -> str:
+        return variable.name if (variable := self._variable(tensor)) else ""
 
     def will_write(self, tensor: Any, site: Site) -> None:
         if site.phase in ("backward", "optimizer") or not tensors.floats_in(tensor):

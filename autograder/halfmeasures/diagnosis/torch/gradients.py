@@ -108,7 +108,7 @@ class Gradients:
             control_gap = tensors.norm(self.lanes.value(gradient, Lane.CONTROL) - wide)
         gap = tensors.norm(gradient - wide)
         probe.gradients[key] = Gradient(
-            wide.numel(), size, gap, flushed, history.origin, control_gap, tensors.norm(gradient)
+            wide.numel(), size, gap, flushed, history.origin, control_gap
         )
         self._after_backward.setdefault(key, size)
         if self.shadows.sites.phase != "optimizer":

@@ -21,6 +21,7 @@ class Inference:
         self.probe, self.lanes = probe, lanes
         self._squares: dict[tuple[Place, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
         """For each output of each model, the squares of its errors and of its values."""
+        self.has_meant_breaks = False
         self._harmed: list[Reported] = []
         self._unused: dict[int, tuple[History, Reported]] = {}
         """Wrong values that the loop made and no op has taken yet. They may be its results."""
@@ -40,16 +41,18 @@ class Inference:
             ours, theirs = read(tensor), read(self.lanes.value(tensor))
             self._harmed += filter(None, [outputs.harm("output", ours, theirs, history)])
             self.probe.doubtful_outputs += filter(None, [outputs.tied(tensor.shape, history)])
-            if is_model and not is_sound and self.lanes.value(tensor).isnan().any():
-                self._broke(history)
+            if is_model and not is_sound and tensors.any_broken([self.lanes.value(tensor)]):
+                self._broke(history, has_nan=bool(self.lanes.value(tensor).isnan().any()))
             if is_model and tensor.is_floating_point():
                 ours, theirs = outputs.without_masks(ours, theirs, history)
                 self._squares[place, index][0] += gaps.norm(ours - theirs) ** 2
                 self._squares[place, index][1] += gaps.norm(theirs) ** 2
 
-    def _broke(self, history: History) -> None:
-        """The shadow holds NaN too."""
-        if not (history.wide_break and history.wide_break.op in _FILLS):
+    def _broke(self, history: History, *, has_nan: bool) -> None:
+        """The shadow holds inf or NaN too."""
+        if not has_nan or (history.wide_break and history.wide_break.op in _FILLS):
+            self.has_meant_breaks = True
+        else:
             self.probe.output_break = self.probe.output_break or history.wide_break
             self.probe.has_broken_output = True
 
@@ -74,6 +77,8 @@ class Inference:
         if probe.training:
             return
         results = [wrong for _, wrong in self._unused.values()]
+        for wrong in self._harmed + results:
+            wrong.origin.escaped = True
         broken = [wrong for wrong in results if wrong.origin.kind in ("overflow", "pole")]
         probe.wrong_reports[:0] = (self._harmed + broken)[:1]
         probe.doubtful_outputs += results

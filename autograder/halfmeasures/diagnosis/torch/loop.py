@@ -36,7 +36,7 @@ class Step:
     is_too_long: bool = False
     uses_scaled_gradients: bool = False
     """Its loss was made from a scaled gradient, and so is inf whenever the scale is too high."""
-    calls: WeakKeyDictionary[Any, int] = field(default_factory=WeakKeyDictionary)
+    calls: dict[Any, int] = field(default_factory=dict)
     """How often each module has been called since the last backward pass."""
 
 
@@ -68,11 +68,12 @@ class Loop:
         recorder, tape, is_training = self.recorder, self.tape, torch.is_grad_enabled()
         tape.pause()
         self._before_forward(module, is_training, (args, kwargs))
-        self.evidence.calls += not self.log.steps and tensors.has_weights(module)
+        self.evidence.calls += not self.log.steps and recorder.modules.is_model(module)
         if recorder.probe and recorder.can_look:
             shadows, may_infer = recorder.shadows, not (is_training and module.training)
             shadows.traces_outputs = not self.step.backwards and (may_infer or not self.log.steps)
-            shadows.doubts_buffers = may_infer and not (self.log.steps or self.evidence.evaluations)
+            is_first = not (self.log.steps or self.evidence.evaluations)
+            shadows.originals.are_supposed = may_infer and is_first
             outputs = recorder.call(module, run, (args, kwargs))
             recorder.note_outputs(module, outputs)
             return outputs
@@ -86,23 +87,32 @@ class Loop:
         if self.step.is_updated or (self.step.backwards and self._was_updated_by_hand()):
             self.end_step()
         step = self.step
+        if step.calls or self.recorder.probe:
+            self._end_earlier_pass(module, is_training)
         opens_the_step = not step.has_forward and not step.backwards
-        self._end_earlier_pass(module, is_training, opens_the_step)
         step.calls[module] = step.calls.get(module, 0) + 1
         step.has_forward |= is_training
         if not self._has_begun:
-            self._has_begun = True
-            self.recorder.modules.place(module)
-            self.evidence.broken_weight = self.recorder.modules.broken_weight()
-            self.recorder.find_variables()  # The loop may have cast the model since the look began.
+            self._meet(module)
         wants_look = opens_the_step and self._wants_look(module, is_training, arguments)
         if wants_look and not self.recorder.probe:
             self._begin_look(module)
         self.recorder.attend()
 
-    def _end_earlier_pass(self, module: Any, is_training: bool, opens_the_step: bool) -> None:
+    def _meet(self, module: Any) -> None:
+        """This is the first call. The loop may have loaded or cast its model before it."""
+        recorder = self.recorder
+        if recorder.shadows.given_up:
+            self._end_look()
+        self._has_begun, recorder.shadows.work = True, 0
+        recorder.modules.place(module)
+        self.evidence.broken_weight = recorder.modules.broken_weight()
+        recorder.find_variables()
+
+    def _end_earlier_pass(self, module: Any, is_training: bool) -> None:
         """A module that is called again, with no backward pass in between, may begin a batch."""
         step, is_again = self.step, module in self.step.calls
+        opens_the_step = not step.has_forward and not step.backwards
         is_troubled = self.tape.current.has_read_a_break
         may_infer = not (step.backwards or (is_training and module.training))
         if is_again and may_infer and self.evidence.is_inference:
@@ -181,7 +191,9 @@ class Loop:
         self._end_look()
         taken = self.tape.take()
         self.step.calls.clear()
-        has_failed = has_raised or (taken.has_failed() and not taken.was_given_a_break())
+        may_fail = not self.evidence.returns_breaks
+        has_failed = may_fail and taken.has_failed() and not taken.was_given_a_break()
+        has_failed |= has_raised and taken.is_unfinished
         if (has_failed or taken.has_read_a_break) and self.schedule.allows("evaluation"):
             is_traced = self._look_again(taken, has_failed=has_failed)
             if has_failed and not (is_traced or has_raised or self.evidence.untraced):
@@ -191,7 +203,8 @@ class Loop:
         step = self.step
         if step.backwards and not step.is_updated:
             self._was_updated_by_hand()
-        self._end_pass(has_raised=has_raised)
+        if self.recorder.probe or step.calls:
+            self._end_pass(has_raised=has_raised)
         if step.is_updated or step.backwards:
             if step.uses_scaled_gradients and step.is_skipped:
                 step.loss = None
@@ -236,8 +249,9 @@ class Loop:
         self.schedule.look_next(recorder.shadows.work)
         return False
 
-    def scaled(self, scaler: Any, scale: Callable[[], Any], loss: Any) -> Any:
-        """Have a GradScaler scale a loss."""
+    def will_scale(self, scaler: Any, loss: Any) -> None:
+        """A GradScaler is about to scale a loss."""
+        self.tape.pause()
         if scaler._scale is None and isinstance(loss, torch.Tensor):
             scaler._lazy_init_scale_growth_tracker(loss.device)
         if scaler._scale is not None:
@@ -246,14 +260,6 @@ class Loop:
             self._scale = scaler._scale
             self.recorder.note_scale(scaler._scale)
         self._unscaled_loss = loss
-        if not (isinstance(loss, torch.Tensor) and self.tape.pause()):
-            return scale()
-        try:  # The tape would stop at each of the scaler's calls, and they come to one product.
-            scaled = scale()
-            self.tape.note(_times, (loss, scaler._scale), {}, scaled)
-        finally:
-            self.tape.listen()
-        return scaled
 
     def _next_turn(self) -> None:
         """A backward pass follows an update, and no module was called in between."""
@@ -282,33 +288,39 @@ class Loop:
             self._read_after_backward(loss, [])
             self._versions = [(each, each._version) for each in recorder.modules.parameters()]
             return result
-        taken = tape.take(loss, roots[0] if roots else None)
+        taken = tape.take(loss, self._scale)
         result = run()
         # A scaler checks the gradients itself, and there an overflow is routine.
         is_guarded = self._scale is not None or self.schedule.settled
-        is_finite = self._read_after_backward(loss, [] if is_guarded else self._gradients())
-        if not (is_finite or self.schedule.settled or loss is None):
-            has_failed = taken.has_failed()
-            if step.backwards > 1 and self._scale is not None:
-                # An adversarial step moves its inputs or its weights along the scaled gradients.
-                is_moved = taken.was_given_a_break() or bool(recorder.modules.broken_weight())
-                has_failed &= not is_moved
-                step.uses_scaled_gradients |= is_moved
-            if not (has_failed or is_guarded):
-                self._broken = self._broken or taken
-            if (has_failed or not step.uses_scaled_gradients) and self.schedule.allows("NaN"):
-                self._look_again(taken, has_failed=has_failed)
+        value, largest = self._read_after_backward(loss, [] if is_guarded else self._gradients())
+        if not (math.isfinite(value + largest) or self.schedule.settled or loss is None):
+            self._trace_a_break(taken, has_bad_gradients=not math.isfinite(largest))
         return result
+
+    def _trace_a_break(self, taken: Pass, *, has_bad_gradients: bool) -> None:
+        """Between looks, a loss or its gradients were inf or NaN."""
+        step, has_failed = self.step, taken.has_failed()
+        if step.backwards > 1 and self._scale is not None:
+            # An adversarial step moves its inputs or its weights along the scaled gradients.
+            is_moved = taken.was_given_a_break() or bool(self.recorder.modules.broken_weight())
+            has_failed &= not is_moved
+            step.uses_scaled_gradients |= is_moved
+        if has_bad_gradients and not has_failed:
+            self._broken = self._broken or taken
+        elif not has_failed and self._scale is None and math.isnan(step.loss or 0):
+            step.loss = None  # A batch with no labels gives NaN, and leaves the gradients sound.
+        if (has_failed or not step.uses_scaled_gradients) and self.schedule.allows("NaN"):
+            self._look_again(taken, has_failed=has_failed)
 
     def differentiates(self, inputs: Any) -> None:
         """The loop has called `torch.autograd.grad` for these."""
         self.step.uses_scaled_gradients |= self._scale is not None
-        self.evidence.differentiates |= any(isinstance(t, torch.nn.Parameter) for t in inputs)
+        self.evidence.differentiates |= any(map(tensors.is_weight, inputs))
 
-    def _read_after_backward(self, loss: Any, gradients: list[Any]) -> bool:
-        """Log the loss and its scale, and say whether all is finite. This is a step's only wait."""
+    def _read_after_backward(self, loss: Any, gradients: list[Any]) -> tuple[float, float]:
+        """Log the loss and its scale. Give the loss and the largest gradient, after one wait."""
         step, numbers = self.step, [each for each in (loss, self._scale) if each is not None]
-        with tensors.unseen():
+        with torch._C._DisableTorchDispatch(), torch._C._DisableAutocast():
             sizes = torch._foreach_norm(gradients, math.inf) if gradients else []
             if len(sizes) > 1:
                 sizes = [torch.stack([each.to(sizes[0].device) for each in sizes]).max()]
@@ -317,7 +329,7 @@ class Loop:
             step.loss = (step.loss or 0.0) + values[0]
         if self._scale is not None:
             step.scale = values[len(numbers) - 1]
-        return math.isfinite(sum(values))
+        return values[0] if loss is not None else 0.0, values[-1] if sizes else 0.0
 
     def _gradients(self, weights: list[Any] | None = None) -> list[Any]:
         self._weights = self._weights or self.recorder.modules.parameters()
@@ -364,7 +376,3 @@ class Loop:
         result = update()
         self.recorder.note_scale(scaler._scale, old)
         return result
-
-
-def _times(loss: Any, scale: Any) -> Any:
-    return loss * scale.to(loss.device)

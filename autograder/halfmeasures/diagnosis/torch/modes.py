@@ -28,6 +28,11 @@ def route_ops(*, is_looking: bool) -> None:
         )
 
 
+def on_this_thread() -> Any:
+    """On a GPU, a backward pass has its own thread, whose nodes' numbers clash with ours."""
+    return torch.autograd.set_multithreading_enabled(False)
+
+
 @contextmanager
 def full_float32() -> Iterator[None]:
     """Switch off TF32, which has float16's digits and is a GPU's default for convolutions."""

@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -72,6 +72,9 @@ class Modules:
             self.variables()  # A look may be under way, and their gradients are yet to come.
         return self._places[module]
 
+    def is_model(self, module: Any) -> bool:
+        return tensors.has_weights(module) or module in self.roots
+
     def add_replica(self, replica: Any, module: Any) -> None:
         """DataParallel calls copies of a module, which take its place."""
         self._places[replica] = self.place(module)
@@ -91,7 +94,9 @@ class Modules:
                     if name in module._parameters:  # Tied weights are their first owner's.
                         key = self._keys.setdefault(id(tensor), key)
                     weight = Weight(name, place, tensors.dtype_name(tensor), tensor.requires_grad)
-                    self.table.weights.setdefault(key, weight)
+                    self.table.weights[key] = replace(
+                        weight, place=self.table.weights.get(key, weight).place
+                    )
                     found.append(Variable(key, module, name, name in registered))
         return found
 

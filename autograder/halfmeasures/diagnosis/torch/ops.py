@@ -27,10 +27,8 @@ _OPS = {
     Role.CONSTANT: "arange linspace full full_like new_full scalar_tensor fill masked_fill",
     Role.MOVE: "clone cat stack index index_select gather embedding repeat flip roll",
     Role.STEEP: "sqrt rsqrt log log2 log10 log1p logit div reciprocal acos asin atanh atan2 xlogy",
-    Role.EXPONENTIAL: "exp exp2 expm1 cosh sinh",
-    Role.POWER: "pow",
-    Role.SUM: "sum cumsum nansum index_add scatter_add",
-    Role.MATRIX_PRODUCT: "mm addmm bmm baddbmm mv addmv dot convolution",
+    Role.GROWTH: "mm addmm bmm baddbmm mv addmv dot convolution sum cumsum nansum index_add "
+    "scatter_add pow exp exp2 expm1 cosh sinh",
     Role.MULTIPLY: "mul",
     Role.DIFFERENCE: "sub dist mse_loss smooth_l1_loss huber_loss",
     Role.CHOICE: "argmin argmax topk min max sort",

@@ -3,14 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
-from halfmeasures.diagnosis.measure.evidence import LOSS, Evidence, Origin, Place, Probe, Role, Site
+from halfmeasures.diagnosis.measure.evidence import LOSS, Evidence, Place, Probe, Role, Site
 from halfmeasures.diagnosis.measure.origins import PARTED, History, OpOutput, Suspects, wrong_report
 from halfmeasures.diagnosis.measure.table import PHASE_COLUMNS, RowTotals
 from halfmeasures.diagnosis.torch import modes, ops, tensors
@@ -32,7 +32,6 @@ _SCALE_CONTROLS = 3
 """How many looks also compute the step at a loss scale of 1, which is half as much work again."""
 _DRAWN_CALLS = 4
 """A look at inference may span many calls, and the picture is made from the first few."""
-_CAN_OVERFLOW = (Role.MATRIX_PRODUCT, Role.POWER, Role.EXPONENTIAL, Role.SUM)
 
 
 def _measuring(method: Callable[..., None]) -> Callable[..., None]:
@@ -84,10 +83,8 @@ class Recorder:
 
     def attend(self) -> None:
         """Have the ops come to us while a look is under way, and only then."""
-        if self.can_look and self._is_pushed != (self.probe is not None):
+        if self._is_pushed != (self.probe is not None) and self.can_look:
             self._push(not self._is_pushed)
-        if not self.probe:
-            self.lanes.clear()
 
     def route_ops(self) -> None:
         modes.route_ops(is_looking=self._is_pushed)
@@ -101,10 +98,6 @@ class Recorder:
         finally:
             torch._C._pop_torch_dispatch_stack(None)
 
-    def on_this_thread(self) -> AbstractContextManager[object]:
-        """On a GPU, a backward pass has its own thread, whose nodes' numbers clash with ours."""
-        return torch.autograd.set_multithreading_enabled(False)  # type: ignore[no-any-return]
-
     def _push(self, wanted: bool) -> None:
         if wanted:
             self._pushed.enter_context(self.shadows)
@@ -112,6 +105,7 @@ class Recorder:
                 self._pushed.enter_context(patch.object(torch.Tensor, name, self._lending(name)))
         else:
             self._pushed.close()
+            self.lanes.clear()
         self._is_pushed = wanted
         self.route_ops()
 
@@ -128,7 +122,7 @@ class Recorder:
         probe = self.probe = Probe(step, training=False)
         shadows = self.shadows
         shadows.suspects, shadows.refusal, shadows.broken_lanes = suspects, None, set()
-        shadows.given_up, shadows.traces_outputs, shadows.doubts_buffers = "", True, False
+        shadows.given_up, shadows.traces_outputs, shadows.originals.are_supposed = "", True, False
         shadows.scales.clear()
         self.gradients, self.inference = self._gradients(probe), Inference(probe, self.lanes)
         self.sites.begin_look()
@@ -145,8 +139,9 @@ class Recorder:
         assert probe
         self._finish_measuring(probe, has_optimizer)
         self.inference.end_look()
+        self.evidence.returns_breaks |= self.inference.has_meant_breaks
         for report in probe.wrong_reports + probe.doubtful_outputs:
-            self._blame_a_buffer(report.origin)
+            shadows.originals.own_up(report.origin)
         probe.stale = self.casts.end_look(
             lambda weight: probe.training and self.modules.key(weight) not in probe.gradients
         )
@@ -156,7 +151,7 @@ class Recorder:
         self.table.end_step(self.evidence.format)
         self.assignments.clear()
         self.lanes.keep_only_inputs()
-        shadows.buffers.clear()
+        shadows.originals.read_in.clear()
         self.probe = self._last_number = None
         return probe
 
@@ -165,15 +160,6 @@ class Recorder:
         if self._last_number is not None and probe.loss is None:
             self._note_number("loss", self._last_number)
         self.assignments.end_look(probe, self.successions.end_look(), has_optimizer=has_optimizer)
-
-    def _blame_a_buffer(self, origin: Origin) -> None:
-        name = self.shadows.buffers.get(origin.site.place, ("",))[0]
-        if name and origin.kind == "cancel" and origin.role is not Role.BUFFER:
-            origin.role = Role.BUFFER
-            origin.detail += (
-                f". This layer reads {name}, which is stored in {origin.format.name}. Its float32 "
-                "original is gone, so the shadow supposes one that is a typical rounding away"
-            )
 
     def call(self, module: Any, run: Callable[[], Any], arguments: Any) -> Any:
         """Call a module, and note what went in and what came out."""
@@ -213,7 +199,7 @@ class Recorder:
     @_measuring
     def note_outputs(self, module: Any, outputs: Any) -> None:
         """Compare what the loop got from a module with its shadow."""
-        is_model = tensors.has_weights(module)
+        is_model = self.modules.is_model(module)
         for tensor in floats_in(outputs) if is_model else ():
             origin, format = self.lanes.history(tensor).origin, FORMATS.get(tensor.dtype)
             overflowed = origin and origin.kind == "overflow" and origin.role is not Role.STORED
@@ -250,7 +236,7 @@ class Recorder:
         self._before_backward(roots, weights)
         with ExitStack() as stack:
             stack.callback(setattr, self.sites, "phase", "between")
-            stack.enter_context(self.on_this_thread())
+            stack.enter_context(modes.on_this_thread())
             for weight in weights:
                 hook = weight.register_post_accumulate_grad_hook(
                     lambda each: self.note_gradient(each, each.grad)
@@ -332,8 +318,8 @@ class Recorder:
         if tensor.is_floating_point():
             self._note_number("number that the loop reads", tensor)
 
-    def name_of(self, tensor: Any, *, buffers_only: bool = False) -> str:
-        return self.assignments.name_of(tensor, buffers_only=buffers_only)
+    def name_of(self, tensor: Any) -> str:
+        return self.assignments.name_of(tensor)
 
     def saw(self, tensor: Any, result: OpOutput, history: History) -> None:
         site, wide, probe = result.site, result.wide, self.probe
@@ -348,7 +334,7 @@ class Recorder:
             self.gradients.saw_backward(site, wide)
         elif site.phase == "forward" and wide.size == 1 and not history.is_gradient:
             self._last_number = tensor
-        can_overflow = site.phase == "forward" and result.role in _CAN_OVERFLOW
+        can_overflow = site.phase == "forward" and result.role is Role.GROWTH
         if is_broken and can_overflow and tensor.dtype in FORMATS:
             probe.too_large += [site.place] * bool(result.format.max < abs(wide).max() < math.inf)
         if site.phase in PHASE_COLUMNS and (self._draws or is_broken):

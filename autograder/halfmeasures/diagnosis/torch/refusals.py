@@ -3,7 +3,6 @@
 import re
 import traceback
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -36,15 +35,11 @@ def _site(recorder: Recorder, error: BaseException) -> tuple[Site, str]:
         if frame.f_code is torch.nn.Module._call_impl.__code__:
             is_called = place not in (STEP, OPTIMIZER)
             place = recorder.modules.place(frame.f_locals["self"], place if is_called else None)
-        elif frame.f_code.co_name == "step" and _is_optimizer(frame.f_locals.get("self")):
+        elif isinstance(frame.f_locals.get("self"), torch.optim.Optimizer):
             place = OPTIMIZER
         elif frame.f_code.co_name == "_closure":
             place = STEP
     return Site(place, "forward", source=ops.SOURCES.of(error)), file
-
-
-def _is_optimizer(item: Any) -> bool:
-    return isinstance(item, torch.optim.Optimizer)
 
 
 def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None:

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from halfmeasures.diagnosis.measure.evidence import Probe
+from halfmeasures.diagnosis.measure.evidence import Probe, Role
 from halfmeasures.diagnosis.measure.origins import Suspects
-from halfmeasures.diagnosis.torch import tensors
+from halfmeasures.diagnosis.torch import modes, tensors
 from halfmeasures.diagnosis.torch.ops import Op
 from halfmeasures.diagnosis.torch.recorder import Recorder
 from halfmeasures.diagnosis.torch.tape import (
     Entry,
     Pass,
     TapedTensor,
+    is_stock_loss,
     outputs_of,
     random_state,
     set_random_state,
@@ -34,7 +35,9 @@ def replay(recorder: Recorder, taken: Pass, step: int, *, calls_modules: bool) -
     Without `calls_modules`, only PyTorch's own functions run, on what the modules had returned.
     """
     made = {} if calls_modules else dict(taken.outputs)
-    entries = [e for e in taken.entries if calls_modules or not _is_module(e)]
+    entries = [
+        e for e in taken.entries if calls_modules or not _is_module(e) or is_stock_loss(e.function)
+    ]
     with torch.inference_mode(False), _leaving_no_trace(recorder, taken):
         recorder.begin(step, Suspects())
         try:
@@ -45,14 +48,18 @@ def replay(recorder: Recorder, taken: Pass, step: int, *, calls_modules: bool) -
                     _run(recorder, entry, made)
                 if taken.loss is not None:
                     recorder.note_loss(made[taken.loss])
-                if taken.root is not None and calls_modules:
-                    _differentiate(recorder, made[taken.root])
+                    if calls_modules:
+                        scale = 1 if taken.scale is None else taken.scale
+                        _differentiate(recorder, made[taken.loss] * scale)
         finally:
             probe = recorder.end(has_optimizer=True)
             recorder.attend()
             recorder.sites.source = ""
     calls = filter(_is_module, taken.entries)
-    probe.training = taken.root is not None or any(entry.with_gradients for entry in calls)
+    probe.training = taken.loss is not None or any(entry.with_gradients for entry in calls)
+    if not calls_modules:  # Why an output held inf was not seen, and it may be meant to.
+        probe.wrong_reports = [r for r in probe.wrong_reports if r.origin.role is not Role.STORED]
+        probe.doubtful_outputs = []
     # The pass had written its buffers once already, so only their breaking means anything.
     probe.writes = [write for write in probe.writes if not write.finite]
     return probe
@@ -91,7 +98,7 @@ def _run(recorder: Recorder, entry: Entry, made: dict[int, Any]) -> None:
 def _differentiate(recorder: Recorder, root: Any) -> None:
     """Unlike `backward`, `grad` leaves the weights' own gradients and hooks alone."""
     weights = recorder.modules.parameters()
-    with recorder.on_this_thread():
+    with modes.on_this_thread():
         found = torch.autograd.grad(root, weights, allow_unused=True)
     assert recorder.probe
     recorder.probe.training = True

@@ -18,12 +18,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from halfmeasures.diagnosis.measure import outputs
-from halfmeasures.diagnosis.measure.evidence import STEP, Origin, Place, Role, Site, WideBreak
+from halfmeasures.diagnosis.measure.evidence import STEP, Origin, Role, Site
 from halfmeasures.diagnosis.measure.origins import History, OpOutput, Suspects, judge
 from halfmeasures.diagnosis.torch import modes, ops, tensors
 from halfmeasures.diagnosis.torch.float8 import Float8Casts
-from halfmeasures.diagnosis.torch.lanes import Lane, Lanes, fills_its_storage, whole_storage
+from halfmeasures.diagnosis.torch.lanes import Lane, Lanes, fills_its_storage
 from halfmeasures.diagnosis.torch.ops import Op, Treatment
+from halfmeasures.diagnosis.torch.originals import Originals
 from halfmeasures.diagnosis.torch.sites import Sites
 from halfmeasures.diagnosis.torch.tensors import FORMATS, tensors_in, widen
 from halfmeasures.numerics import FLOAT16, Format
@@ -47,7 +48,7 @@ class Observer(Protocol):
     def saw(self, tensor: Any, result: OpOutput, history: History) -> None: ...
     def cast(self, weight: Any, copy: Any) -> None: ...
     def read(self, tensor: Any) -> None: ...
-    def name_of(self, tensor: Any, *, buffers_only: bool = False) -> str: ...
+    def name_of(self, tensor: Any) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,8 @@ class Shadows(TorchDispatchMode):
         """Why this look was given up, if it was. Its ops then run only as written."""
         self.work = 0.0
         """How many ops have been followed, a large one counting as several."""
-        self.traces_outputs = self.doubts_buffers = False
-        self.buffers: dict[Place, tuple[str, bool]] = {}
-        """A 16-bit buffer that each place has read, and whether it holds a 0 or a 1."""
+        self.traces_outputs = False
+        self.originals = Originals(self.lanes, observer.name_of)
         self._one_at_a_time = threading.RLock()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -205,6 +205,7 @@ class Shadows(TorchDispatchMode):
         if isinstance(made, torch.Tensor):
             if op.is_blank and tensors.is_plain(made):
                 self.blank.add(made.untyped_storage())
+                self._forget(made)
             elif inputs and made.dtype is not inputs[0].dtype:  # The same bits, as complex numbers.
                 self._break_lanes(inputs)
         return made
@@ -270,7 +271,7 @@ class Shadows(TorchDispatchMode):
         """The op's results in each lane, or None if float32 cannot run it."""
         for tensor in inputs:
             if tensor.dtype in FORMATS and tensor.numel() and not self.lanes.of(tensor):
-                self._adopt(tensor, call)
+                self.originals.adopt(tensor, call.op, call.site)
 
         def change(lane: Lane, name: str, value: Any) -> Any:
             if lane is Lane.UNSCALED and name == "other" and self.scale_was_read:
@@ -312,33 +313,10 @@ class Shadows(TorchDispatchMode):
         lanes = self._lanes_for([source])
         return {lane: [self.lanes.value(source, lane) * mask * factor, mask] for lane in lanes}
 
-    def _adopt(self, tensor: Any, call: _Call) -> None:
-        """A 16-bit tensor that was made out of our sight has been rounded, maybe to inf or 0."""
-        site, largest = call.site, FLOAT16.max
-        if tensor.dtype is torch.float16 and not tensors.is_finite(tensor):
-            tensor = whole_storage(tensor)
-            subject = (
-                f"the stored {name}" if (name := self.observer.name_of(tensor)) else "an input"
-            )
-            detail = f"is inf already, so past {largest:.0f}"
-            history = History(
-                math.inf, Origin("overflow", site, subject, FLOAT16, detail, role=Role.STORED)
-            )
-            if tensor.isnan().any():
-                history = History(wide_break=WideBreak(site, call.op.name, unseen=True))
-            self.lanes.store(
-                tensor, {Lane.WIDE: tensor.float().clamp(-2 * largest, 2 * largest)}, history
-            )
-        elif site.phase != "forward" or call.op.written:
-            return
-        elif _may_have_been_a_guard(tensor):
-            self.lanes.store(tensor, {Lane.WIDE: tensor.float() + 1e-12}, History())
-        elif self.doubts_buffers and (name := self.observer.name_of(tensor, buffers_only=True)):
-            tensor = whole_storage(tensor)
-            original = _as_it_may_have_been(tensor)
-            if not torch.equal(original, tensor.float()):
-                self.buffers[site.place] = name, bool(((tensor == 0) | (tensor == 1)).any())
-                self.lanes.store(tensor, {Lane.WIDE: original}, History())
+    def _forget(self, tensor: Any) -> None:
+        self.lanes.forget(tensor)
+        if tensors.is_plain(tensor):
+            self.originals.made_here.add(tensor.untyped_storage())
 
     def _take_as_they_are(self, call: _Call, inputs: list[Any], results: list[Any]) -> None:
         op = call.op
@@ -347,7 +325,7 @@ class Shadows(TorchDispatchMode):
             if not op.communicates and any(t.dtype in FORMATS and t.numel() for t in results):
                 self.opaque.add(op.name)
         for tensor in results + (inputs if op.communicates else []):
-            self.lanes.forget(tensor)
+            self._forget(tensor)
         is_uniform = op.name in ("rand", "rand_like", "uniform_") and not call.given.get("from")
         if is_uniform and (format := FORMATS.get(results[0].dtype)):
             # A narrow draw stands for a whole interval: float32 would hardly ever draw 0.
@@ -375,7 +353,7 @@ class Shadows(TorchDispatchMode):
             if not (is_alike and tensors.is_plain(tensor) and tensor.numel()):
                 self._take_as_they_are(call, sources[index] if tensor.numel() else [], [tensor])
                 continue
-            is_weight = call.op.role is Role.CAST and _is_weight(sources[index][0])
+            is_weight = call.op.role is Role.CAST and tensors.is_weight(sources[index][0])
             redo = functools.partial(lambda at: redone()[at], index)
             history = self._judge(call, tensor, wide, histories[index], redo, is_weight)
             if history.origin and history.origin.kind == "overflow" and not call.op.is_listwise:
@@ -386,7 +364,7 @@ class Shadows(TorchDispatchMode):
                 self.lanes.forget(tensor)
                 continue
             if not sources[index] and fills_its_storage(tensor) and not history.error:
-                self.lanes.forget(tensor)  # A kernel that we cannot see may be about to fill it.
+                self._forget(tensor)  # A kernel that we cannot see may be about to fill it.
                 continue
             rounds = Lane.CONTROL in lanes and tensor.dtype in FORMATS
             if rounds and not self.suspects.spare(call.site.place, call.op.role, history):
@@ -423,24 +401,12 @@ class Shadows(TorchDispatchMode):
             detail = f"cuts values of up to {abs(theirs).max():.3g} down to fit into float16"
             history = replace(history, origin=result.origin("overflow", detail))
         if history.wide_break and not any(each.wide_break for each in inputs):
-            history = replace(history, wide_break=self._wide_break(result))
+            history = replace(history, wide_break=self.originals.wide_break(result))
         if self.traces_outputs and result.site.phase == "forward" and not is_weight:
             history = outputs.trace(result, history)
         if history.origin or not is_weight:
             self.observer.saw(tensor, result, history)
         return history
-
-    def _wide_break(self, result: OpOutput) -> WideBreak:
-        """The shadow of a buffer that was stored as 0 or 1 breaks an op just as the buffer does."""
-        name, has_pole = self.buffers.get(result.site.place, ("", False))
-        detail = (
-            f"is undefined at a value that comes from {name}. That is stored in "
-            f"{result.format.name}, which has rounded whatever lay near 0 or 1 onto it"
-        )
-        stored = result.origin("pole", detail) if has_pole and result.role is Role.STEEP else None
-        if stored:
-            stored.role = Role.BUFFER
-        return WideBreak(result.site, result.op, stored=stored)
 
     def _goes_its_own_way(self, call: _Call, choices: Any, history: History) -> bool:
         """Whether the shadow of an index or a mask keeps its own values, and not the real ones."""
@@ -455,19 +421,6 @@ class Shadows(TorchDispatchMode):
         return are_many and not is_ranking and call.site.place is not STEP
 
 
-def _as_it_may_have_been(tensor: Any) -> Any:
-    """Each value moved by as much as rounding typically moves one. Round numbers stay."""
-    wide, last_bits = tensor.float(), tensor.view(torch.int16) & 3
-    eps = torch.finfo(tensor.dtype).eps
-    is_round = (last_bits == 0) | ((wide == wide.round()) & (wide.abs() <= 2 / eps))
-    return wide.where(is_round, wide * (1 + torch.where(last_bits == 2, eps, -eps) / 4))
-
-
-def _may_have_been_a_guard(tensor: Any) -> bool:
-    is_constant = tensor.dtype is torch.float16 and not tensor.requires_grad
-    return bool(is_constant and tensor.numel() == 1 and tensor.item() == 0)
-
-
 def _really_draws(call: _Call) -> bool:
     """Attention is marked as random, and is so only with dropout."""
     return "dropout_p" not in call.op.arguments or bool(call.given.get("dropout_p"))
@@ -477,7 +430,3 @@ def _wide_setting(name: str, value: Any) -> Any:
     if name == "half_to_float":
         return False
     return torch.float32 if type(value) is torch.dtype and value in FORMATS else value
-
-
-def _is_weight(tensor: Any) -> bool:
-    return isinstance(tensor, torch.nn.Parameter)

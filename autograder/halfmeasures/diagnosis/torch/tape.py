@@ -19,6 +19,7 @@ _MOST_ENTRIES = 2048
 _MOST_KEPT_VALUES = 2**18
 _READS = frozenset({"item", "__float__", "isnan", "isinf", "isfinite", "__format__"})
 _PLAIN = (*tensors.HOLD_NO_TENSOR, slice, type(...), torch.Size)
+_GPU = torch.accelerator.current_accelerator()
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +51,12 @@ class Pass:
     outputs: dict[int, Any] = field(default_factory=dict)
     """Copies of the modules' outputs, by their numbers, unless they are large."""
     results: list[Any] = field(default_factory=list)
-    """What models and losses returned, and not metrics. Of a large tensor, its highest value."""
+    """What models and the user's losses returned. Of a large tensor, its highest value."""
     has_read_a_break: bool = False
     """The loop has read an inf or a NaN that came from this pass."""
     loss: int | None = None
-    root: int | None = None
-    """The number of the tensor that the loop differentiated, which was made from `loss`."""
+    """The number of the loss, if the loop differentiated one."""
+    scale: Any = None
 
     def has_failed(self) -> bool:
         """Whether a model or a loss returned inf or NaN. This waits for the device once."""
@@ -64,26 +65,34 @@ class Pass:
         with tensors.unseen():
             return tensors.any_broken(self.results)
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether a module raised."""
+        return bool(self.entries) and self.entries[-1].first_output < 0
+
     def was_given_a_break(self) -> bool:
         """Whether its batch held inf or NaN already."""
         with tensors.unseen():
             return tensors.any_broken(tensors.floats_in([[e.args, e.kwargs] for e in self.entries]))
 
 
-def _accelerator() -> Any:
-    """The module of the GPU that is in use, such as `torch.cuda`, or None."""
-    device = torch.accelerator.current_accelerator()
-    module = device and torch.get_device_module(device)
-    return module if module and getattr(module, "is_initialized", bool)() else None
+def _generators() -> list[Any]:
+    """`torch`, and the module of a GPU that is in use, such as `torch.cuda`."""
+    module = _GPU and torch.get_device_module(_GPU)
+    return [torch, module] if module and getattr(module, "is_initialized", bool)() else [torch]
 
 
 def random_state() -> list[Any]:
-    return [each.get_rng_state() for each in (torch, _accelerator()) if each]
+    return [each.get_rng_state() for each in _generators()]
 
 
 def set_random_state(states: list[Any]) -> None:
-    for module, state in zip((torch, _accelerator()), states, strict=False):
+    for module, state in zip(_generators(), states, strict=False):
         module.set_rng_state(state)
+
+
+def is_stock_loss(function: Any) -> bool:
+    return type(function).__module__ == "torch.nn.modules.loss"
 
 
 def outputs_of(function: Any, args: Any, result: Any) -> list[Any]:
@@ -93,16 +102,15 @@ def outputs_of(function: Any, args: Any, result: Any) -> list[Any]:
 class Tape(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        device = torch.accelerator.current_accelerator()
-        self._devices = ("cpu", device.type) if device else ("cpu",)
+        self._devices = ("cpu", _GPU.type) if _GPU else ("cpu",)
         self._is_pushed = False
         self.current, self._count = Pass(), 0
         self._numbers: dict[int, tuple[Any, int]] = {}
 
-    def take(self, loss: Any = None, root: Any = None) -> Pass:
+    def take(self, loss: Any = None, scale: Any = None) -> Pass:
         """The pass so far. The tape then starts afresh."""
         taken = self.current
-        taken.loss, taken.root = self._number_of(loss), self._number_of(root)
+        taken.loss, taken.scale = self._number_of(loss), scale
         self.current, self._numbers = Pass(), {}
         return taken
 
@@ -113,14 +121,14 @@ class Tape(TorchFunctionMode):
     def listen(self) -> None:
         # A mode must be left in the order in which it was entered, so ours goes over no other.
         if self.current.is_repeatable and not torch._C._len_torch_function_stack():
-            self.__enter__()
+            torch._C._push_on_torch_function_stack(self)
             self._is_pushed = True
 
     def pause(self) -> bool:
         """Stop listening, and say whether that changed anything."""
         if not (self._is_pushed and torch.overrides._get_current_function_mode() is self):
             return False
-        self.__exit__(None, None, None)
+        torch._C._pop_torch_function_stack()
         self._is_pushed = False
         return True
 
@@ -129,15 +137,18 @@ class Tape(TorchFunctionMode):
         entry = self._enter(module, args, kwargs, random_state()) if current.is_repeatable else None
         returned = run()
         outputs = tensors.tensors_in(returned)
+        is_judged = any(each.requires_grad for each in outputs) and not is_stock_loss(module)
+        is_judged = is_judged or tensors.has_weights(module)
+        # A loss that comes with its logits is NaN for a batch with no labels, which is no failure.
+        has_many = any(each.numel() > 1 for each in outputs)
         for number, tensor in enumerate(outputs, self._count):
             if not (tensors.is_plain(tensor) and tensor.numel()):
                 continue
             if entry and tensor.numel() <= _MOST_KEPT_VALUES:
                 kept = current.outputs[number] = tensor.detach().clone()
             else:
-                kept = tensor.detach().max()
-                kept = kept.expand(2) if tensor.numel() > 1 else kept  # -inf may be a mask.
-            if tensor.is_floating_point() and (tensor.requires_grad or tensors.has_weights(module)):
+                kept = tensor.detach().max().expand(min(tensor.numel(), 2))  # -inf may be a mask.
+            if is_judged and tensor.is_floating_point() and (tensor.numel() > 1 or not has_many):
                 current.results.append(kept)
         if entry:
             self._number(entry, outputs)
@@ -159,10 +170,10 @@ class Tape(TorchFunctionMode):
                 else tensors.any_broken(tensors.floats_in(args[0]))
             )
         else:
-            self.note(func, args, kwargs, result)
+            self._note(func, args, kwargs, result)
         return result
 
-    def note(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
+    def _note(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """Enter a call that has been made, if it made a tensor from one on the tape."""
         if self.current.is_repeatable and (outputs := outputs_of(function, args, result)):
             for given in tensors.tensors_in((*args, *kwargs.values())):
@@ -198,7 +209,7 @@ class Tape(TorchFunctionMode):
             number = self._number_of(value)
             return value if number is None else TapedTensor(number)
         if type(value) in (tuple, list):
-            return type(value)(map(self._numbered, value))
+            return type(value)([self._numbered(each) for each in value])
         if type(value) is dict:
             return {name: self._numbered(each) for name, each in value.items()}
         # A call may change an object of the user's, such as a cache, and must not do so twice.

@@ -30,6 +30,7 @@ def unseen() -> Iterator[None]:
         torch._C.DisableTorchFunction(),
         torch._C._DisableTorchDispatch(),
         torch._C._DisableAutocast(),
+        torch._C._DisableFuncTorch(),
         torch.no_grad(),
         np.errstate(all="ignore"),
     ):
@@ -63,6 +64,7 @@ def is_plain(tensor: Any) -> bool:
         and not (tensor.is_meta or tensor.is_nested)
         and not torch.nn.parameter.is_lazy(tensor)
         and torch._C._has_storage(tensor)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
 
 
@@ -97,13 +99,19 @@ def read_all(numbers: list[Any]) -> list[float]:
     if len(numbers) < 2:
         return [float(each.item()) for each in numbers]
     device = numbers[0].device
-    return list(torch.stack([each.reshape(()).to(device) for each in numbers]).tolist())
+    if any(each.ndim or each.device != device for each in numbers):
+        numbers = [each.reshape(()).to(device) for each in numbers]
+    return list(torch.stack(numbers).tolist())
 
 
 def any_broken(outputs: list[Any]) -> bool:
     """Whether an output holds NaN or inf. Among many values, -inf is only a mask."""
     highest = read_all([each.abs() if each.numel() == 1 else each.max() for each in outputs])
     return not all(each < math.inf for each in highest)
+
+
+def is_weight(tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.Parameter)
 
 
 def has_weights(module: Any) -> bool:

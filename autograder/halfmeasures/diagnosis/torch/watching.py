@@ -13,19 +13,31 @@ from unittest.mock import patch
 import torch
 from torch._dynamo import eval_frame
 from torch.optim import optimizer as optimizers
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from halfmeasures.diagnosis.checks import verdict
 from halfmeasures.diagnosis.measure.evidence import Probe
 from halfmeasures.diagnosis.report import Report
-from halfmeasures.diagnosis.torch import ops, refusals, tensors
+from halfmeasures.diagnosis.torch import modes, ops, refusals, tensors
 from halfmeasures.diagnosis.torch.loop import Loop
 from halfmeasures.diagnosis.torch.recorder import Recorder
+from halfmeasures.diagnosis.torch.shadow import Shadows
 from halfmeasures.diagnosis.torch.sites import backward_pass
 
 _COMPILED = (
     "In the steps that were looked at, torch.compile was switched off. So a fault in its own "
     "kernels was not seen, and those steps may round differently."
 )
+
+
+def _leave_our_modes() -> None:
+    """A DataLoader's worker may be forked during a look, and has no use for it."""
+    if isinstance(_get_current_dispatch_mode(), Shadows):
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_our_modes)
 
 
 class TorchWatcher:
@@ -132,11 +144,11 @@ class TorchWatcher:
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or (self._is_in_module and recorder.probe is None):
                 return original(module, *args, **kwargs)
-            run = functools.partial(original, module, *args, **kwargs)
-            if loop.is_replaying and not _is_plumbing(module):  # Its hooks have had their turn.
-                run = functools.partial(module.forward, *args, **kwargs)
             if _is_plumbing(module) or os.getpid() != self._process:
-                return run()
+                return original(module, *args, **kwargs)
+            # In a replay, a module's hooks have had their turn.
+            function = module.forward if loop.is_replaying else functools.partial(original, module)
+            run = functools.partial(function, *args, **kwargs)
             if not self._is_ours():
                 if not (recorder.probe and (self._is_in_module or loop.is_replaying)):
                     return run()
@@ -171,7 +183,9 @@ class TorchWatcher:
         """Both `backward` and `torch.autograd.grad` come here."""
         if not kwargs.get("accumulate_grad"):
             self.loop.differentiates(args[4] if len(args) > 4 else ())
-        with self.recorder.on_this_thread() if self.recorder.probe else nullcontext():
+        if not self.recorder.probe:
+            return call(*args, **kwargs)
+        with modes.on_this_thread():
             return call(*args, **kwargs)
 
     def _replicate(self, call: Any, module: Any) -> Any:
@@ -197,9 +211,9 @@ class TorchWatcher:
                 self.loop.tape.listen()
 
     def _scale(self, call: Any, scaler: Any, outputs: Any) -> Any:
-        if not scaler._enabled:
-            return call(scaler, outputs)
-        return self.loop.scaled(scaler, lambda: call(scaler, outputs), outputs)
+        if scaler._enabled:
+            self.loop.will_scale(scaler, outputs)
+        return call(scaler, outputs)
 
     def _scaler_step(
         self, call: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any
@@ -208,15 +222,13 @@ class TorchWatcher:
         updates = self._updates
         result = call(scaler, optimizer, *args, **kwargs)
         was_called = self._updates > updates
-        is_skipped = scaler._enabled and not was_called
-        # Any other optimizer is not called for a step that is skipped, which saves us a wait.
-        if scaler._enabled and getattr(optimizer, "_step_supports_amp_scaling", False):
+        # Only a fused optimizer is called for a step that is skipped. Knowing that saves a wait.
+        is_fused = getattr(optimizer, "_step_supports_amp_scaling", False)
+        if scaler._enabled and (is_fused or not was_called):
             with tensors.unseen():
-                is_skipped = any(
-                    tensors.read_all([*scaler._found_inf_per_device(optimizer).values()])
-                )
-        if is_skipped:
-            self.loop.skipped(optimizer, was_called=was_called)
+                found = tensors.read_all([*scaler._found_inf_per_device(optimizer).values()])
+            if any(found):
+                self.loop.skipped(optimizer, was_called=was_called)
         return result
 
     def _scaler_update(self, call: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
