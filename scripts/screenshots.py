@@ -41,8 +41,8 @@ def readme_picture(page: Page, address: str, token: str) -> None:
 
 
 def watch_picture() -> None:
-    """The picture of the report that the first example in docs/diagnose.md prints."""
-    page, names = (ROOT / "docs/diagnose.md").read_text(encoding="utf-8"), {}
+    """The picture of the report that the first example in docs/watch.md prints."""
+    page, names = (ROOT / "docs/watch.md").read_text(encoding="utf-8"), {}
     exec(compile(page.split("```python\n")[1].split("```")[0], "train.py", "exec"), names)
     report = names["watching"].report
     picture = draw(report.trace, accused=[finding.where for finding in report.findings])

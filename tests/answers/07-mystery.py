@@ -31,6 +31,21 @@ from submissions import mystery_with
 KEY, build_model = mystery_with("s583", ('"mixed_float16"', '"float32"'), repaired=False)
 
 
+# %% repair wrong left-to-a-remedy: in the script itself
+import halfmeasures
+from submissions import mystery_with
+
+KEY, build_broken = mystery_with("s583", repaired=False)
+blocks = []
+
+
+def build_model():
+    model = build_broken()
+    blocks.append(halfmeasures.precision(model, float32_weights=True))
+    blocks[-1].__enter__()
+    return model
+
+
 # %% repair wrong not-float16-inside: computes in bfloat16
 from submissions import mystery_with
 

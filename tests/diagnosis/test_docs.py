@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import textwrap
 from pathlib import Path
 
 import keras
@@ -114,11 +115,20 @@ def test_the_pytorch_example_prints_the_report_below_it(capsys):
     assert printed.split() == expected.split()
 
 
+@pytest.mark.sweep
+def test_the_first_example_prints_the_fix_below_it(capsys):
+    shown, names = re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1], {}
+    exec(EXAMPLES[0], names)
+    assert all(textwrap.indent(each.code, "    ") in shown for each in names["report"].remedies)
+    assert names["report"].headline in shown
+    exec(EXAMPLES[1], names)
+
+
 def test_the_keras_example_prints_what_it_says(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(EXAMPLES[1], {})
+    exec(EXAMPLES[2], {})
     printed = " ".join(capsys.readouterr().out.split())
-    assert printed.startswith(re.search(r"# (Root cause.*) \.\.\.", EXAMPLES[1])[1])
+    assert printed.startswith(re.search(r"# (Root cause.*) \.\.\.", EXAMPLES[2])[1])
     assert "stored variance is inf" in printed
     assert (tmp_path / "report.html").exists()
 

@@ -20,7 +20,7 @@ from halfmeasures.diagnosis.experiment.trial import (
 )
 from halfmeasures.numerics import FLOAT16
 
-_MOST_CASTS = 6
+_MOST_CASTS, _MOST_WAYS = 6, 3
 _NEXT_TO_NONE, _MOST = 0.02, 0.5  # Of the matrix products' work.
 _PLAINEST_FIRST = ("weight", "fresh-casts", "loss-scaler", "module", "line")
 _KINDS_FOR = {
@@ -88,7 +88,17 @@ class Search:
     def in_its_own_format(self) -> Changes | None:
         if casts := self._casts():
             return casts
-        families = sorted(self._families(), key=self._order)
+        families, found = sorted(self._families(), key=self._order), list[Changes]()
+        # A float32 result can draw later products into float32. Then another way may be cheaper.
+        while len(found) < _MOST_WAYS and (changes := self._one_way(families)):
+            found.append(changes)
+            lost = self.plain.low_precision_share - self.tried[changes].low_precision_share
+            if lost < self._work(changes) + _MOST / 2:
+                break
+            families = [family for family in families if changes.isdisjoint(family)]
+        return self.cheapest(found)
+
+    def _one_way(self, families: list[Family]) -> Changes:
         free = [family for family in families if self._work(family) <= _NEXT_TO_NONE]
         all_free = _joined(free)
         if free and self.cures(all_free):
@@ -106,7 +116,7 @@ class Search:
         changes = _joined(needed)
         for family in () if self._is_everywhere(needed) else needed:
             changes = self._thinned(changes, family)
-        return self._by_lines(changes) or None
+        return self._by_lines(changes)
 
     def _fewest(self, families: list[Family]) -> list[Family]:
         likely = sum(any(map(self._is_suspect, family)) for family in families)

@@ -28,6 +28,12 @@ def judge(inputs: dict[str, Any], seen: Seen) -> str:
     with attempt("Building the model and calling it as in training,"):
         if not seen["is a model"]:
             raise NotYet("not-a-model", "build_model() must return a compiled Keras model.")
+        if seen["is under a remedy"]:
+            raise NotYet(
+                "left-to-a-remedy",
+                "This model is inside a remedy's block, and fails again when that ends.",
+                "A remedy may show you where to look. Make the repair in the script itself.",
+            )
         hidden = seen["hidden"]
     _require_same_make(seen["make"], twin["make"], key)
     if wide := [(name, dtype) for name, dtype in hidden if dtype != "float16"]:

@@ -22,6 +22,7 @@ def repair(answer: Any, inputs: dict[str, Any], context: Context) -> Seen:
     with Seen() as seen:
         model = build_model()
         seen["is a model"] = isinstance(model, tensorflow.load_keras().Model) and model.compiled
+        seen["is under a remedy"] = _is_under_a_remedy(model)
         with watch.layer_outputs(model) as outputs:
             model(data.images(inputs["examples"]["pixels"]), training=True)
         hidden = _hidden_layers(model)
@@ -30,6 +31,12 @@ def repair(answer: Any, inputs: dict[str, Any], context: Context) -> Seen:
         model.set_weights(inputs["weights"])
         _note_behaviour(model, inputs["examples"], seen)
     return seen
+
+
+def _is_under_a_remedy(model: Any) -> bool:
+    from halfmeasures.diagnosis.keras.precision import CHANGED
+
+    return any(each is model for each in CHANGED)
 
 
 def _hidden_layers(model: Any) -> list[Any]:

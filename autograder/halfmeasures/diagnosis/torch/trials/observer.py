@@ -55,7 +55,8 @@ class Observer(TorchFunctionMode):
         scale = torch.amp.GradScaler.scale
 
         def scaling(scaler: Any, loss: Any) -> Any:
-            self._unscaled, self.outcome.uses_a_scaler = loss, True
+            self._unscaled = loss
+            self.outcome.uses_a_scaler |= scaler.is_enabled()
             return scale(scaler, loss)
 
         def count(*_: object) -> None:

@@ -61,12 +61,9 @@ class TorchSubject:
                 max(first.devices - {"meta"}, default="cpu", key="cpu".__ne__),
             )
             dtype = min(outcome.formats, default="")
+            kind, places = type(first.first_model).__name__, dict(outcome.places)
             self._wording = Wording(
-                dict(outcome.places),
-                device,
-                dtype,
-                outcome.uses_a_scaler,
-                outcome.may_change_weights,
+                places, kind, device, dtype, outcome.uses_a_scaler, outcome.may_change_weights
             )
             self.draws_differ = first.drew_narrow and not comparison.is_broken(outcome)
             return outcome

@@ -61,9 +61,8 @@ class Text:
     block: str = ""
     comments: str = ""
 
-    @property
-    def code(self) -> str:
-        setup = self.setup and f"# Once the model is built:\n{self.setup}"
+    def code(self, kind: str) -> str:
+        setup = self.setup and f"# Once `model`, your {kind}, is built:\n{self.setup}"
         run = f"{self.comments}with {self.block}:\n    run()" if self.block else "run()"
         return "\n\n".join(filter(None, [self.imports, setup, run])) + "\n"
 
@@ -112,6 +111,7 @@ class Wording:
     """What the texts need to know of the run. `unrounded` is the model of the user's reference."""
 
     places: dict[Change, Place]
+    kind_of_model: str
     device: str
     dtype: str
     uses_a_scaler: bool
@@ -182,7 +182,7 @@ class Wording:
         return Remedy(
             f"{summary[0].upper()}{summary[1:]}.",
             places,
-            text.code,
+            text.code(self.kind_of_model),
             lambda: text.applied(names),
             changes_format="dtype" in given,
         )
