@@ -4,6 +4,7 @@ import json
 import math
 import random
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -252,6 +253,43 @@ def test_the_report_is_saved_with_its_remedies(tmp_path, monkeypatch):
 def test_bad_arguments_are_named(call, said):
     with pytest.raises(HalfMeasuresError, match=said):
         call()
+
+
+def trained(model, x, optimizer):
+    def run():
+        rule, losses = optimizer(model.parameters(), 1e-2), []
+        for _ in range(15):
+            with torch.autocast("cpu", torch.bfloat16, enabled=x.dtype == torch.float32):
+                out = model(x)
+            loss = (out[0].float() - x[0] / 4).square().mean()
+            rule.zero_grad()
+            loss.backward()
+            rule.step()
+            losses.append(loss.detach())
+        return losses
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (
+            lambda x: trained(nn.LSTM(8, 8).half(), x.half(), torch.optim.Adam),
+            "Store the trainable",
+        ),
+        (lambda x: trained(nn.LazyLinear(8), x, torch.optim.SGD), "agrees with float32"),
+        (lambda x: lambda: (x.bfloat16() * 2).numpy(), "Cast the operands"),
+        (lambda x: lambda: x.half().masked_fill_(x > 1, -1e9).softmax(-1), "Cast the operands"),
+        (lambda x: lambda: ((300 * row.half()).square() for row in x), "in float32. Run with"),
+        (lambda x: partial(torch.jit.script(nn.Linear(8, 8).half()), x.half()), "unscripted"),
+    ],
+    ids=["recurrent", "lazy", "numpy", "filled in place", "generator", "TorchScript"],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_code_of_other_kinds(make, said):
+    torch.manual_seed(0)
+    assert said in " ".join(str(find_fix(make(torch.randn(4, 6, 8)))).split())
 
 
 def test_a_place_that_no_longer_runs_is_pointed_out():

@@ -55,6 +55,8 @@ class Baseline:
     def measure(self) -> None:
         trial = self.subject.trial
         self.plain = first = self.run("as it is", lambda: trial(frozenset(), survey=True))
+        if first.has_unseen_ops:
+            raise Undecidable("Trials cannot change TorchScript's ops. Run the model unscripted.")
         if not first.formats and comparison.is_broken(first):
             raise FailsInFloat32(f"Nothing ran in 16 bits, and yet {fault(first)}.")
         if not first.formats:

@@ -80,6 +80,8 @@ class Outcome:
     low_precision_share: float = 1.0
     places: dict[Change, Place] = field(default_factory=dict)
     """Where it did arithmetic, and its narrow weights. Only a survey lists them."""
+    has_unseen_ops: bool = False
+    """It called a module that was compiled by TorchScript."""
     has_rounded_weights: bool = False
     """Some weights were narrow before it began."""
     kept_narrow: str = ""

@@ -93,6 +93,10 @@ def _outermost_owner(module: Any) -> Any:
 def named_tensors(model: Any, prefix: str) -> Iterator[tuple[str, Any, str, Any]]:
     """Each float tensor that a model keeps: its full name, its module, its own name, and itself."""
     for path, module in model.named_modules(prefix=prefix):
-        for name, tensor in (vars(module) | module._buffers | module._parameters).items():
+        for name, tensor in (
+            *vars(module).items(),
+            *module._buffers.items(),
+            *module._parameters.items(),
+        ):
             if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
                 yield f"{path}.{name}".lstrip("."), module, name, tensor

@@ -78,6 +78,9 @@ class Observer(TorchFunctionMode):
                 place.work /= self._work or 1
 
     def _adopt(self, model: Any, prefix: str) -> None:
+        self.outcome.has_unseen_ops |= any(
+            isinstance(m, torch.jit.ScriptModule) for m in model.modules()
+        )
         self.first_model = model if self.first_model is None else self.first_model
         for name, module, own_name, tensor in named_tensors(model, prefix):
             self._trainable |= {calls.address(tensor)} if tensor.requires_grad else set()

@@ -65,14 +65,20 @@ class _Mode(TorchFunctionMode):
             if self._is_wide[name]:
                 self.reached.add("module")
                 return True
-        is_a_lines = self.lines and not self.models.is_in_a_stock_layer()
-        if is_a_lines and (line := ops.SOURCES.here()) in self.lines:
+        may_be_a_line = self.lines and not self.models.is_in_a_stock_layer()
+        if may_be_a_line and (line := ops.SOURCES.here()) in self.lines:
             self.reached.add(line)
             return True
         return False
 
+    def _may_cast(self) -> bool:
+        is_changed = self.lines or self.modules or self.weight_names or self.dtype
+        return bool(is_changed or ops.SOURCES.here() in self.casts)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, function = kwargs or {}, calls.describe(func)
+        if function.name in ("numpy", "__array__") and self._may_cast():  # NumPy has no bfloat16.
+            args = (args[0].float() if args[0].dtype is torch.bfloat16 else args[0], *args[1:])
         if not function.computes or _only_points_at_data(function, args):
             return func(*args, **kwargs)
         has_out = kwargs.get("out") is not None
@@ -125,11 +131,13 @@ class _Mode(TorchFunctionMode):
                 args, kwargs = _cast_floats((args, kwargs), self.narrow)
         try:
             return func(*args, **kwargs)
-        except (RuntimeError, ValueError, AssertionError):
+        except (RuntimeError, ValueError, AssertionError) as error:
             given = [e for e in tensors.tensors_in((args, kwargs)) if e.is_floating_point()]
-            dtypes = {each.dtype for each in given}
-            may_cast = self.lines or self.modules or self.weight_names or self.dtype
-            if len(dtypes) < 2 or not (may_cast or ops.SOURCES.here() in self.casts):
+            if in_place and "without overflow" in str(error) and given and self._may_cast():
+                most = torch.finfo(given[0].dtype).max  # The tensor cannot be widened in place.
+                fitted = [max(-most, min(a, most)) if type(a) in (int, float) else a for a in args]
+                return func(*fitted, **kwargs)
+            if len({each.dtype for each in given}) < 2 or not self._may_cast():
                 raise
         narrow = next((each.dtype for each in given if each.dtype in NARROW), torch.float32)
         dtype = narrow if function.is_product else torch.float32
@@ -155,6 +163,17 @@ def _cast_floats(values: Any, dtype: Any) -> Any:
         return value.to(dtype) if is_float else value
 
     return mapped(values, cast)
+
+
+def _recurrent_layers_take_any_dtype() -> Any:
+    """They compare dtypes in Python, before the mode can make them one."""
+    check = torch.nn.RNNBase.check_input
+
+    def check_all_else(layer: Any, given: Any, *args: Any) -> None:
+        with tensors.unseen():
+            check(layer, given.to(layer._flat_weights[0].dtype), *args)
+
+    return patch.object(torch.nn.RNNBase, "check_input", check_all_else)
 
 
 @contextmanager
@@ -208,11 +227,13 @@ def precision(
             stack.enter_context(register_module_forward_pre_hook(lambda *_: clear()))
         if dtype:
             stack.enter_context(_autocast_to(dtype))
+        stack.enter_context(_recurrent_layers_take_any_dtype())
         stack.enter_context(mode.weights.managed(keeps_unrounded=bool(mode.weight_names)))
         stack.enter_context(mode.models.followed())
         stack.enter_context(calls.everywhere(mode))
         yield
-    if missed := sorted(mode.lines - mode.reached) + sorted(mode.modules) * (
-        "module" not in mode.reached
-    ):
-        warnings.warn(f"Nothing ran at {', '.join(missed)}. Has the code changed?", stacklevel=3)
+    missed = (mode.lines - mode.reached) | (set() if "module" in mode.reached else mode.modules)
+    if missed:
+        warnings.warn(
+            f"Nothing ran at {', '.join(sorted(missed))}. Has the code changed?", stacklevel=3
+        )

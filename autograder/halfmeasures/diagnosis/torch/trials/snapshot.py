@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from halfmeasures.diagnosis.torch.trials.calls import address
 
@@ -34,6 +35,7 @@ class Snapshot:
         for each in gc.get_objects():
             if issubclass(type(each), _STATEFUL):
                 self._keep(vars(each), _DEPTH)
+                self._keep_class(each)
             elif issubclass(type(each), torch.Tensor | np.random.Generator):
                 self._keep(each, 1)
         for run in runs:
@@ -41,13 +43,19 @@ class Snapshot:
         self.addresses = {address(data) for _, data, _, _ in self._tensors} - {0}
         self._keep_settings()
 
+    def _keep_class(self, value: Any) -> None:
+        """A lazy module and its weights change theirs when they are first used."""
+        if isinstance(value, LazyModuleMixin) or torch.nn.parameter.is_lazy(value):
+            self._undo.append(functools.partial(setattr, value, "__class__", type(value)))
+
     def _keep(self, value: Any, depth: int) -> None:
         if not depth or id(value) in self._seen or isinstance(value, str | int | float | None):
             return
         self._seen.add(id(value))
         parts: Iterable[Any] = ()
         if isinstance(value, torch.Tensor):
-            with suppress(RuntimeError, ValueError):  # A lazy module's weights have no data yet.
+            self._keep_class(value)
+            with suppress(RuntimeError), torch._C.DisableTorchFunction():
                 gradient = value.grad if value.is_leaf else None
                 self._tensors.append((value, value.data, value.requires_grad, gradient))
                 parts = [gradient]
@@ -126,6 +134,12 @@ class Snapshot:
                 self.before_writing(gradient)
 
     def restore(self) -> None:
+        with torch._C.DisableTorchFunction():
+            self._restore_tensors()
+        for undo in self._undo:
+            undo()
+
+    def _restore_tensors(self) -> None:
         for storage, copy in self._copies.values():
             storage.copy_(copy)
         for tensor, data, requires_grad, _ in self._tensors:
@@ -136,8 +150,6 @@ class Snapshot:
         for tensor, _, _, gradient in self._tensors:
             if tensor.is_leaf and tensor.grad is not gradient:
                 tensor.grad = gradient
-        for undo in self._undo:
-            undo()
 
 
 def _refill(container: Any, copy: list[Any]) -> None:

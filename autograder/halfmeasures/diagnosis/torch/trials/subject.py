@@ -45,6 +45,7 @@ class TorchSubject:
                 warnings.simplefilter("ignore" if self._wording else "default")
                 with observer.observing(), block:
                     returned = run()
+                    returned = list(returned) if isinstance(returned, Iterator) else returned
             observer.outcome.returned = tree_map_only(torch.Tensor, _copied, returned)
         except Exception as error:
             observer.outcome.error_line = ops.SOURCES.of(error)
@@ -56,10 +57,7 @@ class TorchSubject:
     def trial(self, changes: Changes, *, survey: bool = False) -> Outcome:
         if not self._wording:
             first = self._observed(self._run, nullcontext(), survey=True)
-            outcome, device = (
-                first.outcome,
-                max(first.devices - {"meta"}, default="cpu", key="cpu".__ne__),
-            )
+            outcome, device = first.outcome, max(first.devices - {"meta", "cpu"}, default="cpu")
             dtype = min(outcome.formats, default="")
             kind, places = type(first.first_model).__name__, dict(outcome.places)
             self._wording = Wording(

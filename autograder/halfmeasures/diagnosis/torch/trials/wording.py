@@ -45,7 +45,7 @@ _FRESH_CASTS = "register_module_forward_pre_hook(lambda *_: torch.clear_autocast
 _FRESH_CASTS_IMPORT = "from torch.nn.modules.module import register_module_forward_pre_hook"
 _NO_CACHE = "# Or give torch.autocast cache_enabled=False.\n"
 _IN_YOUR_OWN_CODE = {
-    "casts": "Or, at that line, cast one operand to the other's dtype.",
+    "casts": "Or cast at that line yourself, so that its operands and constants fit one dtype.",
     "dtype": "Or give that dtype to torch.autocast, and wherever else your code names one.",
     "loss_scaler": "Or make one torch.amp.GradScaler for the whole run, and use it as its docs do.",
     "unrounded": "float32_model is the model of your reference run, before it is rounded.",
