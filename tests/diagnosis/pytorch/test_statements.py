@@ -90,7 +90,7 @@ def test_a_first_backward_pass_that_no_scaler_guards_is_not_a_layers_fault(moves
     report, _ = watched(model, train)
     assert causes(report) == ([("loss-scale-misuse", "optimizer")] if moves == "weights" else [])
     assert report.findings or report.status == "healthy", report
-    assert all("Only scaler.step" in each.evidence for each in report.findings), report.summary
+    assert all("had to be skipped" in each.evidence for each in report.findings), report.summary
 
 
 def test_a_gradient_that_stalls_as_it_is_added_up():

@@ -48,16 +48,16 @@ def _lasting_overflow(evidence: Evidence, probe: Probe, harm: Harm) -> Finding |
     if not (probe.ruined or collapsed or stalled):
         return None
     is_the_scale = factor > 1 and origin.size / factor < origin.format.max
-    if is_the_scale and probe.ruined and probe.skipped:
+    if is_the_scale and probe.ruined:
         used = (
-            f" That is routine at a loss scale of {factor:,.0f}, but the loop changed its weights "
-            "with these gradients. Only scaler.step checks them first."
+            f" That is routine at a loss scale of {factor:,.0f}, but these gradients were used, "
+            "where the step had to be skipped."
         )
         return finding(Cause.LOSS_SCALE_MISUSE, more=used)
     if is_the_scale and not collapsed:
         fixed = f" The loss is scaled by {factor:,.0f}, and nothing lowers that scale."
         return finding(Cause.LOSS_SCALE_MISUSE, more=fixed)
-    if is_the_scale and not probe.ruined:  # It is a scaler's routine overflow, before the collapse.
+    if is_the_scale:  # It is a scaler's routine overflow, before the collapse.
         return None
     is_steep = origin.site.forward_role is Role.STEEP
     cause = Cause.EPSILON_UNDERFLOW if is_steep else Cause.FORWARD_OVERFLOW

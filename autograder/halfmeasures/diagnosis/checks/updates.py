@@ -200,6 +200,7 @@ def _frozen_weights(evidence: Evidence) -> Iterator[Lost]:
         return
     kept = _progress_kept(late or early)
     if kept > thresholds.PROGRESS_KEPT:
+        yield from _held_back(evidence, late)
         return
     statistics, at_first, at_last = running_statistics(evidence), _series(early), _series(late)
     frozen: list[tuple[Weight, list[Write]]] = []
@@ -217,6 +218,23 @@ def _frozen_weights(evidence: Evidence) -> Iterator[Lost]:
     if log.loss_left > (thresholds.FITTED if most else thresholds.UNFINISHED):
         harm = f"A step makes only {max(kept, 0):.0%} of the progress that it does in float32."
         yield from ((weight, series, harm) for weight, series in frozen)
+
+
+def _held_back(evidence: Evidence, late: list[Probe]) -> Iterator[Lost]:
+    """A few weights that never move, and that the rest of the model has not learned around."""
+    log, loss = evidence.log, late[-1].wide_loss if late else None
+    if not loss or log.loss_left < thresholds.FITTED:
+        return
+    always = _series(evidence.probes)
+    for turn, series in _series(late[-2:]).items():
+        forgone = min(write.intended_gain - write.gain for write in series) * log.steps / abs(loss)
+        is_frozen = min(write.lost for write in always[turn]) > thresholds.ALMOST_ALL
+        if is_frozen and forgone > HALF and (weight := evidence.weights.get(turn[0])):
+            harm = (
+                "It has not moved at all. At the rate of its last update, it would have taken "
+                f"over half of the loss that is left in these {log.steps:,} steps."
+            )
+            yield weight, series, harm
 
 
 def _progress_kept(probes: list[Probe]) -> float:

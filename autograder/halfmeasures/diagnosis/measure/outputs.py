@@ -53,6 +53,15 @@ def trace(result: OpOutput, history: History) -> History:
     return replace(history, latest=latest, largest=largest, ties=ties, has_merged=has_merged)
 
 
+def trace_a_sum(result: OpOutput, history: History) -> History:
+    """`history`, with an origin if a gradient that is added up piece by piece has stalled."""
+    history = trace(result, history)
+    stall = history.largest and history.largest.added > PARTED and history.largest.origin
+    if history.origin or not (stall and stall.kind == "stall"):
+        return history
+    return replace(history, origin=replace(stall, kind="drift"))
+
+
 def _is_a_residual(result: OpOutput) -> bool:
     """The gap between a good output and its target is all rounding noise, and that is no fault."""
     return result.site.place in (LOSS, STEP) and result.role is Role.DIFFERENCE

@@ -9,11 +9,9 @@ import torch
 
 from halfmeasures.diagnosis.measure.evidence import (
     OPTIMIZER,
-    STEP,
     Gradient,
     Probe,
     ReceivedGradients,
-    Role,
     ScaleControl,
     Site,
 )
@@ -57,6 +55,7 @@ class Gradients:
             is_new = key not in self.probe.gradients and tensors.floats_in(weight.grad)
             if is_new and weight.grad.any():
                 self._begun_unseen.add(key)
+        self._factor = max(self._factor, *map(_factor_on, roots), 1.0)
         for node in _custom_nodes(roots) if self._has_unscaled else ():
             node.register_hook(self._checker(self.shadows.sites.of_node(node)))
 
@@ -80,11 +79,6 @@ class Gradients:
                     self._drops_the_scale = self._drops_the_scale or site
 
         return check
-
-    def saw_backward(self, site: Site, wide: Any) -> None:
-        """Note the factor by which the loop's own arithmetic multiplied the loss."""
-        if site.place is STEP and site.forward_role is Role.MULTIPLY and wide.size == 1:
-            self._factor = max(self._factor, abs(wide.item()))
 
     def will_change(self, op: Op, others: list[Any], site: Site) -> None:
         """An op of the loop's is about to write to gradients. `others` are its further inputs."""
@@ -156,6 +150,18 @@ class Gradients:
         for tensor in tensors.tensors_in([told, [each.grad for each in weights]]):
             lanes.forget(tensor)
         self._begun_unseen |= set(map(self._key, weights))  # A second optimizer may share them.
+
+
+def _factor_on(loss: Any) -> float:
+    """The number by which the loop multiplied its loss, as it does to scale that by hand."""
+    node = loss.grad_fn
+    if node and node.name() == "DivBackward0":  # By the number of micro-batches, say.
+        node = node.next_functions[0][0]
+    if not node or node.name() != "MulBackward0" or node.next_functions[1][0]:
+        return 1.0
+    # To unpack what a checkpoint saved would run the user's code again.
+    is_at_hand = loss.numel() == 1 and not getattr(node._raw_saved_other, "unpack_hook", True)
+    return abs(float(node._saved_other)) if is_at_hand else 1.0
 
 
 def _custom_nodes(roots: list[Any]) -> Iterator[Any]:

@@ -107,6 +107,12 @@ def describe(func: Any) -> Op:
     )
 
 
+def is_the_users(node: Any) -> bool:
+    """Whether an autograd node's backward is written outside PyTorch."""
+    function = getattr(node, "_forward_cls", None)
+    return function is not None and not function.__module__.startswith("torch.")
+
+
 def differentiated_by(node: Any) -> tuple[str, Role]:
     """The forward op of an autograd node, such as "sqrt" for SqrtBackward0, and its role."""
     name = re.sub(r"Backward\d*$", "", node.name().rpartition("::")[2])

@@ -330,9 +330,7 @@ class Recorder:
             return
         self.assignments.made(tensor, site)
         is_broken = history.error == math.inf
-        if site.phase == "backward":
-            self.gradients.saw_backward(site, wide)
-        elif site.phase == "forward" and wide.size == 1 and not history.is_gradient:
+        if site.phase == "forward" and wide.size == 1 and not history.is_gradient:
             self._last_number = tensor
         can_overflow = site.phase == "forward" and result.role is Role.GROWTH
         if is_broken and can_overflow and tensor.dtype in FORMATS:

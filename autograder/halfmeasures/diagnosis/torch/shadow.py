@@ -404,6 +404,8 @@ class Shadows(TorchDispatchMode):
             history = replace(history, wide_break=self.originals.wide_break(result))
         if self.traces_outputs and result.site.phase == "forward" and not is_weight:
             history = outputs.trace(result, history)
+        elif history.is_gradient and op.name in ("add", "add_") and tensor.dtype in FORMATS:
+            history = outputs.trace_a_sum(result, history)
         if history.origin or not is_weight:
             self.observer.saw(tensor, result, history)
         return history

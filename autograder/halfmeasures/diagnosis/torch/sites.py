@@ -69,6 +69,8 @@ class Sites:
         if backward_pass() != entered_in:
             node = torch._C._current_autograd_node()
             site = self.of_node(node) if node else Site(STEP, "backward")
+            if ops.is_the_users(node):
+                site = replace(site, source=ops.SOURCES.here())
         else:
             phase = "forward" if self._thread.running else self.phase
             place = OPTIMIZER if phase == "optimizer" else place
