@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
+import browser
 from diagnosis.failures import FAILURES
-from halfmeasures.diagnosis import Finding, Report, diagnose, range_picture
+from halfmeasures.diagnosis import Finding, Remedy, Report, diagnose, range_picture
 from halfmeasures.diagnosis.advice import ADVICE
 from halfmeasures.diagnosis.trace import Row, Trace
 from halfmeasures.errors import HalfMeasuresError
@@ -26,16 +27,49 @@ def report_of(names):
 
 def test_names_stay_text_in_the_page_and_the_picture(tmp_path):
     report, tags, words = report_of([ODD_NAME]), [], []
+    code = f"if a {ODD_NAME}:\n    pass  # </pre><b>"
+    report.proved, report.notes = [Remedy(ODD_NAME, [], code, None)], [f"See `{ODD_NAME}`."]
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = words.append
     parser.feed(report.save(tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert ODD_NAME in words
+    assert {ODD_NAME, code, f"Fix: {ODD_NAME}", "See "} <= set(words)
     assert "b" not in dict(tags)
     assert dict(tags)["img"]["src"].startswith("data:image/png;base64,")
     assert ODD_NAME in dict(tags)["img"]["alt"]
     assert texts(report.picture(ODD_NAME)).count(ODD_NAME) == 2
     assert "<html" not in report._repr_html_()
+
+
+def test_the_models_own_row_has_a_name():
+    assert ">(model)</th>" in report_of(["", "a"])._repr_html_()
+
+
+@pytest.mark.skipif(not browser.CHROMIUM, reason="needs Chromium")
+def test_a_narrow_pane_keeps_numbers_whole_and_the_picture_legible():
+    inference, training = report_of(["a"]), report_of(["a"])
+    training.trace.losses = [2, 1]
+    training.notes = [" ".join(f"{'x' * (n % 7)} -1.5e-08" for n in range(60))]
+    training.proved = [Remedy("Widen it.", [], "a_long_line = 1; " * 20, None)]
+    notebook = "<style>td { white-space: normal; max-width: 3em }</style>"
+    lines_of_each_number = """() => {
+      const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), lines = [];
+      while (texts.nextNode()) for (const found of texts.currentNode.data.matchAll(/\\S+e-\\d+/g)) {
+        const range = new Range();
+        range.setStart(texts.currentNode, found.index);
+        range.setEnd(texts.currentNode, found.index + found[0].length);
+        lines.push(range.getClientRects().length);
+      }
+      return lines;
+    }"""
+    with browser.chromium_page(width=570) as page:
+        for report in (inference, training):
+            page.set_content(notebook + report._repr_html_().replace("<details", "<details open"))
+            assert set(page.evaluate(lines_of_each_number)) == {1}
+            image = page.locator("img")
+            assert image.evaluate("image => image.width / image.naturalWidth") > 0.9
+            assert (image.bounding_box()["width"] < 570) == (report is inference)
+            assert page.evaluate("document.documentElement.scrollWidth") == 570
 
 
 def test_saving_to_a_missing_folder_says_so(tmp_path):

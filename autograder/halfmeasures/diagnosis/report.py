@@ -16,6 +16,8 @@ from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.plotting import Picture
 
 JSON_FORMAT = 1
+_MOST_TABLE_ROWS = 60
+_OFFER = "To have fixes tried on this model, and the smallest proved, ask for report.remedy."
 
 
 @dataclass(repr=False)
@@ -92,19 +94,25 @@ class Report:
     @property
     def summary(self) -> str:
         """The verdict and the findings as text, with no table of layers."""
-        return text.summarise(self)
+        told = text.summarise(self.headline, self.remark, self.findings, self.proved)
+        return f"{told}\n\n{_OFFER}" if self.search else told
 
     def picture(self, title: str | None = None) -> Picture:
         """Each layer's dtypes and ranges, with no verdict in it."""
         return draw(self.trace, title)
 
     def __str__(self) -> str:
-        return text.render(self)
+        if not (self.steps or self.trials) and 0 < len(self.trace.rows) <= _MOST_TABLE_ROWS:
+            return f"{self.summary}\n\n{text.dtypes(self.trace.rows)}"
+        return self.summary
 
     __repr__ = __str__
 
-    def _repr_html_(self) -> str:
-        return page.render(self, whole_page=False)
+    def _repr_html_(self, *, whole_page: bool = False) -> str:
+        remark = f"{self.remark} {_OFFER}" if self.search and not whole_page else self.remark
+        return page.render(
+            self.headline, remark, self.findings, self.proved, self.trace, whole_page=whole_page
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """What `save_json` writes."""
@@ -121,7 +129,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the report as one HTML file that needs nothing else."""
-        return _write(Path(path), page.render(self, whole_page=True))
+        return _write(Path(path), self._repr_html_(whole_page=True))
 
     def save_json(self, path: str | os.PathLike[str]) -> Path:
         """Write the verdict and the findings as JSON."""

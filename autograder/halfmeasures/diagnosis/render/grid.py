@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from halfmeasures.diagnosis.render.folding import LONG_STEP, merge
 from halfmeasures.diagnosis.render.labels import fit_name, fit_run
 from halfmeasures.diagnosis.render.marks import ACCUSED, FIRST_BREAK, OPTIMIZER
-from halfmeasures.diagnosis.render.sheet import LINE, MARGIN, WIDTH, Sheet, text_width, wrap
+from halfmeasures.diagnosis.render.sheet import LINE, MARGIN, WIDE, Sheet, text_width, wrap
 from halfmeasures.diagnosis.render.strips import draw_strips, losses, percent, tick_decades
 from halfmeasures.diagnosis.trace import Row, Trace, dtype_table
 from halfmeasures.plotting import DTYPE_COLOURS, GREY, RED
@@ -63,8 +63,8 @@ class Grid:
         self.rows = [merge(run) for run in runs]
         self.is_tall = len(runs) > _MANY_ROWS
         self.bars = _BARS if self.is_tall else _ROOMY_BARS
-        self.names_width = _NAMES if len(columns) > 2 else _ROOMY_NAMES
-        pitch = (WIDTH - 2 * MARGIN - self.names_width) / max(len(columns), 1)
+        self.names_width = _NAMES if len(columns) > 2 or sheet.width < WIDE else _ROOMY_NAMES
+        pitch = (self.sheet.room - self.names_width) / max(len(columns), 1)
         self.width = pitch - _GAP
         self.lefts = {
             column: MARGIN + self.names_width + _GAP + index * pitch
@@ -125,14 +125,14 @@ class Grid:
         lines = max([1 + is_accused, *(len(cells[c]) + (c in broken) for c in cells)])
         bars_top = top + _PADDING + lines * LINE
         bottom = bars_top + self.bars + _PADDING
-        self.sheet.box(MARGIN, top, WIDTH - 2 * MARGIN, 1, facecolor="#D0D0D0")
+        self.sheet.box(MARGIN, top, self.sheet.room, 1, facecolor="#D0D0D0")
         self._draw_name(index, bars_top - LINE)
         self._draw_dtypes(dtypes, bars_top + 1, chips=True)
         for column, cell in cells.items():
             for above, line in enumerate(reversed(cell), 1):
                 self.sheet.text(self.lefts[column] + _PADDING, bars_top - above * LINE, line)
         if is_accused:
-            ACCUSED.frame(self.sheet, MARGIN / 2, top, WIDTH - MARGIN, bottom - top)
+            ACCUSED.frame(self.sheet, MARGIN / 2, top, self.sheet.width - MARGIN, bottom - top)
             ACCUSED.tag(self.sheet, MARGIN / 2, top)
         for column in broken:
             FIRST_BREAK.frame(self.sheet, self.lefts[column], top, self.width, bottom - top)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halfmeasures.diagnosis.render.marks import FIRST_BREAK
-from halfmeasures.diagnosis.render.sheet import INK, LINE, MARGIN, WIDTH, Sheet, text_width
+from halfmeasures.diagnosis.render.sheet import INK, LINE, MARGIN, Sheet, text_width
 from halfmeasures.diagnosis.trace import Trace
 from halfmeasures.plotting import BLUE, RED
 
@@ -92,7 +92,7 @@ def draw_histories(sheet: Sheet, trace: Trace, top: float) -> float:
         return top
     first = trace.first_break
     last_step = max(max(map(len, series.values())) * trace.stride, first.step if first else 0)
-    room = (WIDTH - 2 * MARGIN) / len(series)
+    room = sheet.room / len(series)
     width = room - _Y_LABELS - _X_OVERHANG
     axes_top = top + LINE + 4 + (LINE if first else 0)
     for index, (name, points) in enumerate(series.items()):

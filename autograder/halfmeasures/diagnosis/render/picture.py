@@ -7,15 +7,12 @@ from halfmeasures.diagnosis.render.grid import Grid, notes
 from halfmeasures.diagnosis.render.history import draw_histories
 from halfmeasures.diagnosis.render.labels import plain
 from halfmeasures.diagnosis.render.marks import ACCUSED, FIRST_BREAK, LOSS, OPTIMIZER, Mark
-from halfmeasures.diagnosis.render.sheet import LINE, MARGIN, WIDTH, Sheet, wrap
+from halfmeasures.diagnosis.render.sheet import LINE, MARGIN, NARROW, WIDE, Sheet, wrap
 from halfmeasures.diagnosis.render.strips import finish, key, span
 from halfmeasures.diagnosis.trace import COLUMNS, FLOAT8_COLUMNS, Row, Trace
 from halfmeasures.numerics import Format
 from halfmeasures.plotting import GREY, Picture
 
-__all__ = ["draw", "notes"]
-
-_TEXT_WIDTH = WIDTH - 2 * MARGIN
 _TITLE_SIZE, _TITLE_LINE = 12, 22
 _MOST_TOLD = 12
 
@@ -54,13 +51,13 @@ def _marked(trace: Trace, accused: Sequence[str]) -> dict[Mark, str]:
 
 def _draw_heading(sheet: Sheet, title: str, marked: dict[Mark, str]) -> float:
     top: float = MARGIN
-    for line in wrap(title.split(), _TEXT_WIDTH, size=_TITLE_SIZE, bold=True):
+    for line in wrap(title.split(), sheet.room, size=_TITLE_SIZE, bold=True):
         sheet.text(MARGIN, top + 2, line, size=_TITLE_SIZE, bold=True)
         top += _TITLE_LINE
     for mark, words in marked.items():
         top += 4
         left = mark.tag(sheet, MARGIN, top) + 6
-        for line in wrap(words.split(), WIDTH - MARGIN - left):
+        for line in wrap(words.split(), sheet.width - MARGIN - left):
             sheet.text(left, top, line)
             top += LINE
     return top + 10
@@ -112,12 +109,12 @@ def draw(trace: Trace, title: str | None = None, accused: Sequence[str] = ()) ->
     title = title or f"Each layer's values against {formats}"
     keep = {LOSS, *accused, *([trace.first_break.row] if trace.first_break else [])}
     runs = fold(trace.rows or [Row("")], keep)
-    sheet = Sheet()
+    sheet = Sheet(WIDE if len(columns) > 1 or len(trace.losses) > 1 or trace.scales else NARROW)
     top = _draw_heading(sheet, title, marked)
     grid = Grid(sheet, trace, runs, columns, accused)
     top = grid.draw(top)
     caption = _caption(trace, columns, folded=len(runs) < len(trace.rows))
-    for line in wrap(caption.split(), _TEXT_WIDTH):
+    for line in wrap(caption.split(), sheet.room):
         sheet.text(MARGIN, top, line, color=GREY)
         top += LINE
     sheet.cut(draw_histories(sheet, trace, top + MARGIN))

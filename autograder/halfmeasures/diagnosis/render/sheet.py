@@ -1,10 +1,10 @@
-"""A white figure of fixed width, laid out in pixels from its top left corner."""
+"""A white figure, laid out in pixels from its top left corner."""
 
 import warnings
 from functools import lru_cache
 from typing import Any
 
-WIDTH, MARGIN = 900, 12
+WIDE, NARROW, MARGIN = 900, 580, 12
 FONT = 8.5
 """The smallest type, in points: nearly 12 pixels."""
 LINE = 16
@@ -49,9 +49,10 @@ def wrap(pieces: list[str], width: float, *, size: float = FONT, bold: bool = Fa
 class Sheet:
     """Draw from the top down, and call `cut` once the height is known."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         from matplotlib.figure import Figure
 
+        self.width, self.room = width, width - 2 * MARGIN
         self.figure = Figure(dpi=_DPI, facecolor="white")
         self.figure.set_layout_engine("none")
         self._front = self.figure.add_axes((0, 0, 1, 1), zorder=1)
@@ -90,9 +91,14 @@ class Sheet:
     def cut(self, bottom: float) -> None:
         """End the sheet here."""
         bottom = round(bottom)
-        self.figure.set_size_inches(WIDTH / _DPI, bottom / _DPI)
-        self._front.set(xlim=(0, WIDTH), ylim=(bottom, 0))
+        self.figure.set_size_inches(self.width / _DPI, bottom / _DPI)
+        self._front.set(xlim=(0, self.width), ylim=(bottom, 0))
         for axes, left, top, width, height in self._boxes:
             axes.set_position(
-                (left / WIDTH, 1 - (top + height) / bottom, width / WIDTH, height / bottom)
+                (
+                    left / self.width,
+                    1 - (top + height) / bottom,
+                    width / self.width,
+                    height / bottom,
+                )
             )

@@ -3,42 +3,31 @@
 import functools
 import math
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+from halfmeasures.diagnosis.advice import Finding
+from halfmeasures.diagnosis.remedy import Remedy
+from halfmeasures.diagnosis.render.labels import plain
 from halfmeasures.diagnosis.trace import Row, dtype_table
 
-if TYPE_CHECKING:
-    from halfmeasures.diagnosis.remedy import Remedy
-    from halfmeasures.diagnosis.report import Report
-
 _wrap = functools.partial(textwrap.fill, width=96, break_on_hyphens=False, break_long_words=False)
-_MOST_TABLE_ROWS = 60
 
 
-def render(report: "Report") -> str:
-    if not (report.steps or report.trials) and 0 < len(report.trace.rows) <= _MOST_TABLE_ROWS:
-        return "\n".join([summarise(report), "", *_dtypes(report.trace.rows)])
-    return summarise(report)
-
-
-def summarise(report: "Report") -> str:
-    lines = [report.headline, *filter(None, [_wrap(report.remark)])]
-    for number, finding in enumerate(report.findings, 1):
+def summarise(
+    headline: str, remark: str, findings: Sequence[Finding], remedies: Sequence[Remedy]
+) -> str:
+    lines = [headline, *filter(None, [_wrap(remark)])]
+    for number, finding in enumerate(findings, 1):
         lines += ["", f"{number}. {finding.cause} in {finding.place}"]
         if finding.source:
             lines.append(f"   {'Source:':<10}{finding.line}")
-        for label in ("evidence", "lesson") if report.proved else ("evidence", "fix", "lesson"):
+        for label in ("evidence", "lesson") if remedies else ("evidence", "fix", "lesson"):
             start = f"   {label.title() + ':':<10}"
             said = getattr(finding, label)
             lines.append(_wrap(said, initial_indent=start, subsequent_indent=" " * len(start)))
-    for number, remedy in enumerate(report.proved):
+    for number, remedy in enumerate(remedies):
         lines += ["", _wrap(f"{'Or' if number else 'Fix'}: {remedy.summary} {effect(remedy)}"), ""]
         lines.append(textwrap.indent(remedy.code.rstrip(), "    "))
-    if report.search:
-        lines += [
-            "",
-            "To have fixes tried on this model, and the smallest proved, ask for report.remedy.",
-        ]
     return "\n".join(lines)
 
 
@@ -56,8 +45,8 @@ def effect(remedy: "Remedy") -> str:
     )
 
 
-def _dtypes(rows: list[Row]) -> list[str]:
-    names = ["layer", *(row.name or "(model)" for row in rows)]
+def dtypes(rows: list[Row]) -> str:
+    names = ["layer", *(plain(row.name) for row in rows)]
     table = [[name, *cells] for name, cells in zip(names, dtype_table(rows), strict=True)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
