@@ -10,7 +10,7 @@ from keras import layers, optimizers
 
 from diagnosis.failures import FAILURES
 from diagnosis.kit import Apply, compiled, dense, line, out, start
-from halfmeasures import watch
+from halfmeasures import diagnose, watch
 from sweeps import sweep_all_but
 
 EACH_CAUSE = {failure.cause: name for name, failure in reversed(FAILURES.items())}
@@ -137,3 +137,92 @@ def test_fit_gives_the_same_history_and_leaves_keras_as_it_was():
     )
     assert not tf.config.functions_run_eagerly()
     assert fit(model)["loss"][0] < history["loss"][0]
+
+
+class Accumulating(keras.Sequential):
+    """Updates on every second batch, and reports `tell(optimizer, loss, scaled loss)`."""
+
+    def prepare(self, optimizer, tell):
+        compiled(self, optimizer, auto_scale_loss=False)
+        self.tell, self.seen = tell, tf.Variable(0)
+        self.totals = [tf.Variable(tf.zeros(w.shape), False) for w in self.trainable_weights]
+        return self
+
+    def gather(self, data):
+        with tf.GradientTape() as tape:
+            loss = self.compute_loss(y=data[1], y_pred=self(data[0], training=True))
+            scaled = self.optimizer.scale_loss(loss / 2)
+        gradients = tape.gradient(scaled, self.trainable_weights)
+        for total, part in zip(self.totals, gradients, strict=True):
+            total.assign_add(part)
+        self.metrics[0].update_state(self.tell(self.optimizer, loss, scaled))
+        return {"loss": self.metrics[0].result()}
+
+    def update(self):
+        self.optimizer.apply([tf.identity(each) for each in self.totals], self.trainable_weights)
+        for total in self.totals:
+            total.assign(tf.zeros_like(total))
+
+    def train_step(self, data):
+        logs = self.gather(data)
+        tf.cond(self.seen.assign_add(1) % 2 == 0, self.update, lambda: None)
+        return logs
+
+
+TOLD = {
+    "scaled": lambda optimizer, loss, scaled: scaled,
+    "plain": lambda optimizer, loss, scaled: loss,
+    "summed": lambda optimizer, loss, scaled: loss * 16384,
+    "unscaled again": lambda optimizer, loss, scaled: 64 * scaled / optimizer.scale_loss(1.0),
+}
+WAYS = [f"{way}, {told}" for way in ("diagnose", "fit", "functions", "fixed") for told in TOLD]
+
+
+@pytest.mark.parametrize("case", sweep_all_but(["diagnose, scaled", "functions, summed"], WAYS))
+def test_a_reported_loss_must_not_carry_the_loss_scale(case):
+    way, told = case.split(", ")
+    start("mixed_float16")
+    dynamic = optimizers.LossScaleOptimizer(optimizers.SGD(0.05))
+    optimizer = optimizers.SGD(0.05, loss_scale_factor=1024) if way == "fixed" else dynamic
+    model = Accumulating([keras.Input((6,)), dense(), out()]).prepare(optimizer, TOLD[told])
+    if way == "functions":
+        gather, update = tf.function(model.gather), tf.function(model.update)
+        with watch(model) as watching:
+            for number, batch in enumerate(batches(*line(), 16)):
+                gather(batch)
+                if number % 2:
+                    update()
+    else:
+        optimizer.build(model.trainable_weights)
+    if way in ("fit", "fixed"):
+        with watch(model) as watching:
+            model.fit(batches(*line(), 16), verbose=0, shuffle=False)
+    report = diagnose(model, *line(), steps=16) if way == "diagnose" else watching.report
+    if told != "scaled":
+        assert report.status == "healthy", report
+        return
+    assert causes(report) == [("loss-scale-misuse", "loss")], report
+    assert f"{1024 if way == 'fixed' else 32768:,} times too large" in report.findings[0].evidence
+    assert report.findings[0].source.startswith(__file__)
+    assert report.remedy is None
+
+
+@pytest.mark.parametrize("told", sweep_all_but(["paired"], ["alone", "paired", "named"]))
+def test_a_step_may_return_its_scaled_loss_on_purpose(told):
+    model, optimizer = (
+        model_that_squares(),
+        optimizers.LossScaleOptimizer(optimizers.SGD(0.01), 64.0),
+    )
+
+    @tf.function
+    def step(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(model(x) - y))
+            scaled = optimizer.scale_loss(loss)
+        optimizer.apply(tape.gradient(scaled, model.trainable_weights), model.trainable_weights)
+        return {"alone": scaled, "paired": (scaled, loss), "named": {"scaled_loss": scaled}}[told]
+
+    with watch(model) as watching:
+        for x, y in batches(*line(), 4):
+            step(x, y)
+    assert causes(watching.report) == [("loss-scale-misuse", "loss")] * (told == "alone")

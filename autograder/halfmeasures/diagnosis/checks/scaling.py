@@ -110,6 +110,18 @@ def depends_on_scale(evidence: Evidence) -> Iterator[Finding]:
             return
 
 
+def reported_scaled(evidence: Evidence) -> Iterator[Finding]:
+    """The weights may train well, but logs, early stopping and schedules read a wrong loss."""
+    if seen := evidence.scaled_report:
+        text = (
+            f"The loss that the step returns still carries the loss scale, so it is "
+            f"{_off_by(seen.scale)}, and jumps whenever the scale changes. In step 1 it is "
+            f"{seen.at_scale:.4g}, and at a scale of 1 it is {seen.at_one:.4g}."
+        )
+        fix = "Keep the result of scale_loss for the tape alone. Track and return the plain loss."
+        yield Finding.of(Cause.LOSS_SCALE_MISUSE, "loss", text, source=seen.source, fix=fix)
+
+
 def restarts(evidence: Evidence) -> Iterator[Finding]:
     """A new scaler starts from the top, and skips steps until it has found its level again."""
     log = evidence.log

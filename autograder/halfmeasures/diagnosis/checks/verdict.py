@@ -180,6 +180,8 @@ def report(
         verdict = Verdict(doubt=float8.DOUBT)
     labels = evidence.labels
     findings = [replace(f, label=f.label or labels.get(f.where, "")) for f in verdict.findings]
+    if not verdict.float32_failure and all(f.cause != Cause.LOSS_SCALE_MISUSE for f in findings):
+        findings += scaling.reported_scaled(evidence)  # Last, since it spoils no weight.
     if evidence.broken_weight:  # All that follows from such weights is beside the point.
         # But in inference no step can have broken them: a cast to float16 did.
         kept = [Cause.DTYPE_MISMATCH, *[Cause.FORWARD_OVERFLOW] * evidence.is_inference]

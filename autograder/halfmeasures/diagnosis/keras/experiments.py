@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from halfmeasures.diagnosis.checks import scaling, updates
+from halfmeasures.diagnosis.checks import scaling, thresholds, updates
 from halfmeasures.diagnosis.keras import state
-from halfmeasures.diagnosis.keras.recorder import Recorder
-from halfmeasures.diagnosis.measure.evidence import OPTIMIZER, Probe, ScaleControl, Site
+from halfmeasures.diagnosis.keras.recorder import Recorder, scale_of
+from halfmeasures.diagnosis.measure.evidence import (
+    OPTIMIZER,
+    Probe,
+    ScaleControl,
+    ScaledReport,
+    Site,
+)
 
 Step = Callable[[], Probe]
 _SAME = 0.01
+_ROUGHLY = 0.5  # A step may draw other random numbers when it is run again.
 
 
 @contextmanager
@@ -29,8 +36,29 @@ def aside(recorder: Recorder, *, float32: bool = False, drawing: bool = False) -
         state.assign(written)
 
 
+def try_unscaled_report(recorder: Recorder, first: Probe, step: Step) -> None:
+    """If a step reports far more than the loss that it scaled, see what it reports at scale 1."""
+    if not (recorder.scaled and first.wide_loss):
+        return
+    optimizer, loss, source = recorder.scaled
+    scale = float(scale_of(optimizer))
+    if min(scale, 2 * abs(first.wide_loss / (loss or 1))) < thresholds.SMALLEST_SCALE:
+        return
+    setting = "initial_scale" if hasattr(optimizer, "initial_scale") else "loss_scale_factor"
+    with aside(recorder), patch.dict(vars(optimizer), {setting: 1.0}):
+        if setting == "initial_scale" and optimizer.built:
+            state.save_variables(recorder.shadows.originals, optimizer.dynamic_scale)
+            optimizer.dynamic_scale.assign(1.0)
+        plain = step().wide_loss
+    if plain and math.isclose(first.wide_loss / plain, scale, rel_tol=_ROUGHLY):
+        recorder.evidence.scaled_report = ScaledReport(first.wide_loss, plain, scale, source)
+
+
 def try_another_scale(recorder: Recorder, first: Probe, step: Step) -> None:
     """Run a step in float32 at its own loss scale and at 1. A sound one does the same at both."""
+    try_unscaled_report(recorder, first, step)
+    if not recorder.scalers:
+        return
 
     def run(scale: float | None) -> Probe:
         scales: state.Saved = {}

@@ -97,6 +97,8 @@ class Recorder:
         self.drawing = True
         self.probe: Probe | None = None
         """The look that is under way."""
+        self.scaled: tuple[Any, float, str] | None = None
+        """The first `scale_loss` in a look: its optimizer, the loss that it was given, its line."""
         self._factors = [1.0, 1.0]
         self._first_backward_op = False
         self._from_tape: dict[int, tuple[float, float, float]] = {}
@@ -115,8 +117,9 @@ class Recorder:
             stack.enter_context(self.sites.following())
             stack.enter_context(wrap(tf.GradientTape, "gradient", self._tape_gradient))
             for kind in _with_subclasses(BaseOptimizer):
-                if "apply" in vars(kind):
-                    stack.enter_context(wrap(kind, "apply", self._apply))
+                for name, ours in (("apply", self._apply), ("scale_loss", self._scale_loss)):
+                    if name in vars(kind):
+                        stack.enter_context(wrap(kind, name, ours))
             yield
 
     @contextmanager
@@ -162,6 +165,9 @@ class Recorder:
         if loss is not None:
             self.note_loss(loss)
         for name, value in _named(logs).items():
+            is_one_of_several = isinstance(name, int) and len(_named(logs)) > 1
+            if value is loss and (is_one_of_several or "scaled" in str(name)):
+                self.scaled = None  # It may be returned scaled on purpose.
             for tensor in eager_floats(value) if value is not loss else ():
                 self.note_output(f"reported {name}" if isinstance(name, str) else "output", tensor)
 
@@ -198,6 +204,11 @@ class Recorder:
                 self.table.add(place, "activations", tensor.dtype.name, array(tensor))
             elif found.history.origin and found.history.error > PARTED:
                 found.history.origin.escaped = True
+
+    def _scale_loss(self, call: Any, optimizer: Any, loss: Any) -> Any:
+        if self.probe and not self.scaled and eager_floats(loss):
+            self.scaled = optimizer, float(array(wide_of(loss)).mean()), ops.SOURCES.here()
+        return call(optimizer, loss)
 
     def _tape_gradient(
         self, call: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any

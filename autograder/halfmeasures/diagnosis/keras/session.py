@@ -74,7 +74,9 @@ def diagnose_keras(model: Any, data: batches.Data, steps: int | None) -> Report:
         held_out = list(itertools.islice(data.validation(), _EVALUATIONS))
         return Inquiry(Baseline(KerasSubject(model, training, held_out, report), show)).report()
 
-    report.search = search if report.findings else None
+    # No change of precision is the cure for a loss that is only reported wrongly.
+    is_curable = report.findings not in ([], list(scaling.reported_scaled(recorder.evidence)))
+    report.search = search if is_curable else None
     return report
 
 
@@ -189,7 +191,7 @@ class _Session:
             and all(type(each) is keras.optimizers.LossScaleOptimizer for each in scalers)
             and all(each.loss_factor <= each.divisor for each in first.received_gradients)
         )
-        if scalers and not is_stock:
+        if (scalers or self.recorder.scaled) and not is_stock:
             now = state.read(self.saved)
             state.assign(self.saved)
             experiments.try_another_scale(

@@ -160,7 +160,7 @@ class KerasWatcher:
     def _experiment(self, probe: Probe, run: Call, written: state.Saved) -> None:
         """On the first steps, try what a single look cannot show."""
         recorder, early = self.recorder, self.evidence.early
-        if not early and recorder.scalers:
+        if not early and (recorder.scalers or recorder.scaled):
             now = state.read(written)
             state.assign(written)
             experiments.try_another_scale(recorder, probe, lambda: self._probe(run)[0])

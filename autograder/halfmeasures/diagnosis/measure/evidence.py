@@ -181,6 +181,16 @@ class ScaleControl:
 
 
 @dataclass(frozen=True)
+class ScaledReport:
+    """The loss that the first step returned, at its own loss scale and at 1."""
+
+    at_scale: float
+    at_one: float
+    scale: float
+    source: str
+
+
+@dataclass(frozen=True)
 class Write:
     """One assignment to a variable, beside the change that float32 would have made."""
 
@@ -326,6 +336,7 @@ class Evidence:
     log: RunLog = field(default_factory=RunLog)
     scale_free: bool = False
     """The step was seen to give the same gradients at its own loss scale and at 1."""
+    scaled_report: ScaledReport | None = None
     memory: dict[int, float] = field(default_factory=dict)
     """For a running statistic, the share of its old value that one step keeps."""
     is_whole_run: bool = False
