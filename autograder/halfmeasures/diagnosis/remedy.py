@@ -35,5 +35,6 @@ class Remedy:
 def listed(places: list[str], most: int) -> str:
     """For a sentence: the first few, with no folders."""
     shown = [PurePath(name).name or "the whole model" for name in places[:most]]
+    shown = [f"layer {name}" if name.replace(".", "").isdigit() else name for name in shown]
     shown += [f"{len(places) - most} more"] * (len(places) > most)
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
