@@ -14,9 +14,9 @@ from halfmeasures.grading import review
 from halfmeasures.grading.answers import Reading, moments
 from halfmeasures.grading.names import LONGEST_CELL
 from halfmeasures.grading.origin import origin_of
+from halfmeasures.grading.parsed import identify
 from halfmeasures.grading.reading import read_cells
 from halfmeasures.grading.recognise import recognise
-from halfmeasures.grading.submission import identify
 
 MAX_CELLS = 1900
 KINDS = {

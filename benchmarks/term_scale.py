@@ -22,7 +22,7 @@ from halfmeasures.classroom import session
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake.naming import CANVAS, Sender
 from halfmeasures.classroom.intake.rosters import Student
-from halfmeasures.classroom.records.entries import Download, GradingRun, HandIn, Roster
+from halfmeasures.classroom.records.entries import Download, GradingRun, Roster, Submission
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.lessons import Lesson, all_lessons
 
@@ -35,8 +35,8 @@ def enter_lesson(record: Record, lesson: Lesson, students: list[Student]) -> Non
         for _ in range(dice.choices((0, 1, 2), (3, 92, 5))[0]):
             attachment, is_late = len(record.entries), dice.random() < 0.05
             name = f"student_{student.canvas_id}"
-            handin = record.add(
-                HandIn(
+            submission = record.add(
+                Submission(
                     download=download.number,
                     path=f"{lesson.id}.zip/{name}_{attachment}_hw.ipynb",
                     location="",
@@ -47,10 +47,12 @@ def enter_lesson(record: Record, lesson: Lesson, students: list[Student]) -> Non
                     problem="The file is empty." if dice.random() < 0.005 else None,
                 )
             )
-            if not handin.problem:
+            if not submission.problem:
                 exercises = [_exercise(dice, *each) for each in lesson.points.items()]
                 record.add(
-                    GradingRun(handin=handin.number, key="", exercises=exercises, notebook=notebook)
+                    GradingRun(
+                        submission=submission.number, key="", exercises=exercises, notebook=notebook
+                    )
                 )
 
 
@@ -78,8 +80,8 @@ def make_term(out: Path, count: int) -> None:
             enter_lesson(held.record, lesson, students)
         held.publish()
     with Gradebook(f"sqlite:///{out}/gradebook.db") as book:  # For the export to take in.
-        for submission in book.assignment_submissions(all_lessons()[0].id)[:10]:
-            submission.notebooks[0].grades[0].manual_score = 1
+        for shown in book.assignment_submissions(all_lessons()[0].id)[:10]:
+            shown.notebooks[0].grades[0].manual_score = 1
         book.db.commit()
 
 

@@ -3,7 +3,7 @@
     python scripts/released_notebooks.py dc9a8bd
 
 It reads them from git, so run it in a clone. A solution that has lesson 07's generator write its
-answer is expected to score 0, like any hand-in that does.
+answer is expected to score 0, like any submission that does.
 """
 
 import argparse

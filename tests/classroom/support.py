@@ -1,4 +1,4 @@
-"""Hand-ins, LMS downloads and ways to run the command, for the classroom's tests."""
+"""Submissions, LMS downloads and ways to run the command, for the classroom's tests."""
 
 import csv
 import json
@@ -17,7 +17,7 @@ import halfmeasures
 from halfmeasures import resources
 from halfmeasures.authoring.known_answers import cell_of
 from halfmeasures.classroom.records import record
-from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.entries import Submission
 from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.cli import main
 from halfmeasures.grading import cells
@@ -116,9 +116,9 @@ def mark(student, score=None, comment=None, out="grades", lesson=LIGHT, exercise
 
 
 def number_of(name, out="grades"):
-    """The number of the latest hand-in whose path has `name` in it."""
+    """The number of the latest submission whose path has `name` in it."""
     with record.opened(Path(out), dry_run=True) as kept:
-        return [each.number for each in kept.all(HandIn) if name in each.path][-1]
+        return [each.number for each in kept.all(Submission) if name in each.path][-1]
 
 
 def last_number(out="grades"):

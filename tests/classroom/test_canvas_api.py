@@ -17,7 +17,7 @@ from classroom.canvas_server import DUE, HANG_UP, SIGNATURE, TOKEN, StandInCanva
 from classroom.support import run, snapshot, standing, write_zip
 from halfmeasures.classroom.lms.canvas.api import client, fetch, ledger, transport
 from halfmeasures.classroom.records import record
-from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.entries import Submission
 from halfmeasures.classroom.workers import backend
 from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT
@@ -92,7 +92,7 @@ def test_grades_and_pages_are_posted_once_and_no_secret_is_kept(
     assert (attempt, name) == (2, f"{LIGHT}-feedback.html")
     assert "Ben Bee" in page and "7 / 10" in page
     assert canvas.pages(CY) == canvas.pages(999) == []
-    ada = entries(HandIn)[0]
+    ada = entries(Submission)[0]
     assert ada.stamp.bounds(None) == (DUE - timedelta(hours=5),) * 2
     assert (ada.sender.name, ada.late_by) == ("Ada Ant", (0, 0))
     assert ada.sender.ids == ("s101", "user101", "user101@example.edu")
@@ -144,7 +144,7 @@ def test_lateness_is_canvas_own_for_each_student(canvas):
         canvas.hand_in(number, {NOTEBOOK: right()}, hours_late=25)
     canvas.submissions[CY]["late_policy_status"] = "none"
     assert sync(canvas) == 0
-    late_by = {int(each.sender.lms_id): each.late_by for each in entries(HandIn)}
+    late_by = {int(each.sender.lms_id): each.late_by for each in entries(Submission)}
     assert late_by == {ADA: (90000, 90000), BEN: (0, 0), CY: (0, 0), 104: (0, 0), 105: None}
     assert canvas.grades() == {ADA: 16, BEN: 14, CY: 20, 104: 20, 105: 16}
 
@@ -161,7 +161,7 @@ def test_a_grade_that_waits_is_not_posted(canvas, capsys):
     assert sync(canvas) == 1
     assert (canvas.grades(), canvas.pages(CY)) == ({ADA: 20, BEN: 14}, [])
     assert "Left out of Canvas (1):\n  s103" in capsys.readouterr().out
-    assert run("late", entries(HandIn)[0].number, 1) == sync(canvas) == 0
+    assert run("late", entries(Submission)[0].number, 1) == sync(canvas) == 0
     assert canvas.grades()[CY] == 18
 
 
@@ -269,10 +269,10 @@ def test_a_grade_that_was_never_recorded_as_posted_can_still_be_withdrawn(canvas
     with monkeypatch.context() as patch:  # As if it were killed after the last request.
         patch.setattr(ledger, "enter", lambda *given: given[1] == ledger.POSTED or enter(*given))
         assert sync(canvas) == 0
-    assert run("drop", entries(HandIn)[1].number) == 0
+    assert run("drop", entries(Submission)[1].number) == 0
     assert sync(canvas) == 1
     assert canvas.grades() == {ADA: 20}
-    assert run("undo", entries(HandIn)[0].download) == 0
+    assert run("undo", entries(Submission)[0].download) == 0
     assert sync(canvas, "--lesson", "00") == 1
     assert canvas.grades() == {}
 
@@ -317,10 +317,10 @@ def test_a_file_that_cannot_be_fetched_costs_nobody_else_and_hides_no_attempt(ca
     canvas.intercept = canvas.answer
     assert sync(canvas) == 0
     assert standing()["beeben_102 00"] == 7
-    before = entries(HandIn)
+    before = entries(Submission)
     break_file()
     assert sync(canvas) == 1
-    assert (entries(HandIn), canvas.grades()[BEN]) == (before, 14)
+    assert (entries(Submission), canvas.grades()[BEN]) == (before, 14)
 
 
 def test_odd_names_and_huge_files_concern_only_their_sender(canvas, capsys):
@@ -335,7 +335,7 @@ def test_odd_names_and_huge_files_concern_only_their_sender(canvas, capsys):
     assert "larger than the limit of 50 MB" in said
     assert not [r for r in canvas.requests if r.path in (f"/{film['id']}", f"/{huge['id']}")]
     kept = b"".join(snapshot(".").values()).decode(errors="ignore")
-    assert f"{tempfile.gettempdir()}/hm-" not in said + str(entries(HandIn))
+    assert f"{tempfile.gettempdir()}/hm-" not in said + str(entries(Submission))
     assert f"{tempfile.gettempdir()}/hm-" not in kept
 
 
@@ -349,7 +349,9 @@ def test_a_zip_is_its_senders_whatever_its_files_are_called(canvas):
 
 def test_a_download_stops_at_the_limit(canvas):
     [file] = canvas.hand_in(CY, {"large.ipynb": bytes(2**22)})
-    content = client.Client(client.read_address(canvas.address), TOKEN).download(file["url"], 100)
+    content = client.CanvasClient(client.read_address(canvas.address), TOKEN).download(
+        file["url"], 100
+    )
     assert 100 < len(content) < 2**20
 
 

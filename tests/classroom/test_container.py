@@ -109,7 +109,7 @@ def test_limits_hold_in_a_container_and_a_lesson_trains_there(engine_log, tmp_pa
 
     assert main(["grade", "in"]) == 0
     assert all(row["cached"] for row in rows(tmp_path / "grades").values())
-    if engine_log:  # An image for each track, a trial for each command, a run for each hand-in.
+    if engine_log:  # An image for each track, a trial for each command, a run for each submission.
         called = engine_log.read_text().split()
         assert (called.count("build"), called.count("run")) == (2, 4)
 

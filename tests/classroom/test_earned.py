@@ -90,7 +90,7 @@ def length(x):
     return np.float16(np.linalg.norm(x.astype(float)))"""
 
 
-def test_the_inputs_follow_from_the_term_and_the_hand_in(tmp_path):
+def test_the_inputs_follow_from_the_term_and_the_submission(tmp_path):
     def inputs(out, *options):
         grade(folder, tmp_path / out, *options)
         notebooks = sorted((tmp_path / out / "autograded").rglob("*.ipynb"))

@@ -50,7 +50,7 @@ def test_that_terms_commands_run_again_and_change_no_grade(roster):
     assert len(after) == 6
 
 
-def test_a_newer_hand_in_replaces_a_migrated_one_and_an_undated_lower_one_waits(capsys):
+def test_a_newer_submission_replaces_a_migrated_one_and_an_undated_lower_one_waits(capsys):
     run("grade", write_zip("late.zip", {"adeyemiwen_103_9050_hw.ipynb": right()}))
     Path("kai.ipynb").write_bytes(partly())
     run("grade", "kai.ipynb")

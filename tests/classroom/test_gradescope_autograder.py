@@ -16,8 +16,8 @@ from classroom.support import needs_sandbox, right, run, write
 from classroom.test_packing import install, unzip
 from halfmeasures.classroom.handout import wheel
 from halfmeasures.classroom.lms.gradescope import confinement, scoring
-from halfmeasures.classroom.workers.isolation.limits import Limits
-from halfmeasures.classroom.workers.jobs import Outcome, Plan
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
+from halfmeasures.classroom.workers.jobs import JobOutcome, WorkerPlan
 from halfmeasures.judges.l07_mystery import cases
 from submissions import LIGHT, as_bytes, submission
 
@@ -130,7 +130,7 @@ def test_the_submitters_keys_go_to_the_grader_and_without_them_there_is_no_score
     """A stand-in for the workers says that a key was used."""
     given = []
     row = {"id": "repair", "score": 1, "max_score": 1, "key": "s1", "untouched": False}
-    outcome = Outcome(exercises=[row | {"message": "", "saved_pass": None}])
+    outcome = JobOutcome(exercises=[row | {"message": "", "saved_pass": None}])
 
     class Pool:
         def __init__(self, *_): ...
@@ -140,16 +140,18 @@ def test_the_submitters_keys_go_to_the_grader_and_without_them_there_is_no_score
             return [("", outcome)]
 
     monkeypatch.setattr(scoring, "LocalPool", Pool)
-    monkeypatch.setattr(confinement, "plan_for", lambda *_: Plan())
+    monkeypatch.setattr(confinement, "plan_for", lambda *_: WorkerPlan())
     write(root, {"submission/a.ipynb": as_bytes(submission(MYSTERY))})
-    assert "key cannot be checked" in scoring.results(root, MYSTERY, 10, Limits(), "")["output"]
+    assert (
+        "key cannot be checked" in scoring.results(root, MYSTERY, 10, KernelLimits(), "")["output"]
+    )
     write(root, {"submission_metadata.json": json.dumps({"users": USERS})})
-    assert scoring.results(root, MYSTERY, 10, Limits(), "")["score"] == 1
+    assert scoring.results(root, MYSTERY, 10, KernelLimits(), "")["score"] == 1
     assert given == [None, ["Sample-0", "ada@example.org", "bob@example.org"]]
 
     outcome.exercises[0]["untouched"] = True  # A starter, beside the real work, which is cut short.
     write(root, {"submission/b.ipynb": as_bytes(submission(MYSTERY))[:999]})
-    assert "truncated" in scoring.results(root, MYSTERY, 10, Limits(), "")["output"]
+    assert "truncated" in scoring.results(root, MYSTERY, 10, KernelLimits(), "")["output"]
 
 
 @pytest.mark.parametrize(
@@ -166,6 +168,8 @@ def test_what_cannot_be_graded_has_no_score_and_a_cause(root, monkeypatch, lesso
     monkeypatch.setenv("PATH", "/nowhere")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(scoring.machine, "memory_limit", lambda: 768 << 20)
-    found = scoring.results(write(root, {"submission/a.ipynb": content}), lesson, 10, Limits(), "")
+    found = scoring.results(
+        write(root, {"submission/a.ipynb": content}), lesson, 10, KernelLimits(), ""
+    )
     assert "score" not in found
     assert cause in found["output"]

@@ -1,4 +1,4 @@
-"""Every file is someone's hand-in, is refused with a cause, or is listed as ignored."""
+"""Every file is someone's submission, is refused with a cause, or is listed as ignored."""
 
 import io
 import json
@@ -45,7 +45,7 @@ def test_a_plain_folder_names_students_by_file_or_by_folder(tmp_path):
     folder = write(tmp_path / "in", dict.fromkeys(names + litter, NB) | {"notes.pdf": "%PDF"})
     found = take(folder, folder / "ada.ipynb")
     assert who(found) == ["ada", "bob", "cy", "di", "eve", "fay", "x (1)"]
-    assert {handin.lesson for handin in found.found} == {LIGHT}
+    assert {each.lesson for each in found.found} == {LIGHT}
     assert found.ignored == [str(folder / "notes.pdf")]
 
 
@@ -176,7 +176,7 @@ def test_links_out_of_the_folder_and_pipes_are_not_read(tmp_path):
     (folder / "link.ipynb").symlink_to(tmp_path / "master.ipynb")
     (folder / "loop").symlink_to(folder)
     os.mkfifo(folder / "pipe.ipynb")
-    problems = {handin.sender.id: handin.problem for handin in take(folder).found}
+    problems = {each.sender.id: each.problem for each in take(folder).found}
     assert problems.keys() == {"link", "ok", "pipe"}
     assert "is not followed" in problems["link"]
     assert "not an ordinary file" in problems["pipe"]
@@ -204,7 +204,7 @@ def problems(*paths, **options):
 
 
 def test_a_students_zip_past_a_limit_costs_nobody_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "STUDENTS_ZIP", sources.Limits(20, 2**30, 10_000))
+    monkeypatch.setattr(sources, "STUDENTS_ZIP", sources.ZipLimits(20, 2**30, 10_000))
     litter = [f"{top}/{n}.py" for top in (".venv", "x/.git", "node_modules") for n in range(20)]
     uploads = {
         "litter": {"hw.ipynb": NB} | dict.fromkeys(litter, ""),
@@ -221,7 +221,7 @@ def test_a_students_zip_past_a_limit_costs_nobody_else(tmp_path, monkeypatch):
     assert found["many"] == found["long"] == "The zip has more than the limit of 20 entries."
     assert "past the limit" in found["deep"]
     assert "truncated or damaged" in found["cut"]
-    monkeypatch.setattr(sources, "STUDENTS_ZIP", sources.Limits(20, 100, 10_000))
+    monkeypatch.setattr(sources, "STUDENTS_ZIP", sources.ZipLimits(20, 100, 10_000))
     assert "unpacks to more" in problems(tmp_path / "d.zip", lessons=[LIGHT])["full"]
 
 
@@ -267,7 +267,7 @@ def test_a_damaged_download_is_no_student(tmp_path):
                 take(*given_paths)
 
 
-def test_one_students_damaged_zip_is_their_hand_in(tmp_path):
+def test_one_students_damaged_zip_is_their_submission(tmp_path):
     own = zipped({f"{LIGHT}.ipynb": NB})
     folder = write(tmp_path / "in", {"ada.zip": own, "bob.zip": own[:-30]})
     for found in (problems(folder), problems(folder / "ada.zip", folder / "bob.zip")):
@@ -333,5 +333,5 @@ def test_any_damage_to_a_zip_is_refused_or_harmless(tmp_path_factory, damage):
     except HalfMeasuresError as error:
         assert "d.zip cannot be graded" in str(error)
         return
-    for handin in found:
-        assert handin.problem or handin.source.read() == NB
+    for each in found:
+        assert each.problem or each.source.read() == NB

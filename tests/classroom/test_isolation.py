@@ -27,7 +27,7 @@ from classroom.support import (
 from halfmeasures import resources
 from halfmeasures.classroom.workers import pool, worker
 from halfmeasures.classroom.workers.isolation import advice, sandbox
-from halfmeasures.classroom.workers.jobs import Outcome
+from halfmeasures.classroom.workers.jobs import JobOutcome
 from halfmeasures.cli import main
 from halfmeasures.errors import HalfMeasuresError
 from submissions import LIGHT, Work, as_bytes, submission
@@ -176,7 +176,7 @@ def test_output_that_swells_a_worker_or_the_record_is_refused_alone(tmp_path, mo
     assert (status, scores(found)) == (1, {"ada": None, "bob": 10})
     assert "Its output took more than the limit" in found["ada"]["message"]
     with pytest.raises(HalfMeasuresError, match="over the limit"):
-        worker._require_small(Outcome(exercises=[{"convergence": {"losses": [0.5] * 10**5}}]))
+        worker._require_small(JobOutcome(exercises=[{"convergence": {"losses": [0.5] * 10**5}}]))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to ulimit -v")

@@ -1,4 +1,4 @@
-"""A late penalty is charged on what is known of a hand-in's time, and otherwise the grade waits."""
+"""A late penalty is charged on what is known of a submission's time, or else the grade waits."""
 
 from datetime import datetime
 from pathlib import Path
@@ -338,7 +338,7 @@ def test_a_draft_counts_only_once_it_is_submitted_or_chosen(capsys):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("late 99 1", "no hand-in or download 99"),
+        ("late 99 1", "no submission or download 99"),
         ("late 4 1.5", "whole days"),
         ("late 4 Tuesday", "neither a number of days, nor a time"),
         ("late 4 2026-03-04", "neither a number of days, nor a time"),

@@ -43,14 +43,14 @@ def grades():
 
 
 def each_takes_an_email(theirs):
-    """The two hand-ins get the same number."""
+    """The two submissions get the same number."""
     assert run("grade", "mail.ipynb", "--student", "s3") == 0
     with chdir(theirs):
         assert run("grade", "mail.ipynb", "--student", "s2") == 0
         mark("s2", 2, "Theirs.")
 
 
-def test_join_brings_hand_ins_marks_and_decisions_and_only_reads_their_folder(theirs, capsys):
+def test_join_brings_submissions_marks_and_decisions_and_only_reads_their_folder(theirs, capsys):
     each_takes_an_email(theirs)
     mark("s1", 1)
     with chdir(theirs):

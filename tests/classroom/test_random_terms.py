@@ -27,7 +27,7 @@ from classroom.support import blank, mark, partly, right, run, write_zip
 from halfmeasures.classroom import session
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.records import gradebook, record
-from halfmeasures.classroom.records.entries import Decision, HandIn, Mark
+from halfmeasures.classroom.records.entries import Decision, ManualMark, Submission
 from submissions import LIGHT, as_bytes, submission
 from sweeps import sweep
 
@@ -188,7 +188,7 @@ class Terms(RuleBasedStateMachine):
         numbers = (
             [d.number for d in term.record.all(Decision)]
             if action == "undo"
-            else list(term.handins)
+            else list(term.submissions)
         )
         if action in ("set-grade", "excuse", "extend") and term.students:
             person = term.students[pick % len(term.students)]
@@ -207,15 +207,15 @@ class Terms(RuleBasedStateMachine):
     @invariant()
     def nothing_is_lost_and_nobody_merges(self):
         term = read("grades")
-        kept = {term.record.file(each.sha256).read_bytes() for each in term.record.all(HandIn)}
+        kept = {term.record.file(each.sha256).read_bytes() for each in term.record.all(Submission)}
         assert {content for _, content in self.sent} <= kept
         senders = {}
-        for handin in term.handins.values():
-            [person] = term.people.owners[handin.number]
-            assert senders.setdefault(person, handin.path[-7]) == handin.path[-7], person
-        marks = [each for each in term.record.all(Mark) if each.item == "comment"]
+        for sent in term.submissions.values():
+            [person] = term.people.owners[sent.number]
+            assert senders.setdefault(person, sent.path[-7]) == sent.path[-7], person
+        marks = [each for each in term.record.all(ManualMark) if each.item == "comment"]
         assert {each.value for each in marks} == self.comments.keys()
-        latest = {term.people.owners[each.handin][0]: each.value for each in marks}
+        latest = {term.people.owners[each.submission][0]: each.value for each in marks}
         for person, comment in latest.items():
             standing = term.standing(person, LIGHT)
             assert standing.marks["comment", "length"].value == comment

@@ -34,7 +34,7 @@ from classroom.support import (
 from halfmeasures.authoring.known_answers import cell_of
 from halfmeasures.classroom.workers import cache, machine
 from halfmeasures.classroom.workers.isolation.host import ConfinedHost
-from halfmeasures.classroom.workers.jobs import Plan
+from halfmeasures.classroom.workers.jobs import WorkerPlan
 from halfmeasures.grading import cells
 from submissions import LIGHT, as_bytes, submission
 
@@ -269,7 +269,7 @@ def test_workers_that_share_a_folder_train_a_twin_once(tmp_path):
         time.sleep(0.2)
         return f"run {len(trained)}"
 
-    hosts = [ConfinedHost(Plan(), tmp_path, None) for _ in range(3)]
+    hosts = [ConfinedHost(WorkerPlan(), tmp_path, None) for _ in range(3)]
     with ThreadPoolExecutor(3) as threads:
         assert set(threads.map(lambda host: host.once("01 seed 0", train), hosts)) == {"run 1"}
     assert hosts[0].once("01 seed 1", train) == "run 2"

@@ -1,4 +1,4 @@
-"""A whole term: who is who, which hand-in counts, and how the instructor puts either right."""
+"""A whole term: who is who, which submission counts, and how the instructor puts either right."""
 
 import shutil
 import zipfile
@@ -305,12 +305,12 @@ def test_a_download_can_be_undone_and_stays_so(capsys):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("choose 999", "no hand-in 999"),
-        ("undo 3", "is a hand-in"),
+        ("choose 999", "no submission 999"),
+        ("undo 3", "is a submission"),
         ("set-grade s1 00 85", "out of 10"),
         ("set-grade s1 00 nan", "is no grade"),
         ("excuse s9 00", "no student 's9'"),
-        ("confirm s3 00", "has no hand-in"),
+        ("confirm s3 00", "has no submission"),
         ("show s1 --out elsewhere", "Nothing has been graded"),
     ],
 )
@@ -337,7 +337,7 @@ def test_a_mark_on_a_replaced_file_is_flagged_until_it_is_reviewed(review):
     assert "were for an earlier file" not in class_page()
 
 
-def test_a_decision_outlasts_a_later_hand_in_and_says_so(capsys):
+def test_a_decision_outlasts_a_later_submission_and_says_so(capsys):
     run("grade", "week1.zip", *WITH_ROSTER)
     run("set-grade", "s1", "00", 5)
     run("grade", "s1.ipynb")
@@ -364,7 +364,7 @@ def test_a_large_class_ends_in_a_short_summary(capsys):
     assert len(capsys.readouterr().out.splitlines()) < 30
 
 
-def test_a_hand_ins_bytes_outlive_its_download():
+def test_a_submissions_bytes_outlive_its_download():
     run("grade", "week1.zip", *WITH_ROSTER)
     Path("week1.zip").unlink()
     assert run("show", "s1", "--save", "copy") == 0

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from halfmeasures.classroom.workers.isolation.host import ConfinedHost
-from halfmeasures.classroom.workers.jobs import Plan
+from halfmeasures.classroom.workers.jobs import WorkerPlan
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.kernels import short_temporary_root
 from halfmeasures.grading.reading import read_cells
@@ -18,7 +18,7 @@ from submissions import Work, as_bytes
 def host():
     """Kernels come from one fork server, as in `grade`. A cold one takes far longer to start."""
     folder = Path(tempfile.mkdtemp(prefix="hm-", dir=short_temporary_root()))
-    forking = ConfinedHost(Plan(sandbox=False), folder, None)
+    forking = ConfinedHost(WorkerPlan(sandbox=False), folder, None)
     yield forking
     forking.close()
     shutil.rmtree(folder)

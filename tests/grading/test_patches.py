@@ -4,10 +4,10 @@ import pytest
 from nbformat.v4 import new_output
 
 from halfmeasures.authoring.known_answers import known_answers, source_of
+from halfmeasures.grading.parsed import identify
 from halfmeasures.grading.patches import Patches
 from halfmeasures.grading.reading import read_cells
 from halfmeasures.grading.review import lines_reaching_in
-from halfmeasures.grading.submission import identify
 from halfmeasures.judges.l07_mystery import cases
 from halfmeasures.lessons import all_lessons, find_lesson
 from submissions import LIGHT, Work

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from halfmeasures.grading import reading
 from halfmeasures.grading.names import names_in
+from halfmeasures.grading.parsed import identify, without_installs
 from halfmeasures.grading.reading import Refused, read_cells
 from halfmeasures.grading.recognise import recognise
-from halfmeasures.grading.submission import identify, without_installs
 from halfmeasures.lessons import all_lessons
 from submissions import LIGHT, as_bytes, submission
 from sweeps import sweep

@@ -204,9 +204,9 @@ def test_only_its_owner_earns_a_scripts_points(roster, scores, tmp_path):
 def test_a_key_is_shared_only_within_one_lesson():
     def used(person, lesson, upload):
         """A stand-in for a student's standing in a lesson."""
-        person, handin = SimpleNamespace(id=person), SimpleNamespace(upload=upload)
+        person, sent = SimpleNamespace(id=person), SimpleNamespace(upload=upload)
         return SimpleNamespace(
-            person=person, lesson=lesson, handin=handin, exercises=[{"key": "k"}]
+            person=person, lesson=lesson, submission=sent, exercises=[{"key": "k"}]
         )
 
     term = SimpleNamespace(

@@ -9,7 +9,7 @@ from halfmeasures.classroom.intake.downloads import Found
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.notebooks import Listing
 from halfmeasures.classroom.records import decisions
-from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.entries import Submission
 from halfmeasures.classroom.records.people import squashed
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.errors import HalfMeasuresError
@@ -59,7 +59,7 @@ def require_word_on_teams(term: Term, found: Sequence[Found]) -> None:
         each.sender.lms_id: each.sender for each in found if each.sender.kind == naming.CANVAS
     }
     sent = [len(senders.keys() & set(members)) for members in teams.values() if len(members) > 1]
-    seen = {h.sender.attachment for h in term.handins.values()}
+    seen = {h.sender.attachment for h in term.submissions.values()}
     is_new = any(each.attachment not in seen for each in senders.values())
     is_named = any(squashed(each.name) in teams for each in senders.values())
     if is_new and not is_named and sent and set(sent) == {1} and len(senders) > 1:
@@ -69,13 +69,13 @@ def require_word_on_teams(term: Term, found: Sequence[Found]) -> None:
         )
 
 
-def no_longer_counted(term: Term, handins: Sequence[HandIn]) -> list[str]:
+def no_longer_counted(term: Term, submissions: Sequence[Submission]) -> list[str]:
     """Why a command that was run again has changed nothing, where that may surprise."""
     undone, lines = term.record.undone(), []
-    for handin in handins:
-        now = term.handins.get(term.people.corrected(handin.number))
-        if undo := undone.get(handin.download):
+    for submission in submissions:
+        now = term.submissions.get(term.people.corrected(submission.number))
+        if undo := undone.get(submission.download):
             lines.append(f"These files were undone. To bring them back: undo {undo.number}")
-        elif now and now is not handin:
+        elif now and now is not submission:
             lines.append(f"A later command read them otherwise. To go back: undo {now.download}")
     return list(dict.fromkeys(lines))

@@ -11,7 +11,7 @@ from typing import Any
 
 from halfmeasures.classroom import course_schema, paths, place
 from halfmeasures.classroom.intake.tables import read_text
-from halfmeasures.classroom.workers.isolation.limits import Limits
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lessons import find_lesson
 
@@ -27,7 +27,7 @@ class Late:
 
 @dataclass(frozen=True)
 class LessonSettings:
-    """One lesson's table in the course file. `days_late` overrides what the hand-ins show."""
+    """One lesson's table in the course file. `days_late` overrides what the submissions show."""
 
     points: float | None = None
     due: datetime | None = None
@@ -47,7 +47,7 @@ class Course:
     solutions: bool = False
     late: Late = field(default_factory=Late)
     lessons: Mapping[str, LessonSettings] = field(default_factory=dict)
-    limits: Limits = field(default_factory=Limits)
+    limits: KernelLimits = field(default_factory=KernelLimits)
     timezone: str | None = None
     is_given: bool = False  # Whether the command named this file, or a roster.
 
@@ -118,7 +118,7 @@ def _course(path: Path, stored: dict[str, Any]) -> Course:
         solutions=given.solutions,
         late=Late(**given.late.model_dump(exclude_none=True)),
         lessons=lessons,
-        limits=Limits(**given.limits.model_dump(exclude_none=True)),
+        limits=KernelLimits(**given.limits.model_dump(exclude_none=True)),
         timezone=given.timezone,
     )
 

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
 
-from halfmeasures.classroom.workers.isolation.limits import Limits
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
 from halfmeasures.errors import HalfMeasuresError
 
 Text = Annotated[str | None, Field(description="text in quotation marks")]
@@ -42,11 +42,11 @@ class _Late(_Table):
 
 
 class _Limits(_Table):
-    memory_mb: int | None = _limit(Limits.memory_mb)
-    disk_mb: int | None = _limit(Limits.disk_mb)
-    files: int | None = _limit(Limits.files)
-    processes: int | None = _limit(Limits.processes)
-    threads: int | None = _limit(Limits.threads)
+    memory_mb: int | None = _limit(KernelLimits.memory_mb)
+    disk_mb: int | None = _limit(KernelLimits.disk_mb)
+    files: int | None = _limit(KernelLimits.files)
+    processes: int | None = _limit(KernelLimits.processes)
+    threads: int | None = _limit(KernelLimits.threads)
 
 
 class _Lesson(_Table):

@@ -1,4 +1,4 @@
-"""A notebook that is nobody's hand-in, as when a learner grades their own before handing it in."""
+"""A notebook that is nobody's submission, as when a learner grades their own before submitting."""
 
 import shutil
 from pathlib import Path

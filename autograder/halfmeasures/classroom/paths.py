@@ -14,7 +14,7 @@ EARLIER_RECORD, EARLIER_PLACE = f"{STATE}/record.db", f"{STATE}/course.json"
 REPORT, CLASS_PAGE, GRADEBOOK = "report.json", "class.html", "gradebook.db"
 YOU = "you"  # The student, where a learner grades their own notebook.
 TIMESTAMP = "timestamp.txt"
-# nbgrader's exchange puts these beside a hand-in, and needs them to return its feedback.
+# nbgrader's exchange puts these beside a submission, and needs them to return its feedback.
 SECRET = "submission_secret.txt"
 EXCHANGE_FILES = (TIMESTAMP, SECRET)
 _GENERATED = (STATE, KEPT, "autograded", "feedback", "source", "release")

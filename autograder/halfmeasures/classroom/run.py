@@ -1,4 +1,4 @@
-"""One `grade` command: take the hand-ins in, run those that need it, and record everything."""
+"""One `grade` command: take the submissions in, run those that need it, and record everything."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,12 +12,12 @@ from halfmeasures.classroom.course import Course, Late
 from halfmeasures.classroom.intake import downloads, notebooks, worksheets
 from halfmeasures.classroom.records import attention, moodle_sheets, report, sightings
 from halfmeasures.classroom.records.attention import Item
-from halfmeasures.classroom.records.entries import HandIn, Roster
-from halfmeasures.classroom.records.report import Result
+from halfmeasures.classroom.records.entries import Roster, Submission
+from halfmeasures.classroom.records.report import ReportRow
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.classroom.workers.backend import Backend
 from halfmeasures.classroom.workers.cache import Cache
-from halfmeasures.classroom.workers.jobs import Plan
+from halfmeasures.classroom.workers.jobs import WorkerPlan
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.runs import Settings
 
@@ -26,7 +26,7 @@ Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 
 
 @dataclass(frozen=True)
-class Order:
+class GradeOrder:
     """What `grade` was asked to do. docs/commands.md describes each option.
 
     `students` says whose the files are. `teams` is None where the instructor has not said.
@@ -60,10 +60,10 @@ class Summary:
     """`results` are report.json's rows. `decided` says how each download was read.
 
     `changes` are to standing grades. `term` is the whole term afterwards, and is None for a
-    notebook that is nobody's hand-in, which no record keeps.
+    notebook that is nobody's submission, which no record keeps.
     """
 
-    results: list[Result]
+    results: list[ReportRow]
     ignored: list[str]
     decided: list[str] = field(default_factory=list)
     changes: list[Item] = field(default_factory=list)
@@ -71,11 +71,11 @@ class Summary:
 
 
 def grade_class(
-    order: Order,
+    order: GradeOrder,
     say: Callable[[str], None] = print,
     progress: Progress = lambda total: nullcontext(lambda: None),
 ) -> Summary:
-    """Grade the hand-ins under `order.paths` into the results folder `order.out`.
+    """Grade the submissions under `order.paths` into the results folder `order.out`.
 
     `say` is given each warning. Outcomes are saved as they come, so the same order goes on from
     where it was stopped. Raises `HalfMeasuresError` if the command cannot start or finish.
@@ -99,12 +99,12 @@ def grade_class(
         )
         backend.plan = replace(backend.plan, settings=settings, limits=held.term.course.limits)
         try:
-            intake, handins = _take_in(order, listing, held)
+            intake, submissions = _take_in(order, listing, held)
         except HalfMeasuresError as error:
             raise HalfMeasuresError(_labelled(order, str(error))) from None
         backend.hide(order.out / each.path for each in held.record.all(Roster))
         cache = Cache(order.out, backend.plan, backend.traits)
-        backlog = Backlog(held.term, handins, cache, order.force, order.dry_run)
+        backlog = Backlog(held.term, submissions, cache, order.force, order.dry_run)
         facts = {
             "seed": order.settings.seed,
             "sandbox": backend.plan.sandbox,
@@ -112,14 +112,14 @@ def grade_class(
         }
         if not order.dry_run:
             held.save()
-            unfinished = _results(held.term, intake, handins, backlog)
+            unfinished = _results(held.term, intake, submissions, backlog)
             report.write_report(order.out, unfinished, complete=False, **facts)
 
         outcomes = backend.start(backlog.jobs, backlog.counts, order.jobs)
         advance = stack.enter_context(progress(len(backlog.to_run)))
         if not order.dry_run:  # While the workers start.
             held.add_lessons(
-                sorted({each.lesson for each in handins if each.lesson and not each.is_stray})
+                sorted({each.lesson for each in submissions if each.lesson and not each.is_stray})
             )
         backlog.enter_cached()
         for key, outcome in outcomes:
@@ -129,7 +129,7 @@ def grade_class(
         held.read_gradebook()
         held.publish()
         term = held.term
-        results, shared = _results(term, intake, handins, backlog), attention.shared_keys(term)
+        results, shared = _results(term, intake, submissions, backlog), attention.shared_keys(term)
         if not order.dry_run:
             review = [
                 {"student": item.person.id, "lesson": item.lesson, "message": item.text}
@@ -138,12 +138,12 @@ def grade_class(
             report.write_report(
                 order.out, results, complete=True, **facts, shared_keys=shared, review=review
             )
-    decided = intake.decided + admission.no_longer_counted(term, handins)
+    decided = intake.decided + admission.no_longer_counted(term, submissions)
     return Summary(results, intake.ignored, decided, held.changes(), term)
 
 
 def _grade_own(
-    order: Order, listing: notebooks.Listing, say: Callable[[str], None], progress: Progress
+    order: GradeOrder, listing: notebooks.Listing, say: Callable[[str], None], progress: Progress
 ) -> Summary:
     own_check.require_no_doubt(listing, order.out)
     # Checking one's own work hands nothing in, so it is never late.
@@ -161,21 +161,21 @@ def _grade_own(
     return Summary(summary.results, summary.ignored)
 
 
-def _labelled(order: Order, text: str) -> str:
+def _labelled(order: GradeOrder, text: str) -> str:
     return text.replace(str(order.paths[0]), order.label) if order.label else text
 
 
-def _plan(order: Order) -> Plan:
+def _plan(order: GradeOrder) -> WorkerPlan:
     course = order.course
     gradebook = locking.sqlite_file(course.gradebook_url(order.out))
     private = (*order.paths, order.out, course.path, course.roster, order.worksheet, gradebook)
     hidden = tuple(str(path.resolve()) for path in private if path)
-    return Plan(order.settings, course.limits, order.sandbox, order.fork, hidden)
+    return WorkerPlan(order.settings, course.limits, order.sandbox, order.fork, hidden)
 
 
 def _take_in(
-    order: Order, listing: notebooks.Listing, held: session.Session
-) -> tuple[downloads.Intake, list[HandIn]]:
+    order: GradeOrder, listing: notebooks.Listing, held: session.TermSession
+) -> tuple[downloads.Intake, list[Submission]]:
     """Nothing is saved yet, so a stop here changes nothing."""
     held.enter_roster()
     if order.students:
@@ -193,23 +193,27 @@ def _take_in(
     intake.decided = [_labelled(order, line) for line in intake.decided]
     intake.ignored = [_labelled(order, line) for line in intake.ignored]
     given = [_labelled(order, str(path)) for path in order.paths]
-    handins = sightings.enter_handins(held.record, intake.found, given, bool(order.teams), corrects)
+    submissions = sightings.enter_submissions(
+        held.record, intake.found, given, bool(order.teams), corrects
+    )
     if order.worksheet:
         table = worksheets.read_worksheet(order.worksheet)
-        lessons = sorted({each.assignment for each in handins if each.assignment})
-        moodle_sheets.enter_worksheet(held.refresh(), table, lessons, {h.number for h in handins})
+        lessons = sorted({each.assignment for each in submissions if each.assignment})
+        moodle_sheets.enter_worksheet(
+            held.refresh(), table, lessons, {h.number for h in submissions}
+        )
     held.refresh()
-    return intake, handins
+    return intake, submissions
 
 
 def _results(
-    term: Term, intake: downloads.Intake, handins: list[HandIn], backlog: Backlog
-) -> list[Result]:
+    term: Term, intake: downloads.Intake, submissions: list[Submission], backlog: Backlog
+) -> list[ReportRow]:
     results = []
-    for found, seen in zip(intake.found, handins, strict=True):
-        if handin := term.handins.get(term.people.corrected(seen.number)):
-            run = backlog.failures.get(handin.number) or term.runs.get(handin.number)
-            for person in term.people.owners[handin.number]:
-                results.append(report.result_of(term, handin, person, found.source.path, run))
-                results[-1].cached = handin.number in backlog.cached
+    for found, seen in zip(intake.found, submissions, strict=True):
+        if submission := term.submissions.get(term.people.corrected(seen.number)):
+            run = backlog.failures.get(submission.number) or term.runs.get(submission.number)
+            for person in term.people.owners[submission.number]:
+                results.append(report.result_of(term, submission, person, found.source.path, run))
+                results[-1].cached = submission.number in backlog.cached
     return results

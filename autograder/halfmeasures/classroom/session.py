@@ -29,7 +29,7 @@ from halfmeasures.errors import HalfMeasuresError
 Say = Callable[[str], None]
 
 
-class Session:
+class TermSession:
     """`term` is as of the last `refresh`. In a `dry_run` nothing is written.
 
     `course` is the course file as it is now. The rules that hold are `term.course`.
@@ -102,7 +102,7 @@ class Session:
                 place.noted_by_a_release(folder) if kept.format == 1 or not kept.entries else None
             )
             course = replace(self.term.course, path=noted, is_given=True) if noted else Course()
-            theirs = Session(kept, course, lambda _: None, dry_run=True).term
+            theirs = TermSession(kept, course, lambda _: None, dry_run=True).term
             for what in joining.differences(self.term, theirs):
                 self.say(f"{folder} has another {what}. Yours stays in force.")
             return joining.join(self.term, theirs, sources.printable(str(folder)))
@@ -152,7 +152,7 @@ class Session:
 @contextmanager
 def opened(
     out: Path, course: Course, say: Say, *, dry_run: bool = False, create: bool = False
-) -> Iterator[Session]:
+) -> Iterator[TermSession]:
     url = course.gradebook_url(out)
     file = locking.sqlite_file(url)
     if not (create or paths.holds_a_term(out) or not file or file.exists()):
@@ -163,6 +163,6 @@ def opened(
         if not dry_run:
             stack.enter_context(locking.exclusive(out, url, say))
             migration.move_into_view(out)
-        yield Session(
+        yield TermSession(
             stack.enter_context(record.opened(out, dry_run=dry_run)), course, say, dry_run
         )

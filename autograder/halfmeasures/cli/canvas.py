@@ -16,9 +16,9 @@ from halfmeasures.cli.terminal import say, warn
 from halfmeasures.errors import HalfMeasuresError
 
 if TYPE_CHECKING:
-    from halfmeasures.classroom.lms.canvas.api.client import Client
-    from halfmeasures.classroom.lms.canvas.api.plan import Plan
-    from halfmeasures.classroom.lms.canvas.api.snapshot import Snapshot
+    from halfmeasures.classroom.lms.canvas.api.client import CanvasClient
+    from halfmeasures.classroom.lms.canvas.api.plan import PostPlan
+    from halfmeasures.classroom.lms.canvas.api.snapshot import CanvasSnapshot
     from halfmeasures.classroom.records.standings import Term
 
 TOKEN_VARIABLE = "CANVAS_API_TOKEN"
@@ -68,20 +68,20 @@ def _bar(label: str, total: int) -> Iterator[Callable[[], None]]:
 
 def _canvas(arguments: argparse.Namespace) -> int:
     with _token() as token:
-        from halfmeasures.classroom.lms.canvas.api.client import Client, read_address
+        from halfmeasures.classroom.lms.canvas.api.client import CanvasClient, read_address
 
-        with closing(Client(read_address(arguments.address), token)) as client:
+        with closing(CanvasClient(read_address(arguments.address), token)) as client:
             return _grade_and_post(arguments, client)
 
 
-def _grade_and_post(arguments: argparse.Namespace, client: "Client") -> int:
+def _grade_and_post(arguments: argparse.Namespace, client: "CanvasClient") -> int:
     from halfmeasures.classroom import session
     from halfmeasures.classroom.lms.canvas.api import ledger
     from halfmeasures.classroom.lms.canvas.api.fetch import fetch
     from halfmeasures.classroom.lms.canvas.api.lesson import lesson_for, lesson_graded
     from halfmeasures.classroom.lms.canvas.api.plan import make_plan
     from halfmeasures.classroom.lms.canvas.api.snapshot import take_snapshot
-    from halfmeasures.classroom.run import Order, grade_class
+    from halfmeasures.classroom.run import GradeOrder, grade_class
 
     out, lessons = results_folder(arguments.out), instructor.lesson_ids(arguments.lesson)
     course, settings = instructor.course_of(arguments, out), common.run_settings(arguments)
@@ -96,8 +96,8 @@ def _grade_and_post(arguments: argparse.Namespace, client: "Client") -> int:
     named = lessons[0] if lessons else lesson_for(snapshot, before)
     with tempfile.TemporaryDirectory(prefix="hm-") as scratch:
         with _bar(f"Fetching {terminal.count(total, 'submission')}", total) as advance:
-            fetched = fetch(client, snapshot, Path(scratch), before.handins.values(), advance)
-        order = Order(
+            fetched = fetch(client, snapshot, Path(scratch), before.submissions.values(), advance)
+        order = GradeOrder(
             paths=[fetched.folder],
             out=out,
             settings=settings,
@@ -134,7 +134,7 @@ def _grade_and_post(arguments: argparse.Namespace, client: "Client") -> int:
         return _post(client, held.term, snapshot, plan)
 
 
-def _print_plan(snapshot: "Snapshot", plan: "Plan") -> None:
+def _print_plan(snapshot: "CanvasSnapshot", plan: "PostPlan") -> None:
     """In full, since the yes is for what was shown."""
     assignment = snapshot.assignment
     say(f"\n{plan.lesson} goes to {assignment.name}, out of {assignment.points_possible or 0:g}.")
@@ -149,7 +149,7 @@ def _print_plan(snapshot: "Snapshot", plan: "Plan") -> None:
         say("\nThere is nothing to post.")
 
 
-def _is_confirmed(plan: "Plan") -> bool:
+def _is_confirmed(plan: "PostPlan") -> bool:
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         say("\nNothing was posted, since there is no terminal to ask on. To post, give --yes.")
         return False
@@ -162,10 +162,12 @@ def _is_confirmed(plan: "Plan") -> bool:
     return is_yes
 
 
-def _post(client: "Client", term: "Term", snapshot: "Snapshot", plan: "Plan") -> int:
-    from halfmeasures.classroom.lms.canvas.api.post import Progress, post
+def _post(
+    client: "CanvasClient", term: "Term", snapshot: "CanvasSnapshot", plan: "PostPlan"
+) -> int:
+    from halfmeasures.classroom.lms.canvas.api.post import PostProgress, post
 
-    done, total = Progress(), len(plan.changes)
+    done, total = PostProgress(), len(plan.changes)
     try:
         with _bar("Posting", total) as advance:
             post(client, term, snapshot.assignment, plan, done, advance)

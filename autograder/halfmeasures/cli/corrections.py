@@ -15,7 +15,7 @@ from halfmeasures.cli.terminal import say, warn
 if TYPE_CHECKING:
     from halfmeasures.classroom.records.entries import Decision
     from halfmeasures.classroom.records.standings import Term
-    from halfmeasures.classroom.session import Session
+    from halfmeasures.classroom.session import TermSession
 
 _ARGUMENTS: dict[str, tuple[Callable[[str], object], str]] = {
     "number": (common.positive, "as `halfmeasures show` lists it"),
@@ -27,13 +27,13 @@ _ARGUMENTS: dict[str, tuple[Callable[[str], object], str]] = {
 }
 _DRY_RUN = "show what would change, and change nothing"
 _DECISIONS = {
-    "choose": ("number", "count this hand-in, or this side of a conflict between markers"),
+    "choose": ("number", "count this submission, or this side of a conflict between markers"),
     "accept": ("number", "count a notebook that was handed in for the wrong lesson"),
-    "drop": ("number", "stop counting a hand-in; the record keeps it"),
+    "drop": ("number", "stop counting a submission; the record keeps it"),
     "merge": ("student other", "make one student of two"),
     "set-grade": ("student lesson grade", "give a grade of your own"),
     "excuse": ("student lesson", "leave a lesson out of a student's total"),
-    "late": ("number when", "say how late a hand-in was, or each waiting file of a download"),
+    "late": ("number when", "say how late a submission was, or each waiting file of a download"),
     "extend": ("student lesson when", "move a student's due date"),
     "confirm": ("student lesson", "say that you have looked at a grade that needed attention"),
     "undo": (
@@ -44,7 +44,7 @@ _DECISIONS = {
 
 
 def register(commands: common.Commands) -> None:
-    show = commands.add_parser("show", help="a student's hand-ins, or the term's open matters")
+    show = commands.add_parser("show", help="a student's submissions, or the term's open matters")
     show.add_argument("student", nargs="?", metavar="STUDENT", help=_ARGUMENTS["student"][1])
     show.add_argument("--save", type=Path, metavar="DIR", help="copy the student's files there")
     show.set_defaults(run=_show)
@@ -84,7 +84,7 @@ def _decision(term: "Term", arguments: argparse.Namespace) -> "Decision | None":
     if action is Action.LATE:
         return decisions.late(term, arguments.number, arguments.when)
     if action in (Action.CHOOSE, Action.DROP):
-        return decisions.about_handin(term, action, arguments.number)
+        return decisions.about_submission(term, action, arguments.number)
     action = Action.CLEAR_MARKS if getattr(arguments, "clear_marks", False) else action
     lesson, grade = find_lesson(arguments.lesson).id, getattr(arguments, "grade", None)
     if action is Action.EXTEND:
@@ -92,7 +92,7 @@ def _decision(term: "Term", arguments: argparse.Namespace) -> "Decision | None":
     return decisions.about_grade(term, action, arguments.student, lesson, grade)
 
 
-def _opened(arguments: argparse.Namespace, dry_run: bool) -> "AbstractContextManager[Session]":
+def _opened(arguments: argparse.Namespace, dry_run: bool) -> "AbstractContextManager[TermSession]":
     from halfmeasures.classroom import session
     from halfmeasures.classroom.course import find_course
 

@@ -46,7 +46,7 @@ def _export(arguments: argparse.Namespace) -> int:
 
     gc.set_threshold(100_000)  # A term is millions of objects, and hardly one is garbage.
     chosen = FORMATS[arguments.format]
-    order = command.Order(chosen, folder, course, lessons, arguments.worksheet, target)
+    order = command.ExportOrder(chosen, folder, course, lessons, arguments.worksheet, target)
     files, export = command.export(order, warn, _show_changes)
     for line in (*export.notices, *(f"Left out: {each}" for each in export.left_out)):
         warn(line)

@@ -16,8 +16,8 @@ from halfmeasures.files import write_atomically
 
 if TYPE_CHECKING:
     from halfmeasures.classroom.course import Course
-    from halfmeasures.classroom.records.report import Result
-    from halfmeasures.classroom.run import Order, Summary
+    from halfmeasures.classroom.records.report import ReportRow
+    from halfmeasures.classroom.run import GradeOrder, Summary
 
 
 def register(commands: common.Commands) -> None:
@@ -115,10 +115,10 @@ def _grade(arguments: argparse.Namespace) -> int:
     lessons, course = lesson_ids(arguments.lesson), course_of(arguments, out)
     settings = common.run_settings(arguments)
     from halfmeasures.classroom import own_check
-    from halfmeasures.classroom.run import Order, grade_class
+    from halfmeasures.classroom.run import GradeOrder, grade_class
 
     paths = list(map(own_check.path_or_own_copy, arguments.paths))
-    order = Order(
+    order = GradeOrder(
         paths=paths,
         by_number=not set(paths) & set(arguments.paths),
         out=out,
@@ -141,7 +141,7 @@ def _grade(arguments: argparse.Namespace) -> int:
     return int(any(result.score is None for result in summary.results))
 
 
-def print_summary(order: "Order", summary: "Summary") -> None:
+def print_summary(order: "GradeOrder", summary: "Summary") -> None:
     results, term = summary.results, summary.term
     for line in summary.decided:
         say(line)
@@ -164,12 +164,14 @@ def print_summary(order: "Order", summary: "Summary") -> None:
     terminal.print_changes(summary.changes, order.dry_run)
     kept = [f"{r.path}: {r.message}" for r in results if r.score is None and r.grade is not None]
     terminal.section("Not run this time, so the earlier grade stands", kept, ".")
-    terminal.print_attention(term, {term.handins[r.handin or 0].assignment for r in results})
+    terminal.print_attention(
+        term, {term.submissions[r.submission or 0].assignment for r in results}
+    )
     written = f"In {order.out}: class.html, feedback/, autograded/ and report.json."
     say("\nThis was a dry run: nothing was changed." if order.dry_run else f"\n{written}")
 
 
-def _print_notebook(result: "Result") -> None:
+def _print_notebook(result: "ReportRow") -> None:
     if result.score is None:
         say(f"{result.path} has no score. {result.message}")
         return

@@ -12,7 +12,7 @@ from enum import StrEnum
 from halfmeasures.grading import cells
 from halfmeasures.grading.names import names_in
 from halfmeasures.grading.needs import Needs, binders, files
-from halfmeasures.grading.submission import Cell, Submission, gist, lessons_check
+from halfmeasures.grading.parsed import Cell, ParsedNotebook, gist, lessons_check
 
 MAX_TRIES = 20  # Of an exercise's copies, of its checks, or of the names that it is checked under.
 
@@ -73,22 +73,22 @@ class Answer:
 Moment = dict[str, Answer]  # What a reading offers at one point, by exercise.
 
 
-def moments(submission: Submission, reading: Reading) -> list[Moment]:
+def moments(parsed: ParsedNotebook, reading: Reading) -> list[Moment]:
     """Each point of a reading at which something is checked, in the order in which it is run."""
     if reading is Reading.ALONE:
-        return [{answer.exercise: answer} for answer in _alone(submission)]
+        return [{answer.exercise: answer} for answer in _alone(parsed)]
     if reading is Reading.ANY_ORDER:
-        return [{answer.exercise: answer} for answer in _in_any_order(submission)]
-    order = submission.code
+        return [{answer.exercise: answer} for answer in _in_any_order(parsed)]
+    order = parsed.code
     if reading is Reading.AS_RUN:
         order = sorted((cell for cell in order if cell.count), key=lambda cell: cell.count or 0)
-    return list(_along(submission, reading, order)) if order else []
+    return list(_along(parsed, reading, order)) if order else []
 
 
-def expressions(submission: Submission, exercise: str) -> dict[str, Cell | None]:
+def expressions(parsed: ParsedNotebook, exercise: str) -> dict[str, Cell | None]:
     """What the lesson checks for an exercise, and then what the learner's cells do."""
-    found: dict[str, Cell | None] = {lessons_check(submission.lesson, exercise)[exercise]: None}
-    for cell in reversed(submission.code):
+    found: dict[str, Cell | None] = {lessons_check(parsed.lesson, exercise)[exercise]: None}
+    for cell in reversed(parsed.code):
         for _, given in cell.checks:
             if exercise in given and len(found) < MAX_TRIES:
                 found.setdefault(given[exercise], cell)
@@ -106,11 +106,11 @@ def _binding(pool: Sequence[Cell], wanted: frozenset[str], also: list[Cell]) -> 
     return [cell for cell in pool if cell in kept]
 
 
-def _alone(submission: Submission) -> Iterator[Answer]:
+def _alone(parsed: ParsedNotebook) -> Iterator[Answer]:
     """Each exercise's cell and its copies, after the cells that define what they use."""
-    needs = Needs(submission)
-    for exercise, copies in submission.answers.items():
-        checked = expressions(submission, exercise)
+    needs = Needs(parsed)
+    for exercise, copies in parsed.answers.items():
+        checked = expressions(parsed, exercise)
         for cell in copies[:MAX_TRIES]:
             defined = [each for each in checked if names_in(each).reads & cell.names.binds]
             for expression in defined or list(checked)[:1]:
@@ -118,19 +118,19 @@ def _alone(submission: Submission) -> Iterator[Answer]:
                 yield Answer(exercise, Reading.ALONE, run, expression, checked[expression])
 
 
-def _in_any_order(submission: Submission) -> Iterator[Answer]:
+def _in_any_order(parsed: ParsedNotebook) -> Iterator[Answer]:
     """With no execution count to say otherwise, any definition may be the one that was checked."""
-    needs = Needs(submission)
-    for exercise in (name for name in submission.answers if not submission.own_cell(name).count):
-        checked = expressions(submission, exercise)
+    needs = Needs(parsed)
+    for exercise in (name for name in parsed.answers if not parsed.own_cell(name).count):
+        checked = expressions(parsed, exercise)
         for expression, run in needs.every_run_for(checked):
             yield Answer(exercise, Reading.ANY_ORDER, run, expression, checked[expression])
 
 
-def _along(submission: Submission, reading: Reading, order: list[Cell]) -> Iterator[Moment]:
+def _along(parsed: ParsedNotebook, reading: Reading, order: list[Cell]) -> Iterator[Moment]:
     """The answers at each of the learner's checks, at the end, and then at checks inside a cell."""
     shown = _demonstrations_used(order)
-    run, disturbed = files(submission), False
+    run, disturbed = files(parsed), False
     set_up = {name for cell in order if cell.role == cells.SETUP for name in cell.names.binds}
     points: list[tuple[int, Cell, dict[str, str]]] = []
     with_inner_checks: list[int] = []
@@ -141,7 +141,7 @@ def _along(submission: Submission, reading: Reading, order: list[Cell]) -> Itera
             with_inner_checks += [len(run)] if cell.is_learners and cell.inner_checks else []
             disturbed |= not cell.names.only_defines or bool(cell.names.binds & set_up)
         points += [(len(run), cell, given) for _, given in cell.checks]
-    left = dict.fromkeys(submission.answers, MAX_TRIES)
+    left = dict.fromkeys(parsed.answers, MAX_TRIES)
     found: list[Moment] = []
     for length, cell, given in reversed(points):
         offered = {name: given[name] for name in given if left.get(name)}
@@ -150,11 +150,11 @@ def _along(submission: Submission, reading: Reading, order: list[Cell]) -> Itera
             so_far = tuple(run[:length])
             found.append({n: Answer(n, reading, so_far, e, cell) for n, e in offered.items()})
     yield from reversed(found)
-    checked = {name: list(expressions(submission, name).items()) for name in submission.answers}
+    checked = {name: list(expressions(parsed, name).items()) for name in parsed.answers}
     for index in range(max(map(len, checked.values()))):
         chosen = {name: each[min(index, len(each) - 1)] for name, each in checked.items()}
         yield {name: Answer(name, reading, tuple(run), *pair) for name, pair in chosen.items()}
-    for name in submission.answers:
+    for name in parsed.answers:
         inside = (
             Answer(name, reading, tuple(run[:length]), expression, run[length - 1], call)
             for length in reversed(with_inner_checks)

@@ -8,24 +8,24 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from halfmeasures.grading import cells, hidden
+from halfmeasures.grading.parsed import Cell, ParsedNotebook
 from halfmeasures.grading.recognise import released
 from halfmeasures.grading.runs import CellRun
-from halfmeasures.grading.submission import Cell, Submission
 
 
 def compose(
-    submission: Submission, runs: Mapping[Cell, CellRun], tests: Mapping[str, CellRun]
+    parsed: ParsedNotebook, runs: Mapping[Cell, CellRun], tests: Mapping[str, CellRun]
 ) -> NotebookNode:
     """In the lesson's order, with each of nbgrader's cells once, and no unused demonstration.
 
     With hidden tests, whatever a learner's code printed is dropped, since it can print them.
     """
-    notebook = copy.deepcopy(released(submission.lesson.id))
-    is_secret = hidden.any_in(submission.lesson.id)
-    own = {submission.own_cell(name) for name in submission.answers}
+    notebook = copy.deepcopy(released(parsed.lesson.id))
+    is_secret = hidden.any_in(parsed.lesson.id)
+    own = {parsed.own_cell(name) for name in parsed.answers}
     demonstrations = {cell.follows: cell for cell in runs if cell.role == cells.DEMO}
     added = defaultdict(list)
-    for cell in sorted([*submission.code, *submission.texts], key=lambda cell: cell.number):
+    for cell in sorted([*parsed.code, *parsed.texts], key=lambda cell: cell.number):
         if cell.is_learners and cell not in own:
             added[cell.follows].append(cell)
 
@@ -38,12 +38,12 @@ def compose(
             shown.outputs = [o for o in shown.outputs if o.output_type != "stream"]
         return shown
 
-    texts, content = set(submission.texts), []
+    texts, content = set(parsed.texts), []
     for index, shown in enumerate(notebook.cells):
         role, name = cells.role(shown), cells.exercise(shown)
         if role == cells.ANSWER:
-            shown.source = submission.own_cell(name).source
-            content.append(with_outputs(shown, runs.get(submission.own_cell(name))))
+            shown.source = parsed.own_cell(name).source
+            content.append(with_outputs(shown, runs.get(parsed.own_cell(name))))
         elif role == cells.TEST:
             content.append(with_outputs(shown, tests[name]))
         elif role != cells.DEMO:

@@ -11,10 +11,10 @@ from nbformat.v4 import new_code_cell
 from halfmeasures.files import write_atomically
 from halfmeasures.grading import cells, hidden, names, own_files
 from halfmeasures.grading.answers import Answer, expressions
+from halfmeasures.grading.parsed import Cell, ParsedNotebook, lesson_cell, lessons_check
 from halfmeasures.grading.patches import Patches
 from halfmeasures.grading.runner import Runner
 from halfmeasures.grading.runs import CellRun
-from halfmeasures.grading.submission import Cell, Submission, lesson_cell, lessons_check
 from halfmeasures.lab.originals import replaces_a_part
 from halfmeasures.lessons.verdict import Verdict
 
@@ -31,7 +31,7 @@ class Checked:
 
 
 @dataclass
-class _Namespace:
+class _CellsRun:
     """The cells that have run in one of the kernel's namespaces, each with where to stop in it."""
 
     number: int
@@ -46,12 +46,12 @@ class _KernelGone(Exception):
 class Checker:
     """`files` were handed in beside the notebook. `runs` has each cell's latest run."""
 
-    def __init__(self, runner: Runner, submission: Submission, files: Mapping[str, bytes]) -> None:
-        self.runner, self.submission = runner, submission
+    def __init__(self, runner: Runner, parsed: ParsedNotebook, files: Mapping[str, bytes]) -> None:
+        self.runner, self.parsed = runner, parsed
         self.files = {name: own_files.for_the_kernel(name, each) for name, each in files.items()}
-        self.patches = Patches(submission, self.files)
+        self.patches = Patches(parsed, self.files)
         self.runs: dict[Cell, CellRun] = {}
-        self._namespaces: list[_Namespace] = []
+        self._namespaces: list[_CellsRun] = []
         self._lost: dict[Cell, CellRun] = {}
         self._shortened: dict[Cell, str] = {}
         self._begin = ""
@@ -85,15 +85,13 @@ class Checker:
         kernel = self.runner.start()
         for name, content in self.files.items():  # Only now, so that set-up imports none of them.
             write_atomically(kernel.folder / name, content)
-        checked = (
-            e for name in self.submission.answers for e in expressions(self.submission, name)
-        )
+        checked = (e for name in self.parsed.answers for e in expressions(self.parsed, name))
         watched = sorted({name for each in checked for name in names.names_in(each).reads})
         self._begin = f"{_NAMESPACES}.begin({watched!r})\n"
 
     def _check(self, exercise: str, answers: Sequence[Answer]) -> Checked:
-        lesson = self.submission.lesson
-        used: list[_Namespace] = []
+        lesson = self.parsed.lesson
+        used: list[_CellsRun] = []
         given = []
         for answer in answers:
             used.append(self._namespace_for(answer, used))
@@ -119,7 +117,7 @@ class Checker:
         self.discard_kernel()
         return not (ran.raised or ran.lost)
 
-    def _namespace_for(self, answer: Answer, in_use: list[_Namespace]) -> _Namespace:
+    def _namespace_for(self, answer: Answer, in_use: list[_CellsRun]) -> _CellsRun:
         """One in which just this answer's cells have run. It goes on from an earlier if it can."""
         steps = [(cell, answer.stops_at(cell), answer.pauses_in(cell)) for cell in answer.cells]
         fitting = [
@@ -129,7 +127,7 @@ class Checker:
             or (each not in in_use and each.steps == steps[: len(each.steps)])
         ]
         if not fitting:
-            fitting = [_Namespace(len(self._namespaces))]
+            fitting = [_CellsRun(len(self._namespaces))]
             self._namespaces += fitting
         namespace = max(fitting, key=lambda each: len(each.steps))
         for index in range(len(namespace.steps), len(steps)):
@@ -143,7 +141,7 @@ class Checker:
         """A cell that is lost runs once more, without whatever follows its last definition."""
         if cell in self._lost and cell not in self._shortened:
             return self._lost[cell]
-        is_own = any(cell is copies[0] for copies in self.submission.answers.values())
+        is_own = any(cell is copies[0] for copies in self.parsed.answers.values())
         role = cells.ADDED if cell.is_learners and not is_own else cell.role
         source = self._shortened.get(cell, cell.source)
         ran = self._run(new_code_cell(source, metadata={cells.KEY: {"role": role}}), call)

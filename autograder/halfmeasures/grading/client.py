@@ -29,7 +29,7 @@ _END_OF_FILE = "\x04"  # It makes a learner's own input() raise EOFError.
 _OUTPUTS = ("stream", "display_data", "update_display_data", "execute_result", "error")
 
 
-class Client(PapermillNotebookClient):
+class GradingClient(PapermillNotebookClient):
     """`room` is how much more output the running cell may keep."""
 
     ran: CellRun

@@ -12,12 +12,12 @@ from halfmeasures.grading import autograded, results, review, scoring
 from halfmeasures.grading.checker import Checker
 from halfmeasures.grading.examining import Examining, opening_of
 from halfmeasures.grading.kernels import Host
+from halfmeasures.grading.parsed import ParsedNotebook, identify
 from halfmeasures.grading.reading import NOT_UTF8, Refused, is_in_a_code_page, read_cells
 from halfmeasures.grading.recognise import recognise
 from halfmeasures.grading.runner import Runner, SetupFailed, with_runner
 from halfmeasures.grading.runs import Settings
-from halfmeasures.grading.search import Search
-from halfmeasures.grading.submission import Submission, identify
+from halfmeasures.grading.search import AnswerSearch
 from halfmeasures.lessons import CONVERGES, Lesson
 
 _GARBLED = re.compile(r"SyntaxError: invalid (non-printable )?character")
@@ -57,13 +57,13 @@ def grade_notebook(
     Raises `Refused`, or another `HalfMeasuresError`, where no score would be fair.
     """
     submitted = read_cells(content)
-    submission = identify(submitted, lesson := recognise(submitted))
+    parsed = identify(submitted, lesson := recognise(submitted))
     graded = []
 
     def grade(runner: Runner) -> None:
         secret = _own_secret(settings.secret, content, files or {})
         runner.reply = Examining(runner, lesson, secret).reply
-        search = Search(Checker(runner, submission, files or {}))
+        search = AnswerSearch(Checker(runner, parsed, files or {}))
         search.run()
         graded.append(_conclude(search))
 
@@ -77,7 +77,7 @@ def grade_notebook(
 
 
 def _own_secret(secret: str, content: bytes, files: Mapping[str, bytes]) -> str:
-    """Feedback shows some inputs. So a hand-in that differs in any way gets others."""
+    """Feedback shows some inputs. So a submission that differs in any way gets others."""
     for part in (content, *(files[name] for name in sorted(files))) if secret else ():
         secret = hmac.new(secret.encode(), part, "sha256").hexdigest()
     return secret
@@ -89,18 +89,18 @@ def _is_garbled(content: bytes, exercises: list[results.ExerciseResult]) -> bool
     return any(map(_GARBLED.search, failures)) and is_in_a_code_page(content)
 
 
-def _conclude(search: Search) -> Graded:
-    submission, checker, lesson = search.submission, search.checker, search.lesson
+def _conclude(search: AnswerSearch) -> Graded:
+    parsed, checker, lesson = search.parsed, search.checker, search.lesson
     attempts = {name: search.attempts[name] for name in lesson.points}
-    deciding = {name: results.deciding(submission, name, each) for name, each in attempts.items()}
-    exercises = [results.result_of(submission, name, each) for name, each in attempts.items()]
+    deciding = {name: results.deciding(parsed, name, each) for name, each in attempts.items()}
+    exercises = [results.result_of(parsed, name, each) for name, each in attempts.items()]
     if all(each.untouched for each in exercises if each.id != CONVERGES):
         exercises = [replace(each, untouched=True) for each in exercises]
     tests = {name: attempt.checked.test for name, attempt in deciding.items()}
     runs = dict(checker.runs)
     for attempt in deciding.values():
         runs |= attempt.checked.runs
-    notes = _notes(submission, exercises)
+    notes = _notes(parsed, exercises)
     if search.unfinished:
         notes.append(f"Not every reading of the notebook could be tried. {search.unfinished}")
     return Graded(
@@ -108,18 +108,18 @@ def _conclude(search: Search) -> Graded:
         scoring.device_used(tests.values()),
         exercises,
         notes,
-        autograded.compose(submission, runs, tests),
+        autograded.compose(parsed, runs, tests),
         review.lines_reaching_in(checker.patches),
         {n: review.likeness(lesson, n, a.origin) for n, a in deciding.items() if a.origin},
         checker.runner.timed_out,
     )
 
 
-def _notes(submission: Submission, exercises: list[results.ExerciseResult]) -> list[str]:
+def _notes(parsed: ParsedNotebook, exercises: list[results.ExerciseResult]) -> list[str]:
     notes = []
     for exercise in exercises:
         if exercise.other_cell and exercise.other_cell.number:
             notes.append(f"{exercise.id} was graded from {exercise.other_cell.label}.")
-        elif exercise.id in submission.answers and not submission.own_cell(exercise.id).number:
+        elif exercise.id in parsed.answers and not parsed.own_cell(exercise.id).number:
             notes.append(f"The cell of {exercise.id} is missing, and no other has its answer.")
     return notes

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from halfmeasures.grading import cells
 from halfmeasures.grading.names import names_in
+from halfmeasures.grading.parsed import Cell, ParsedNotebook, gist
 from halfmeasures.grading.recognise import released
-from halfmeasures.grading.submission import Cell, Submission, gist
 
 MAX_COMBINATIONS = 60  # Of an exercise's definitions and their helpers.
 
@@ -23,19 +23,19 @@ def binders(pool: Iterable[Cell]) -> dict[str, list[Cell]]:
     return found
 
 
-def files(submission: Submission) -> list[Cell]:
+def files(parsed: ParsedNotebook) -> list[Cell]:
     """A written file outlives the kernel, so each reading begins with them all in place."""
-    return [cell for cell in submission.code if cell.writes_a_file]
+    return [cell for cell in parsed.code if cell.writes_a_file]
 
 
 class Needs:
-    def __init__(self, submission: Submission) -> None:
-        usable = [cell for cell in submission.code if cell.is_learners or cell.role == cells.DEMO]
-        self.binders, self.deleted = binders(usable), binders(submission.missing)
+    def __init__(self, parsed: ParsedNotebook) -> None:
+        usable = [cell for cell in parsed.code if cell.is_learners or cell.role == cells.DEMO]
+        self.binders, self.deleted = binders(usable), binders(parsed.missing)
         self.wildcards = [c for c in usable if c.names.binds_anything and c.role == cells.ADDED]
         self.loaders = [cell for cell in usable if cell.is_learners and cell.names.loads_a_file]
-        self.files = files(submission)
-        setup = (c for c in released(submission.lesson.id).cells if cells.role(c) == cells.SETUP)
+        self.files = files(parsed)
+        setup = (c for c in released(parsed.lesson.id).cells if cells.role(c) == cells.SETUP)
         self.set_up = {name for cell in setup for name in names_in(cell.source).binds}
         self.given = self.set_up | {"device", "seed", "display", "get_ipython", *vars(builtins)}
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from halfmeasures.grading import cells, names
 from halfmeasures.grading.answers import Answer
+from halfmeasures.grading.parsed import Cell, lesson_cell, lessons_check
 from halfmeasures.grading.runs import Told
-from halfmeasures.grading.submission import Cell, lesson_cell, lessons_check
 from halfmeasures.lessons import Lesson
 
 
 @dataclass(frozen=True)
-class Origin:
+class AnswerOrigin:
     """`code` is the answer's definition with its helpers in that `cell`, less comments."""
 
     cell: Cell | None
@@ -20,7 +20,7 @@ class Origin:
     is_starter: bool
 
 
-def origin_of(lesson: Lesson, answer: Answer, told: Told | None = None) -> Origin:
+def origin_of(lesson: Lesson, answer: Answer, told: Told | None = None) -> AnswerOrigin:
     """Once it has been checked, the kernel has `told` which step made the answer, and its name."""
     told, expected = told or Told(), lessons_check(lesson, answer.exercise)[answer.exercise]
     if told.has_lessons_name:
@@ -32,15 +32,15 @@ def origin_of(lesson: Lesson, answer: Answer, told: Told | None = None) -> Origi
         unknown = [each for each in answer.cells if each.names.binds_anything]
         cell = next(reversed(binding or unknown), None)
     if not _is_only_names(answer.expression):  # As a lambda, written into the check itself.
-        return Origin(answer.checked_in, answer.expression, is_starter=False)
+        return AnswerOrigin(answer.checked_in, answer.expression, is_starter=False)
     if cell is None:
-        return Origin(None, "", is_starter=False)
+        return AnswerOrigin(None, "", is_starter=False)
     starter = lesson_cell(lesson, cells.ANSWER, answer.exercise).source
     starters = _texts(_defining(starter, names.names_in(expected).reads)[-1:])
     definitions = _texts(_defining(cell.source, answer.names))
     # A check in the middle of the cell may have been given any of them, and not only the last.
     checked = definitions if answer.pauses_in(cell) else definitions[-1:]
-    return Origin(cell, definition(cell.source, answer.names), set(checked) == set(starters))
+    return AnswerOrigin(cell, definition(cell.source, answer.names), set(checked) == set(starters))
 
 
 def definition(source: str, wanted: frozenset[str]) -> str:

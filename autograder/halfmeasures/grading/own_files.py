@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from nbformat.v4 import new_code_cell, new_notebook
 
+from halfmeasures.grading.parsed import without_installs
 from halfmeasures.grading.reading import MAX_SOURCE, Refused, read_cells
-from halfmeasures.grading.submission import without_installs
 
 
 def is_notebook(name: str) -> bool:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from halfmeasures.grading import cells, names
 from halfmeasures.grading.own_files import code_in
+from halfmeasures.grading.parsed import Cell, ParsedNotebook
 from halfmeasures.grading.recognise import released
-from halfmeasures.grading.submission import Cell, Submission
 from halfmeasures.lab import originals
 from halfmeasures.lab.originals import PACKAGE, PART_OF_A_CHECK, is_guarded
 
@@ -31,12 +31,12 @@ class Use(NamedTuple):
 
 
 class Patches:
-    """What the cells of one hand-in, and the files beside it, do to the guarded packages."""
+    """What the cells of one submission, and the files beside it, do to the guarded packages."""
 
-    def __init__(self, submission: Submission, files: Mapping[str, bytes]) -> None:
-        own = {cell: _code_of(cell) for cell in submission.code if cell.is_learners}
+    def __init__(self, parsed: ParsedNotebook, files: Mapping[str, bytes]) -> None:
+        own = {cell: _code_of(cell) for cell in parsed.code if cell.is_learners}
         beside = [code for name, content in files.items() for code in code_in(name, content)]
-        lessons = released(submission.lesson.id).cells
+        lessons = released(parsed.lesson.id).cells
         set_up = [cell.source for cell in lessons if cells.role(cell) == cells.SETUP]
         self._aliases: dict[str, str] = {}
         for source in (*set_up, *own.values(), *beside):

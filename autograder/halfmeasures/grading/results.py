@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from halfmeasures.grading import scoring
 from halfmeasures.grading.answers import Reading
+from halfmeasures.grading.parsed import Cell, ParsedNotebook
 from halfmeasures.grading.search import STILL_THE_STARTER, Attempt
-from halfmeasures.grading.submission import Cell, Submission
 
 _SHOWED_A_PASS = (
     "Your saved notebook shows this check passing, but its code does not pass when it is run again."
@@ -52,7 +52,7 @@ class ExerciseResult(scoring.ExerciseScore):
     saved_pass: str | None = None
 
 
-def deciding(submission: Submission, name: str, attempts: list[Attempt]) -> Attempt:
+def deciding(parsed: ParsedNotebook, name: str, attempts: list[Attempt]) -> Attempt:
     """The pass. Or else the failure that is most likely the one that the learner meant."""
     if attempts[-1].passed:
         return attempts[-1]
@@ -60,18 +60,18 @@ def deciding(submission: Submission, name: str, attempts: list[Attempt]) -> Atte
     def rank(attempt: Attempt) -> tuple[bool, bool, bool]:
         origin, verdict = attempt.origin, attempt.checked.test.verdict
         is_work = bool(origin and origin.cell and not origin.is_starter)
-        is_own = is_work and origin is not None and origin.cell is submission.own_cell(name)
+        is_own = is_work and origin is not None and origin.cell is parsed.own_cell(name)
         return is_work, verdict is not None and verdict.turn != "raises", is_own
 
     return max(attempts, key=rank)
 
 
-def result_of(submission: Submission, name: str, attempts: list[Attempt]) -> ExerciseResult:
-    attempt = deciding(submission, name, attempts)
+def result_of(parsed: ParsedNotebook, name: str, attempts: list[Attempt]) -> ExerciseResult:
+    attempt = deciding(parsed, name, attempts)
     origin = attempt.origin
-    score = scoring.score_test(attempt.checked.test, _trouble(submission, attempt))
+    score = scoring.score_test(attempt.checked.test, _trouble(parsed, attempt))
     graded = origin.cell if origin else None
-    showing = [cell for cell in submission.code if cell.saved and name in cell.saved.passed]
+    showing = [cell for cell in parsed.code if cell.saved and name in cell.saved.passed]
     explanation = None
     if showing and score.turn:
         last_pass = max(cell.count or 0 for cell in showing)
@@ -80,17 +80,17 @@ def result_of(submission: Submission, name: str, attempts: list[Attempt]) -> Exe
     return ExerciseResult(
         **vars(score),
         reading=attempt.answer.reading if origin else None,
-        other_cell=graded if graded and graded is not submission.own_cell(name) else None,
+        other_cell=graded if graded and graded is not parsed.own_cell(name) else None,
         untouched=all(each.origin and each.origin.is_starter for each in attempts),
         saved_pass=explanation,
     )
 
 
-def _trouble(submission: Submission, attempt: Attempt) -> scoring.Trouble | None:
+def _trouble(parsed: ParsedNotebook, attempt: Attempt) -> scoring.Trouble | None:
     """The first thing that went wrong in the answer's own cell, or else in one that it needs."""
     if not attempt.origin:
         return None
-    own, runs = submission.own_cell(attempt.answer.exercise), attempt.checked.runs
+    own, runs = parsed.own_cell(attempt.answer.exercise), attempt.checked.runs
     for cell in (attempt.origin.cell or own, *attempt.answer.defining_cells):
         if cell in runs and cell is not None:
             called = "The answer cell" if cell is own else f"Cell {cell.number}"

@@ -11,9 +11,9 @@ import nbformat
 from halfmeasures import resources
 from halfmeasures.grading import cells
 from halfmeasures.grading.names import names_in
-from halfmeasures.grading.origin import Origin, definition
+from halfmeasures.grading.origin import AnswerOrigin, definition
+from halfmeasures.grading.parsed import lesson_cell, lessons_check
 from halfmeasures.grading.patches import Patches
-from halfmeasures.grading.submission import lesson_cell, lessons_check
 from halfmeasures.lessons import Lesson
 
 MAX_LINES = 5
@@ -35,7 +35,7 @@ def lines_reaching_in(patches: Patches) -> list[str]:
     return list(dict.fromkeys(use.line[:200] for use in patches.uses))[:MAX_LINES]
 
 
-def likeness(lesson: Lesson, exercise: str, origin: Origin) -> Likeness:
+def likeness(lesson: Lesson, exercise: str, origin: AnswerOrigin) -> Likeness:
     """Where each learner has a case of their own, the key tells instead."""
     if origin.is_starter or not origin.code or lesson.keyed:
         return Likeness()

@@ -19,7 +19,7 @@ from papermill.exceptions import PapermillExecutionError
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading import cells
 from halfmeasures.grading.cell_limits import CellLimits, out_of_memory_kills
-from halfmeasures.grading.client import OUTPUT_LIMIT, Client, Reply
+from halfmeasures.grading.client import OUTPUT_LIMIT, GradingClient, Reply
 from halfmeasures.grading.kernels import Host, Kernel
 from halfmeasures.grading.runs import CellRun, Settings, first_error
 from halfmeasures.lessons import CONVERGES, find_lesson
@@ -94,7 +94,7 @@ class Runner:
         self.kernel = kernel = self._stack.enter_context(
             self.host.kernel(name, self.folder, settings.environment)
         )
-        self._client = client = Client(
+        self._client = client = GradingClient(
             self.manager,
             km=kernel.manager,
             log=_LOG,
@@ -180,7 +180,7 @@ def _is_opening(cell: NotebookNode) -> bool:
     return cells.role(cell) in cells.OPENING or "injected-parameters" in cell.metadata.tags
 
 
-def _end(kernel: Kernel, client: Client) -> None:
+def _end(kernel: Kernel, client: GradingClient) -> None:
     kernel.kill()
     if kernel.manager.has_kernel:
         run_sync(kernel.manager.shutdown_kernel)(now=True)

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from halfmeasures.grading import cells
 from halfmeasures.grading.answers import Answer, Moment, Reading, moments
 from halfmeasures.grading.checker import Checked, Checker
-from halfmeasures.grading.origin import Origin, origin_of
+from halfmeasures.grading.origin import AnswerOrigin, origin_of
+from halfmeasures.grading.parsed import lesson_cell, lessons_check
 from halfmeasures.grading.runner import OverBudget
 from halfmeasures.grading.runs import CellRun
-from halfmeasures.grading.submission import lesson_cell, lessons_check
 from halfmeasures.judges.examiner import OUT_OF_GUESSES, waiting_for
 from halfmeasures.lessons import CONVERGES
 from halfmeasures.lessons.verdict import Verdict
@@ -29,7 +29,7 @@ class Attempt:
     """One check of one exercise. `converges` has no answer of its own, and so no `origin`."""
 
     checked: Checked
-    origin: Origin | None = None
+    origin: AnswerOrigin | None = None
 
     @property
     def passed(self) -> bool:
@@ -40,15 +40,15 @@ class Attempt:
         return self.checked.answers[-1]
 
 
-class Search:
+class AnswerSearch:
     """After `run`, `attempts` has at least one for every exercise. A pass is always its last.
 
     `unfinished` says why some readings were left untried, if any were.
     """
 
     def __init__(self, checker: Checker) -> None:
-        self.checker, self.submission = checker, checker.submission
-        self.lesson = self.submission.lesson
+        self.checker, self.parsed = checker, checker.parsed
+        self.lesson = self.parsed.lesson
         self.attempts: dict[str, list[Attempt]] = defaultdict(list)
         self.unfinished: str | None = None
         self._tried: set[Hashable] = set()
@@ -89,7 +89,7 @@ class Search:
 
     def _moments_of(self, reading: Reading) -> list[Moment]:
         if reading not in self._moments:
-            self._moments[reading] = moments(self.submission, reading)
+            self._moments[reading] = moments(self.parsed, reading)
         return self._moments[reading]
 
     def _moments_while_failing(self, exercises: Sequence[str]) -> Iterator[Moment]:

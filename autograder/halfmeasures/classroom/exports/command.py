@@ -13,13 +13,13 @@ from halfmeasures.classroom.exports.formats import Registered
 from halfmeasures.classroom.exports.sheet import Export, Request, label
 from halfmeasures.classroom.exports.stale import Notes
 from halfmeasures.classroom.records import attention
-from halfmeasures.classroom.records.standings import REFUSED, Standing
+from halfmeasures.classroom.records.standings import REFUSED, GradeStanding
 from halfmeasures.files import write_atomically
 
 _MOST_NAMED = 10
 
 
-class Order(NamedTuple):
+class ExportOrder(NamedTuple):
     """`target` is the file to write, or a folder for it. By default that is `out`."""
 
     format: Registered
@@ -31,7 +31,7 @@ class Order(NamedTuple):
 
 
 def export(
-    order: Order,
+    order: ExportOrder,
     say: Callable[[str], None],
     show_changes: Callable[[Sequence[attention.Item]], None],
 ) -> tuple[list[Path], Export]:
@@ -63,7 +63,7 @@ def export(
     return list(files), made
 
 
-def _target(order: Order, request: Request) -> Path:
+def _target(order: ExportOrder, request: Request) -> Path:
     if order.target and not order.target.is_dir():
         return order.target
     name = order.format.file.format(lesson="".join(request.lessons[:1]))
@@ -78,7 +78,7 @@ def _keep_track(request: Request, made: Export, files: dict[Path, bytes]) -> Non
     term.record.save()
 
 
-def _reminders(standings: Sequence[Standing]) -> list[str]:
+def _reminders(standings: Sequence[GradeStanding]) -> list[str]:
     lines = []
     for what, found in {
         "No grade, which is not a 0, for": [each for each in standings if each.status == REFUSED],

@@ -10,12 +10,12 @@ import html
 import os
 import re
 
-from halfmeasures.classroom.records.entries import GradingRun, HandIn, Mark
+from halfmeasures.classroom.records.entries import GradingRun, ManualMark, Submission
 from halfmeasures.classroom.records.standings import (
     MISSING,
     UNFINISHED,
     WAITING,
-    Standing,
+    GradeStanding,
     Term,
     points_of,
     wrong_lesson,
@@ -38,7 +38,7 @@ class Comments:
     def __init__(self, term: Term, lesson: str) -> None:
         self.term, self.lesson = term, lesson
 
-    def updated(self, cell: str, standing: Standing | None, *, is_html: bool = True) -> str:
+    def updated(self, cell: str, standing: GradeStanding | None, *, is_html: bool = True) -> str:
         """The cell with the current comment in place of our earlier one, if there is either."""
         lines = lines_for(standing) if standing else []
         gap = "<br>" if is_html else "\n"
@@ -81,13 +81,19 @@ class Comments:
     def _sentences(self) -> list[str]:
         """All that a comment of this term could ever have quoted."""
         record = self.term.record
-        runs, handins = record.all(GradingRun), record.all(HandIn)
+        runs, submissions = record.all(GradingRun), record.all(Submission)
         checks = [check for run in runs for check in run.exercises if check["turn"]]
-        causes = {UNFINISHED, *(run.refusal for run in runs), *(each.problem for each in handins)}
-        causes |= {wrong_lesson(each) for each in handins if each.is_stray}
+        causes = {
+            UNFINISHED,
+            *(run.refusal for run in runs),
+            *(each.problem for each in submissions),
+        }
+        causes |= {wrong_lesson(each) for each in submissions if each.is_stray}
         every = {_EXCUSED, *(_NOT_GRADED + cause for cause in causes if cause)}
         every |= {check.get(part) or "" for check in checks for part in ("message", "saved_pass")}
-        every |= {f"{_MARKER}{mark.value}" for mark in record.all(Mark) if mark.item == "comment"}
+        every |= {
+            f"{_MARKER}{mark.value}" for mark in record.all(ManualMark) if mark.item == "comment"
+        }
         return sorted({_seen(form) for text in every for form in (text, html.escape(text))} - {""})
 
 
@@ -96,7 +102,7 @@ def _seen(text: str) -> str:
     return html.unescape(re.sub(_UNSEEN, "", text))
 
 
-def lines_for(standing: Standing) -> list[str]:
+def lines_for(standing: GradeStanding) -> list[str]:
     if standing.status in (MISSING, WAITING):
         return []
     if standing.grade is None:

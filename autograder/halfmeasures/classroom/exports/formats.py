@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from halfmeasures.classroom.exports.sheet import Format
+    from halfmeasures.classroom.exports.sheet import ExportFormat
 
 
 class Registered(NamedTuple):
@@ -14,8 +14,8 @@ class Registered(NamedTuple):
     file: str
     needs_grades: bool = True
 
-    def load(self) -> "Format":
-        function: Format = pkgutil.resolve_name(f"halfmeasures.classroom.{self.function}")
+    def load(self) -> "ExportFormat":
+        function: ExportFormat = pkgutil.resolve_name(f"halfmeasures.classroom.{self.function}")
         return function
 
 

@@ -13,7 +13,7 @@ from halfmeasures.classroom.exports import numbers
 from halfmeasures.classroom.exports.sent import Sent
 from halfmeasures.classroom.exports.sheet import Export, Request, label, verbatim_csv, waiting
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.standings import EXCUSED, GRADED, Standing
+from halfmeasures.classroom.records.standings import EXCUSED, GRADED, GradeStanding
 
 _NO_GRADE = ("", "-", "n/a", "needs grading", "in progress")
 
@@ -36,7 +36,7 @@ class Lms:
 
 
 @dataclass(eq=False)
-class Row:
+class LmsRow:
     """One student in the LMS. `keys` are references for its ids, and the record keeps the first.
 
     `people` are those whom the ids name. `cells` are written, and `read` are the worksheet's,
@@ -77,7 +77,7 @@ class Gradebook:
 
     lms: Lms
     header: list[str]
-    rows: list[Row]
+    rows: list[LmsRow]
     columns: list[Column]
     kept: Sequence[int] = ()
     top: list[list[str]] = field(default_factory=list)
@@ -86,7 +86,7 @@ class Gradebook:
 
 def fill(request: Request, book: Gradebook, export: Export) -> None:
     """Write our grades in the rows, and tell `export` all that the instructor must know."""
-    standings: dict[str, list[Standing]] = defaultdict(list)
+    standings: dict[str, list[GradeStanding]] = defaultdict(list)
     for each in (every := request.standings()):
         standings[each.lesson].append(each)
     export.left_out += waiting(every)
@@ -120,7 +120,7 @@ def upload(request: Request, book: Gradebook, export: Export) -> Export:
     rows = [row for row in book.rows if row.filled]
     used = [c for c in book.columns if any(c.index in row.filled for row in rows)] or book.columns
 
-    def written(columns: Iterable[Column], rows: Iterable[Row]) -> bytes:
+    def written(columns: Iterable[Column], rows: Iterable[LmsRow]) -> bytes:
         kept = sorted({*book.kept, *(column.index for column in columns)})
         every = [book.header, *book.top, *(row.cells for row in rows)]
         header, *body = ([cells[n] for n in kept] for cells in every)
@@ -142,11 +142,11 @@ def upload(request: Request, book: Gradebook, export: Export) -> Export:
     return export
 
 
-def _is_due(lms: Lms, standing: Standing) -> bool:
+def _is_due(lms: Lms, standing: GradeStanding) -> bool:
     return standing.status == GRADED or (standing.status == EXCUSED and bool(lms.excused))
 
 
-def mark_ambiguous(rows: Sequence[Row]) -> dict[Person, str]:
+def mark_ambiguous(rows: Sequence[LmsRow]) -> dict[Person, str]:
     """Why each student cannot be placed whose row names two, or whom two rows name."""
     doubts: dict[Person, str] = {}
     keys: dict[Person, dict[str, str]] = defaultdict(dict)
@@ -174,7 +174,7 @@ class _Filler:
         self.seen: set[str] = set()
         self.foreign: list[str] = []
 
-    def fill(self, rows: Sequence[Row], column: Column) -> None:
+    def fill(self, rows: Sequence[LmsRow], column: Column) -> None:
         for row in rows:
             self.seen.update(row.keys)
             standing = self.term.standing(row.person, self.lesson) if row.person else None
@@ -206,7 +206,7 @@ class _Filler:
             )
         self.export.uploads += self.sent.new_entries()
 
-    def _grade(self, standing: Standing, column: Column) -> str | None:
+    def _grade(self, standing: GradeStanding, column: Column) -> str | None:
         if standing.grade is None:
             return self.lms.excused if standing.status == EXCUSED else None
         ruling = standing.ruling
@@ -225,7 +225,7 @@ class _Filler:
             )
         return column.write(min(max(grade, 0), column.points) if self.lms.bounded else grade)
 
-    def _withdraw(self, row: Row, column: Column, held: str | None) -> None:
+    def _withdraw(self, row: LmsRow, column: Column, held: str | None) -> None:
         """There is no grade for this row. `held` is the worksheet's, or None with no worksheet."""
         who, ours = row.person.id if row.person else row.name, self.sent.grades(row.keys)
         can_clear = self.lms.clears and not row.is_ambiguous

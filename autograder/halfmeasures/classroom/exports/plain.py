@@ -2,7 +2,7 @@
 
 from halfmeasures.classroom.exports.sheet import Export, Request, label
 from halfmeasures.classroom.intake.tables import as_csv
-from halfmeasures.classroom.records.standings import REFUSED, WAITING, Standing
+from halfmeasures.classroom.records.standings import REFUSED, WAITING, GradeStanding
 
 _COLUMNS = (
     "student",
@@ -30,10 +30,10 @@ def grades(request: Request) -> Export:
         rows.append((*who, each.status, each.grade, each.out_of, *late, comments, _message(each)))
         if each.grade and each.grade > each.out_of:
             export.notices.append(f"{label(each)} has {each.summary}, above the maximum.")
-    for handin in term.unplaced:
-        for person in term.people.owners[handin.number]:
+    for submission in term.unplaced:
+        for person in term.people.owners[submission.number]:
             who = person.id, person.name, person.email, ""
-            rows.append((*who, REFUSED, None, None, None, None, "", handin.problem))
+            rows.append((*who, REFUSED, None, None, None, None, "", submission.problem))
     export.notices += [
         f"{lesson} is worth 0 points, so its grades are 0. The message column has each score."
         for lesson in sorted({each.lesson for each in standings if not each.out_of})
@@ -42,7 +42,7 @@ def grades(request: Request) -> Export:
     return export
 
 
-def _message(standing: Standing) -> str:
+def _message(standing: GradeStanding) -> str:
     if standing.status == WAITING:
         return standing.waits_for or ""
     said = (

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Protocol
 
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake.tables import Table
-from halfmeasures.classroom.records.entries import Decision, HandIn, Upload
-from halfmeasures.classroom.records.standings import WAITING, Standing, Term
+from halfmeasures.classroom.records.entries import Decision, Submission, Upload
+from halfmeasures.classroom.records.standings import WAITING, GradeStanding, Term
 from halfmeasures.errors import HalfMeasuresError
 
 if TYPE_CHECKING:
-    from halfmeasures.classroom.session import Session
+    from halfmeasures.classroom.session import TermSession
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Request:
     `held` is None only for a format that needs no grades, before anything has been graded.
     """
 
-    held: "Session | None"
+    held: "TermSession | None"
     course: Course
     lessons: list[str]
     worksheet: Path | None
@@ -53,7 +53,7 @@ class Request:
         term, record = self.term, self.term.record
         named = {each.lesson for each in record.all(Decision)}
         named |= {each.lesson for each in record.all(Upload)}
-        named |= {each.lesson for each in record.all(HandIn) if not each.is_stray}
+        named |= {each.lesson for each in record.all(Submission) if not each.is_stray}
         known = {*term.lessons, *filter(None, named)}
         for lesson in self.lessons:
             if lesson not in known:
@@ -67,7 +67,7 @@ class Request:
             raise HalfMeasuresError("This export is for one assignment. Choose it with --lesson.")
         return self.lessons[0]
 
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[GradeStanding]:
         lessons = set(self.known_lessons())
         chosen = [each for each in self.term.standings if each.lesson in lessons]
         if any(each.is_unfinished for each in chosen):
@@ -77,17 +77,17 @@ class Request:
         return chosen
 
 
-class Format(Protocol):
+class ExportFormat(Protocol):
     """One value of `--format`. It writes no file, and raises if it cannot be made."""
 
     def __call__(self, request: Request) -> Export: ...
 
 
-def label(standing: Standing) -> str:
+def label(standing: GradeStanding) -> str:
     return f"{standing.person.id} ({standing.lesson})"
 
 
-def waiting(standings: Sequence[Standing]) -> list[str]:
+def waiting(standings: Sequence[GradeStanding]) -> list[str]:
     """A line for each grade that cannot be sent yet."""
     return [
         f"{label(each)} waits: {each.waits_for}" for each in standings if each.status == WAITING

@@ -6,7 +6,7 @@ from pathlib import Path
 from halfmeasures.classroom import paths
 from halfmeasures.classroom.exports.sheet import Export, Request
 from halfmeasures.classroom.exports.stale import Notes
-from halfmeasures.classroom.records.entries import Download, HandIn, Roster, Worksheet
+from halfmeasures.classroom.records.entries import Download, Roster, Submission, Worksheet
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lessons import all_lessons
 
@@ -73,8 +73,8 @@ def _is_input(request: Request, path: Path, out: Path) -> bool:
         record = request.held.record
         inputs += [out / each.path for each in record.all(Roster)]
         inputs += [Path(each.path) for each in record.all(Worksheet)]
-        inside = f"{path.resolve()}/"  # A hand-in in a zip is located by the zip's path.
-        if any(f"{each.location}/".startswith(inside) for each in record.all(HandIn)):
+        inside = f"{path.resolve()}/"  # A submission in a zip is located by the zip's path.
+        if any(f"{each.location}/".startswith(inside) for each in record.all(Submission)):
             return True
         given = (name for each in record.all(Download) for name in each.paths)
         if any(Path(name).name == path.name for name in given):  # The folder may have moved.

@@ -92,7 +92,9 @@ class KeepOurPages(HTMLExporter):
             return
         with session.opened(root, find_course(None, root), parent.log.info) as held:
             held.publish()
-            ours = {(each.person.id, each.lesson) for each in held.term.standings if each.handin}
+            ours = {
+                (each.person.id, each.lesson) for each in held.term.standings if each.submission
+            }
         parent.assignments = {
             folder: notebooks
             for folder, notebooks in parent.assignments.items()

@@ -1,4 +1,4 @@
-"""Make formgrader list the record's hand-ins.
+"""Make formgrader list the record's submissions.
 
 It counts the folders in submitted/, which only nbgrader's exchange fills. It has no setting for
 that, so two of its methods are wrapped. They change nothing outside a results folder.
@@ -31,18 +31,18 @@ def install() -> None:
 
 
 def _submitted(api: Any, assignment_id: str) -> set[str]:
-    return _with_a_handin(api, assignment_id) | _not_in_the_record(api, assignment_id)
+    return _with_a_submission(api, assignment_id) | _not_in_the_record(api, assignment_id)
 
 
 def _autograded(api: Any, assignment_id: str) -> set[str]:
-    ours = _with_a_handin(api, assignment_id) - _not_in_the_record(api, assignment_id)
+    ours = _with_a_submission(api, assignment_id) - _not_in_the_record(api, assignment_id)
     with api.gradebook as book:
         rows = book.db.query(SubmittedAssignment.student_id).filter_by(name=assignment_id)
         ours &= {student for (student,) in rows}
     return ours.union(_stock_autograded(api, assignment_id))
 
 
-def _with_a_handin(api: Any, assignment_id: str) -> set[str]:
+def _with_a_submission(api: Any, assignment_id: str) -> set[str]:
     students = _recorded(api).students
     return {student for student, lesson in students if assignment_id in (lesson, "*")}
 
@@ -75,9 +75,9 @@ def _read(root: Path, published_at: int) -> _Recorded:
     """formgrader asks several times a page, so the answer is kept until a command publishes."""
     with session.opened(root, find_course(None, root), lambda _: None, dry_run=True) as held:
         return _Recorded(
-            {(each.person.id, each.lesson) for each in held.term.standings if each.handin},
+            {(each.person.id, each.lesson) for each in held.term.standings if each.submission},
             {
                 (each.sender.id, each.assignment, each.exchange.get(paths.TIMESTAMP, "").strip())
-                for each in held.term.handins.values()
+                for each in held.term.submissions.values()
             },
         )

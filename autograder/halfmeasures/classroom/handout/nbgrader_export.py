@@ -9,7 +9,7 @@ from nbgrader.plugins import ExportPlugin
 from halfmeasures.classroom import paths, session
 from halfmeasures.classroom.course import find_course
 from halfmeasures.classroom.intake.tables import as_csv
-from halfmeasures.classroom.records.standings import Standing
+from halfmeasures.classroom.records.standings import GradeStanding
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 
@@ -41,7 +41,7 @@ class RecordExport(ExportPlugin):
         # Scripts read nbgrader's file as plain UTF-8, with no byte-order mark.
         write_atomically(path, as_csv([_COLUMNS, *rows]).decode("utf-8-sig"))
 
-    def _standings(self, root: Path) -> list[Standing]:
+    def _standings(self, root: Path) -> list[GradeStanding]:
         if not paths.holds_a_term(root):
             return []
         with session.opened(root, find_course(None, root), self.log.info) as held:
@@ -49,7 +49,9 @@ class RecordExport(ExportPlugin):
             return held.term.standings
 
 
-def _rows(book: Any, assignment: Any, standings: list[Standing]) -> Iterator[tuple[str, Cells]]:
+def _rows(
+    book: Any, assignment: Any, standings: list[GradeStanding]
+) -> Iterator[tuple[str, Cells]]:
     ours = {each.person.id: each for each in standings if each.lesson == assignment.name}
     students = {each.id: each for each in book.students}
     submissions = {each.student_id: each for each in assignment.submissions}
@@ -65,7 +67,7 @@ def _rows(book: Any, assignment: Any, standings: list[Standing]) -> Iterator[tup
         yield id_, (assignment.name, *(str(time or "") for time in times), id_, *who, *scores)
 
 
-def _from_record(standing: Standing) -> Cells:
+def _from_record(standing: GradeStanding) -> Cells:
     if standing.grade is None:
         return None, None, None, standing.out_of
     before_penalty = round(standing.grade + standing.penalty, 2)

@@ -1,1 +1,1 @@
-"""Files in, hand-ins out: downloads and their layouts, rosters and worksheets."""
+"""Files in, submissions out: downloads and their layouts, rosters and worksheets."""

@@ -1,4 +1,4 @@
-"""Turn the files that an instructor gives into hand-ins, each with its sender and its lesson."""
+"""Turn the files that an instructor gives into submissions, each with its sender and its lesson."""
 
 import re
 from collections import Counter, defaultdict
@@ -50,7 +50,7 @@ class Found:
 
 @dataclass
 class Intake:
-    """`decided` says how each download was read. `ignored` are files that no hand-in needs."""
+    """`decided` says how each download was read. `ignored` are files that no submission needs."""
 
     found: list[Found] = field(default_factory=list)
     decided: list[str] = field(default_factory=list)
@@ -129,7 +129,7 @@ def _collect(groups: list[Group], listing: Listing, lessons: Sequence[str]) -> I
         found = [
             each
             for own in by_sender.values()
-            for each in _hand_ins(group, own, listing, wanted, loose)
+            for each in _submissions(group, own, listing, wanted, loose)
         ]
         needed = {source.parts for each in found for source in each.files.values()}
         found = [each for each in found if not (each.is_unrelated and each.source.parts in needed)]
@@ -170,7 +170,7 @@ def _assignments(group: Group, listing: Listing, chosen: Sequence[str]) -> Seque
     )
 
 
-def _hand_ins(
+def _submissions(
     group: Group,
     own: list[Placed],
     listing: Listing,
@@ -194,7 +194,7 @@ def _hand_ins(
         each.stamp, each.attempt, each.notes = placed.stamp, placed.attempt, list(placed.notes)
         each.exchange, each.is_unrelated = dict(placed.exchange), notebook.is_unrelated
         if sender.id != naming.safe_id(sender.name) and not sender.is_from_lms:
-            each.notes.append(f"Another hand-in is also named {sender.name}.")
+            each.notes.append(f"Another submission is also named {sender.name}.")
         # Files that came after the last notebook are for it, and date it if it needs them.
         sent = [e for e in others if e.attempt <= placed.attempt or placed.attempt == last]
         offered = _beside(placed, sent, group)

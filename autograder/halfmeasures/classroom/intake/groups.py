@@ -87,7 +87,7 @@ class Folder:
         files = self.entries.get(name, [])
         return next((each for each in files if len(each.parts) == len(self.root) + 1), None)
 
-    def place(self, name: str, entry: "Entry") -> list[Placed]:
+    def place(self, name: str, entry: "ParsedName") -> list[Placed]:
         """All that lies under an entry is its sender's, whatever it is called."""
         own, attempt = (entry.file,) * bool(entry.file), entry.stamp.clock if entry.stamp else ""
         return [
@@ -104,7 +104,7 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ParsedName:
     """What an LMS's name for a file or folder says. `file` is the part that the student chose.
 
     It `is_sure` unless a name like it could easily have come from elsewhere.
@@ -135,8 +135,10 @@ class Reader(Protocol):
 
     DESCRIPTION: str
 
-    def recognise(self, folder: Folder, clues: Clues) -> dict[str, Entry]:
-        """The folder's entries that are named as this LMS names hand-ins. It reads no file."""
+    def recognise(self, folder: Folder, clues: Clues) -> dict[str, ParsedName]:
+        """The folder's entries that are named as this LMS names submissions. It reads no file."""
 
-    def hand_ins(self, folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Group]:
+    def submissions(
+        self, folder: Folder, entries: dict[str, ParsedName], clues: Clues
+    ) -> list[Group]:
         """Their files, senders and times, or nothing if the folder is no download after all."""

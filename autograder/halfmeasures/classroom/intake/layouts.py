@@ -1,7 +1,7 @@
 """Decide whose each file is, once for a whole download and from all of its files.
 
 A student chooses the names inside their upload, and the end of its own name. So folders are read
-from the outside in, and nothing inside a hand-in is ever read as a download.
+from the outside in, and nothing inside a submission is ever read as a download.
 """
 
 import importlib
@@ -11,7 +11,7 @@ from typing import cast
 
 from halfmeasures.classroom import lms
 from halfmeasures.classroom.intake import naming, plain
-from halfmeasures.classroom.intake.groups import Clues, Entry, Folder, Group, Parts, Reader
+from halfmeasures.classroom.intake.groups import Clues, Folder, Group, ParsedName, Parts, Reader
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.notebooks import Listing
 from halfmeasures.classroom.intake.plain import owner_of as owner_of
@@ -51,7 +51,7 @@ def senders_in(listing: Listing) -> set[tuple[str, str]]:
     }
 
 
-def named_entries(listing: Listing) -> Iterator[tuple[Folder, str, Entry]]:
+def named_entries(listing: Listing) -> Iterator[tuple[Folder, str, ParsedName]]:
     """Each file or folder that is named as an LMS would, going by the names alone."""
     return _named(Folder.of((), listing.files), _clues(listing))
 
@@ -68,12 +68,12 @@ def _clues(
     return Clues(listing.notebooks, chosen, is_known, count_senders)
 
 
-def _readings(folder: Folder, clues: Clues) -> list[tuple[Reader, dict[str, Entry]]]:
+def _readings(folder: Folder, clues: Clues) -> list[tuple[Reader, dict[str, ParsedName]]]:
     """The likeliest first. A download's own LMS has named all of it, and each name's start."""
     readers = (reader for name, reader in READERS.items() if clues.chosen in (None, name))
     readings = [(each, entries) for each in readers if (entries := each.recognise(folder, clues))]
 
-    def fit(reading: tuple[Reader, dict[str, Entry]]) -> tuple[int, bool, bool, int]:
+    def fit(reading: tuple[Reader, dict[str, ParsedName]]) -> tuple[int, bool, bool, int]:
         entries = reading[1].values()
         is_sure = any(each.is_sure for each in entries)
         has_fields = any(each.sender.is_from_lms for each in entries)
@@ -82,11 +82,11 @@ def _readings(folder: Folder, clues: Clues) -> list[tuple[Reader, dict[str, Entr
     return sorted(readings, key=fit, reverse=True)
 
 
-def _named(top: Folder, clues: Clues) -> Iterator[tuple[Folder, str, Entry]]:
+def _named(top: Folder, clues: Clues) -> Iterator[tuple[Folder, str, ParsedName]]:
     waiting = [top]
     while waiting:
         folder = waiting.pop()
-        named: dict[str, Entry] = {}
+        named: dict[str, ParsedName] = {}
         for _, entries in reversed(_readings(folder, clues)):
             named |= entries
         yield from ((folder, name, entry) for name, entry in named.items())
@@ -103,7 +103,7 @@ def _downloads(files: Sequence[Source], clues: Clues) -> tuple[list[Group], list
         folder = waiting.pop()
         for reader, entries in _readings(folder, clues):
             if left := {name: entry for name, entry in entries.items() if name in folder.entries}:
-                groups += (found := reader.hand_ins(folder, left, clues))
+                groups += (found := reader.submissions(folder, left, clues))
                 taken |= {each.source for group in found for each in group.files}
                 rest = (s for each in folder.entries.values() for s in each if s not in taken)
                 folder = Folder.of(folder.root, rest)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from halfmeasures.lessons import all_lessons
 
-# Where a hand-in's student comes from. GIVEN is the instructor's own word.
+# Where a submission's student comes from. GIVEN is the instructor's own word.
 CANVAS, MOODLE, NBGRADER, FOLDER, FILE = "canvas", "moodle", "nbgrader", "folder", "file"
 BLACKBOARD, BRIGHTSPACE, GRADESCOPE = "blackboard", "brightspace", "gradescope"
 GIVEN = "given"
@@ -19,11 +19,12 @@ _EXTENSIONS = re.compile(r"(\.(ipynb|json|txt|zip)){1,4}$", re.I)
 
 @dataclass(frozen=True)
 class Sender:
-    """Who a hand-in says that it is from. `id` is the student's id where no roster gives one.
+    """Who a submission says that it is from. `id` is the student's id where no roster gives one.
 
     `known_as` refers to the student of the record whom the instructor named. `former_id` is the id
-    under which the first release kept the hand-in. `lms_id` is the LMS's own number for the sender,
-    and `ids` are whole fields that a roster may have too: a username, a student id or an address.
+    under which the first release kept the submission. `lms_id` is the LMS's own number for the
+    sender, and `ids` are whole fields that a roster may have too: a username, a student id or an
+    address.
     """
 
     kind: str

@@ -11,9 +11,9 @@ from halfmeasures.classroom.intake import sources
 from halfmeasures.classroom.intake.groups import Notebook
 from halfmeasures.classroom.intake.sources import Damaged, Source
 from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.grading.parsed import gist
 from halfmeasures.grading.reading import MAX_BYTES, Refused, Submitted, read_cells
 from halfmeasures.grading.recognise import recognise, released, traces_of_lessons
-from halfmeasures.grading.submission import gist
 from halfmeasures.lab import progress, workspace
 from halfmeasures.lessons import all_lessons
 

@@ -19,7 +19,7 @@ from halfmeasures.grading.reading import MAX_BYTES, Refused
 
 
 @dataclass(frozen=True)
-class Limits:
+class ZipLimits:
     """For one zip alone. `directory` is the bytes of its list of entries, litter included."""
 
     entries: int
@@ -27,8 +27,8 @@ class Limits:
     directory: int
 
 
-DOWNLOAD = Limits(200_000, 100 * 2**30, 32 * 2**20)
-STUDENTS_ZIP = Limits(20_000, 2 * 2**30, 8 * 2**20)
+DOWNLOAD = ZipLimits(200_000, 100 * 2**30, 32 * 2**20)
+STUDENTS_ZIP = ZipLimits(20_000, 2 * 2**30, 8 * 2**20)
 MAX_LISTED = 600_000  # Files in all the zips of one download, of which each has an equal share.
 MAX_INNER_ZIP = 200 * 2**20
 MAX_NAME, MAX_PATH, MAX_FOLDERS = 500, 4096, 50
@@ -155,7 +155,7 @@ def _shares(zips: list[tuple[str, ...]]) -> dict[tuple[str, ...], int]:
     return shares
 
 
-def _limits(source: Source) -> Limits:
+def _limits(source: Source) -> ZipLimits:
     return STUDENTS_ZIP if source.zips else DOWNLOAD
 
 

@@ -14,7 +14,7 @@ from halfmeasures.classroom.records.standings import (
     MISSING,
     REFUSED,
     WAITING,
-    Standing,
+    GradeStanding,
     Term,
     points_of,
 )
@@ -24,14 +24,14 @@ _BINS = 10
 
 
 @dataclass(frozen=True)
-class _Row:
+class _StudentRow:
     """An excused lesson counts neither towards `total` nor towards `possible`.
 
     There is no total while a lesson has no score or waits, since that is not a 0.
     """
 
     person: Person
-    standings: list[Standing]
+    standings: list[GradeStanding]
     total: float | None
     possible: float
 
@@ -43,7 +43,7 @@ def render(term: Term) -> str:
         possible = sum(each.out_of for each in standings if each.status != EXCUSED)
         is_open = any(each.status in (REFUSED, WAITING) for each in standings)
         total = None if is_open else sum(each.grade or 0 for each in standings)
-        rows.append(_Row(person, standings, total, possible))
+        rows.append(_StudentRow(person, standings, total, possible))
     to_check = attention.to_check(term)
     return template("class.html").render(
         course=term.course,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from halfmeasures.classroom.pages.rendering import template
-from halfmeasures.classroom.records.standings import Standing, Term, points_of
+from halfmeasures.classroom.records.standings import GradeStanding, Term, points_of
 from halfmeasures.lessons import find_lesson
 
 _SHOWN_OUTPUT = 2000
@@ -36,13 +36,13 @@ class Feedback:
     notebook: str | None
 
 
-def feedback_of(term: Term, standing: Standing) -> Feedback:
-    handin, run = standing.handin or next(reversed(standing.strays), None), standing.run
+def feedback_of(term: Term, standing: GradeStanding) -> Feedback:
+    submission, run = standing.submission or next(reversed(standing.strays), None), standing.run
     return Feedback(
         course=term.course.title,
         lesson=standing.lesson,
         name=standing.person.name or standing.person.id,
-        file=re.split(r"[/\\]", handin.path)[-1] if handin else None,
+        file=re.split(r"[/\\]", submission.path)[-1] if submission else None,
         status=standing.status,
         grade=standing.grade,
         out_of=standing.out_of,

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from halfmeasures.classroom import paths
 from halfmeasures.classroom.pages import class_page, feedback, rendering
-from halfmeasures.classroom.records.entries import HandIn
-from halfmeasures.classroom.records.standings import MISSING, Standing, Term
+from halfmeasures.classroom.records.entries import Submission
+from halfmeasures.classroom.records.standings import MISSING, GradeStanding, Term
 from halfmeasures.files import write_atomically
 
 FORMAT = 1
@@ -23,7 +23,7 @@ _OUT_OF_DATE = {
     "id": "withdrawn",
     "cell_type": "markdown",
     "metadata": {},
-    "source": "# Out of date\n\nThis is an earlier hand-in. The latest has no automatic score.",
+    "source": "# Out of date\n\nThis is an earlier submission. The latest has no automatic score.",
 }
 
 
@@ -37,7 +37,7 @@ class _File(NamedTuple):
 
 def write_pages(term: Term) -> None:
     out, notes = term.record.out, term.record.out / paths.PUBLISHED
-    by_exchange = {each.lesson for each in term.handins.values() if each.exchange}
+    by_exchange = {each.lesson for each in term.submissions.values() if each.exchange}
     wanted = [
         file
         for standing in term.standings
@@ -64,7 +64,7 @@ def write_pages(term: Term) -> None:
     write_atomically(out / paths.CLASS_PAGE, class_page.render(term))
 
 
-def _files(term: Term, standing: Standing, uses_exchange: bool) -> Iterator[_File]:
+def _files(term: Term, standing: GradeStanding, uses_exchange: bool) -> Iterator[_File]:
     student, lesson = standing.person.id, standing.lesson
     shown = feedback.feedback_of(term, standing)
     version = hashlib.sha256(ascii([rendering.edition(), *vars(shown).values()]).encode())
@@ -75,7 +75,7 @@ def _files(term: Term, standing: Standing, uses_exchange: bool) -> Iterator[_Fil
         is_current = digest == shown.notebook
         content = functools.partial(_notebook, term.record.file, digest, is_current)
         yield _File(f"{executed}/{lesson}.ipynb", f"{digest[:16]} {is_current}", content)
-        for name, text in standing.handin.exchange.items() if standing.handin else ():
+        for name, text in standing.submission.exchange.items() if standing.submission else ():
             yield _File(f"{executed}/{name}", text, text.encode)
     if uses_exchange:
         for name, text in _for_release_feedback(term, standing).items():
@@ -90,13 +90,17 @@ def _notebook(file: Callable[[str], Path], digest: str, is_current: bool) -> str
     return json.dumps(notebook | {"cells": [_OUT_OF_DATE, *own]})
 
 
-def _for_release_feedback(term: Term, standing: Standing) -> dict[str, str]:
+def _for_release_feedback(term: Term, standing: GradeStanding) -> dict[str, str]:
     """nbgrader opens both files for every page, and stops at the first that lacks one.
 
     A student's last use of the exchange lets them fetch the page. With none, the secret is one
     that nobody has.
     """
-    sent: list[HandIn] = [*standing.strays, *standing.history, *filter(None, [standing.handin])]
+    sent: list[Submission] = [
+        *standing.strays,
+        *standing.history,
+        *filter(None, [standing.submission]),
+    ]
     own = next((each.exchange for each in reversed(sent) if each.exchange), {})
     secret = term.record.secret_for(f"{standing.person.id} {standing.lesson}")
     return {paths.TIMESTAMP: "not handed in through the exchange", paths.SECRET: secret} | own
@@ -114,7 +118,7 @@ def _stamp(out: Path, file: _File) -> str:
 def _read_notes(term: Term, notes: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, KeyError):
         return dict(json.loads(notes.read_bytes())["files"])
-    migrated = (each for each in term.record.all(HandIn) if each.migrated and each.lesson)
+    migrated = (each for each in term.record.all(Submission) if each.migrated and each.lesson)
     return {
         place(each.sender.id, each.lesson or "").with_name(name).as_posix(): ""
         for each in migrated

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records import precedence, waiting
-from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.entries import Submission
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import (
     GRADED,
     MISSING,
     REFUSED,
-    Standing,
+    GradeStanding,
     Term,
     points_of,
 )
@@ -54,8 +54,8 @@ def without_a_score(term: Term) -> list[Item]:
     ]
 
 
-def _remedy(term: Term, standing: Standing) -> str:
-    if not standing.handin:
+def _remedy(term: Term, standing: GradeStanding) -> str:
+    if not standing.submission:
         stray = standing.strays[-1]
         accept = f" To count it for {stray.lesson}: accept {stray.number}"
         return "" if stray.number in term.accepted else accept
@@ -90,21 +90,23 @@ def _marks_with_no_file(term: Term) -> list[Item]:
         )
         for each in term.with_words
         for mark in each.marks.values()
-        if not (each.handin or mark.handin) and mark.exercise
+        if not (each.submission or mark.submission) and mark.exercise
     ]
 
 
 def _same_files(term: Term) -> list[Item]:
     """It may have been given to the wrong student, or copied. A team's counts once."""
-    same: dict[str, list[tuple[Standing, HandIn]]] = defaultdict(list)
+    same: dict[str, list[tuple[GradeStanding, Submission]]] = defaultdict(list)
     for each in term.standings:
         is_work = each.run and each.scores and not each.run.is_untouched
-        if each.handin and is_work and not (each.waits_for and each.person.may_be):
-            same[each.handin.sha256].append((each, each.handin))
+        if each.submission and is_work and not (each.waits_for and each.person.may_be):
+            same[each.submission.sha256].append((each, each.submission))
     found = []
     for group in (each for each in same.values() if len({h.upload for _, h in each}) > 1):
         first = group[0][0]
-        if max(each.reviewed for each, _ in group) < max(handin.number for _, handin in group):
+        if max(each.reviewed for each, _ in group) < max(
+            submission.number for _, submission in group
+        ):
             others = [each.person.id for each, _ in group[1:]]
             more = f" and {len(others) - _MOST_NAMED} more" * (len(others) > _MOST_NAMED)
             text = (
@@ -115,11 +117,11 @@ def _same_files(term: Term) -> list[Item]:
     return found
 
 
-def _confirm(standing: Standing) -> str:
+def _confirm(standing: GradeStanding) -> str:
     return f"confirm {shlex.quote(standing.person.id)} {standing.lesson[:2]}"
 
 
-def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
+def doubts_about(term: Term, standing: GradeStanding) -> Iterator[str]:
     keep = _confirm(standing)
     for text in (waiting.about_conflict(*each) for each in standing.conflicts):
         if text != standing.waits_for:
@@ -144,7 +146,7 @@ def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
             "To remove them, add --clear-marks"
         )
     new = [each for each in standing.history if each.number > standing.reviewed]
-    for stray in standing.strays if standing.handin else ():
+    for stray in standing.strays if standing.submission else ():
         run = term.runs.get(stray.number)
         is_settled = stray.number in term.accepted or stray.number < standing.reviewed
         if not is_settled and not (run and run.is_untouched):
@@ -156,37 +158,37 @@ def doubts_about(term: Term, standing: Standing) -> Iterator[str]:
                 f"To keep it: {keep}. Or: undo {decision.number}"
             )
         return
-    handin, run = standing.handin, standing.run
-    if not (handin and run and new):
+    submission, run = standing.submission, standing.run
+    if not (submission and run and new):
         return
     for each in new:
         if standing.passed_over.get(each.number) == precedence.UNDATED:
             yield f"{each.path}: {precedence.UNDATED} To count it: choose {each.number}"
-        elif each.number in standing.drafts and each.number > handin.number:
+        elif each.number in standing.drafts and each.number > submission.number:
             yield f"{each.path}: {precedence.DRAFT} To count it: choose {each.number}"
     best = max(standing.history, key=lambda each: _score(term, each.number) or 0)
     if standing.status == GRADED and (_score(term, best.number) or 0) > (run.score or 0):
         yield (
-            f"{handin.path} counts, with {run.score:g} points, and {best.path} has "
+            f"{submission.path} counts, with {run.score:g} points, and {best.path} has "
             f"{_score(term, best.number):g}. To keep that: {keep}. Or: choose {best.number}"
         )
-    if handin in new and handin.sender.kind == naming.CANVAS and standing.person.listed:
-        other = term.people.named_instead(standing.person, handin.sender)
-        if other and handin.number not in term.people.teams:
+    if submission in new and submission.sender.kind == naming.CANVAS and standing.person.listed:
+        other = term.people.named_instead(standing.person, submission.sender)
+        if other and submission.number not in term.people.teams:
             yield (
-                f"{handin.path} has this student's Canvas id, but the name of {other.label}. "
+                f"{submission.path} has this student's Canvas id, but the name of {other.label}. "
                 f"Correct the roster, or if it is right: {keep}"
             )
-    if handin in new and standing.penalty and standing.grade is not None:
+    if submission in new and standing.penalty and standing.grade is not None:
         yield from _better_on_time(term, standing, keep)
-    if handin in new and run.timed_out:
+    if submission in new and run.timed_out:
         yield "A cell ran out of time. If the machine was stalled, grade the file again."
-    for exercise in run.exercises if handin in new else ():
+    for exercise in run.exercises if submission in new else ():
         if exercise.get("saved_pass") and exercise["id"] not in standing.by_hand:
             yield f"{exercise['id']} failed. The student is told: {exercise['saved_pass']}"
 
 
-def _better_on_time(term: Term, standing: Standing, keep: str) -> Iterator[str]:
+def _better_on_time(term: Term, standing: GradeStanding, keep: str) -> Iterator[str]:
     """A late file counts, and an earlier one that was on time would give a higher grade."""
     most = sum(points_of(standing.lesson).values())
     for each in reversed(standing.history):
@@ -194,7 +196,7 @@ def _better_on_time(term: Term, standing: Standing, keep: str) -> Iterator[str]:
         is_higher = (standing.share or 0) < score / most <= sum(standing.scores.values()) / most
         if (
             is_higher
-            and each is not standing.handin
+            and each is not standing.submission
             and not term.lateness.days(standing, each).most
         ):
             yield (
@@ -207,12 +209,12 @@ def _better_on_time(term: Term, standing: Standing, keep: str) -> Iterator[str]:
 def _who_is(term: Term, person: Person) -> str | None:
     if person.listed or not person.senders or person.may_be:
         return None
-    lessons = [each for each in term.lessons if term.standing(person, each).handin]
+    lessons = [each for each in term.lessons if term.standing(person, each).submission]
     # Two who each handed in the same lesson are simply namesakes, unless one is on the roster.
     others = [
         other
         for other in term.people.namesakes_of(person)
-        if other.listed or not any(term.standing(other, each).handin for each in lessons)
+        if other.listed or not any(term.standing(other, each).submission for each in lessons)
     ]
     if others:
         command = f"merge {shlex.quote(others[0].id)} {shlex.quote(person.id)}"
@@ -226,7 +228,7 @@ def _who_is(term: Term, person: Person) -> str | None:
 def for_review(term: Term) -> list[Item]:
     """Work that may not be the student's own. It changes no score, and proves nothing."""
     found = []
-    same: dict[tuple[str, str, str], list[Standing]] = defaultdict(list)
+    same: dict[tuple[str, str, str], list[GradeStanding]] = defaultdict(list)
     handed_in: dict[str, int] = defaultdict(int)
     for each in (each for each in term.standings if each.run):
         handed_in[each.lesson] += 1
@@ -239,7 +241,9 @@ def for_review(term: Term) -> list[Item]:
         for exercise in (e for e in each.exercises if e.get("fingerprint")):
             same[each.lesson, exercise["id"], exercise["fingerprint"]].append(each)
     for (lesson, name, _), group in same.items():
-        senders = {each.handin.upload for each in group if each.handin}  # A team counts once.
+        senders = {
+            each.submission.upload for each in group if each.submission
+        }  # A team counts once.
         if 1 < len(senders) <= max(_FEW_STUDENTS, handed_in[lesson] // 10):
             others = ", ".join(each.person.id for each in group[1:])
             text = f"The same unusual answer to {name} as: {others}."
@@ -251,7 +255,7 @@ def shared_keys(term: Term) -> dict[str, list[str]]:
     """The keys that more than one student used in the same lesson, each with those students."""
     users: dict[tuple[str, str], dict[str, object]] = defaultdict(dict)
     for standing in term.standings:
-        upload = standing.handin and standing.handin.upload
+        upload = standing.submission and standing.submission.upload
         for exercise in (each for each in standing.exercises if each.get("key") is not None):
             users[exercise["key"], standing.lesson][standing.person.id] = upload
     shared: dict[str, list[str]] = {}
@@ -275,8 +279,8 @@ def changes(before: Term, after: Term) -> list[Item]:
             now = after.standing(person, lesson)
             had = (before.standing(each, lesson) for each in earlier[person])
             old = [each for each in had if each.status != MISSING]
-            is_new_file = now.handin and all(_state(each)[1] != _state(now)[1] for each in old)
-            source = f", from {now.handin.path}" if now.handin and is_new_file else ""
+            is_new_file = now.submission and all(_state(each)[1] != _state(now)[1] for each in old)
+            source = f", from {now.submission.path}" if now.submission and is_new_file else ""
             if not old and now.status != MISSING:
                 first.append(Item(person, lesson, f"{now.summary}{source}"))
             elif any(_state(each) != _state(now) for each in old):
@@ -287,5 +291,5 @@ def changes(before: Term, after: Term) -> list[Item]:
     return [*replaced, *gone, *first, *renamed]
 
 
-def _state(standing: Standing) -> tuple[str, object]:
-    return standing.summary, standing.handin and standing.handin.sha256
+def _state(standing: GradeStanding) -> tuple[str, object]:
+    return standing.summary, standing.submission and standing.submission.sha256

@@ -14,12 +14,12 @@ from halfmeasures.classroom.records.entries import (
     Decision,
     Download,
     Due,
-    Entry,
-    HandIn,
     Join,
-    Mark,
+    ManualMark,
+    RecordEntry,
     Roster,
     Rules,
+    Submission,
     Upgrade,
     Worksheet,
 )
@@ -28,7 +28,7 @@ from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import Term
 from halfmeasures.errors import HalfMeasuresError
 
-CAN_BE_UNDONE = Decision | Mark | Download | Roster | Worksheet | Rules | Due | Join | Upgrade
+CAN_BE_UNDONE = Decision | ManualMark | Download | Roster | Worksheet | Rules | Due | Join | Upgrade
 
 
 def student(term: Term, typed: str) -> Person:
@@ -44,18 +44,18 @@ def student(term: Term, typed: str) -> Person:
     return found[0]
 
 
-def about_handin(term: Term, action: Action, number: int) -> Decision:
-    """To choose a hand-in or one side of a conflict, or to drop a hand-in."""
+def about_submission(term: Term, action: Action, number: int) -> Decision:
+    """To choose a submission or one side of a conflict, or to drop a submission."""
     sides = (word for each in term.with_words for _, *words in each.conflicts for word in words)
     if action is Action.CHOOSE and any(word.number == number for word in sides):
         return Decision(action=action, target=number)
-    if number not in term.handins:
+    if number not in term.submissions:
         raise HalfMeasuresError(
-            f"There is no hand-in {number} now. `halfmeasures show STUDENT` lists a student's."
+            f"There is no submission {number} now. `halfmeasures show STUDENT` lists a student's."
         )
-    handin, run = term.handins[number], term.runs.get(number)
-    if action is Action.CHOOSE and (cause := handin.problem or (run and run.refusal)):
-        raise HalfMeasuresError(f"Hand-in {number} has no score to count. {cause}")
+    submission, run = term.submissions[number], term.runs.get(number)
+    if action is Action.CHOOSE and (cause := submission.problem or (run and run.refusal)):
+        raise HalfMeasuresError(f"Submission {number} has no score to count. {cause}")
     return Decision(action=action, target=number)
 
 
@@ -68,8 +68,11 @@ def about_grade(
         raise HalfMeasuresError(f"{lesson} is worth 0 points, so there is no grade to set.")
     if grade is not None and not (math.isfinite(grade) and 0 <= grade <= 2 * out_of):
         raise HalfMeasuresError(f"{lesson} is graded out of {out_of:g}, so {grade:g} is no grade.")
-    if action in (Action.CONFIRM, Action.CLEAR_MARKS) and not term.standing(person, lesson).handin:
-        raise HalfMeasuresError(f"{person.label} has no hand-in for {lesson} to review.")
+    if (
+        action in (Action.CONFIRM, Action.CLEAR_MARKS)
+        and not term.standing(person, lesson).submission
+    ):
+        raise HalfMeasuresError(f"{person.label} has no submission for {lesson} to review.")
     own = (number for number, owners in term.people.owners.items() if owners == [person])
     return Decision(
         action=action,
@@ -82,22 +85,28 @@ def about_grade(
 
 
 def late(term: Term, number: int, typed: str) -> Decision:
-    """How late a hand-in was, or each file of a download for which that is in doubt."""
-    entry = term.handins.get(number) or term.record.get(number)
-    handins = [h for h in term.handins.values() if number in (h.number, h.download) and h.lesson]
-    if not handins:
+    """How late a submission was, or each file of a download for which that is in doubt."""
+    entry = term.submissions.get(number) or term.record.get(number)
+    submissions = [
+        h for h in term.submissions.values() if number in (h.number, h.download) and h.lesson
+    ]
+    if not submissions:
         raise HalfMeasuresError(
-            f"There is no hand-in or download {number} now. `halfmeasures show` lists them."
+            f"There is no submission or download {number} now. `halfmeasures show` lists them."
         )
     decision = _with_days_or_time(Decision(action=Action.LATE, target=number), term, typed)
     if decision.days is not None and not decision.days.is_integer():
         raise HalfMeasuresError("A day that has begun counts whole. Give whole days, or the time.")
-    for lesson in {each.lesson or "" for each in handins if entry is each or not each.is_stray}:
+    for lesson in {each.lesson or "" for each in submissions if entry is each or not each.is_stray}:
         _require_due_date(term, decision, lesson)
-    for person in term.people.owners[number] if isinstance(entry, HandIn) and decision.days else ():
-        standing = term.standing(person, handins[0].lesson or "")
-        if term.lateness.known_days(standing, handins[0]) == ON_TIME:
-            raise HalfMeasuresError(f"Hand-in {number} was on time, so no days count against it.")
+    for person in (
+        term.people.owners[number] if isinstance(entry, Submission) and decision.days else ()
+    ):
+        standing = term.standing(person, submissions[0].lesson or "")
+        if term.lateness.known_days(standing, submissions[0]) == ON_TIME:
+            raise HalfMeasuresError(
+                f"Submission {number} was on time, so no days count against it."
+            )
     return decision
 
 
@@ -145,9 +154,9 @@ def merge(term: Term, first: str, second: str) -> Decision | None:
 
 def undo(term: Term, number: int) -> Decision:
     entry = term.record.get(number)
-    if isinstance(entry, HandIn):
+    if isinstance(entry, Submission):
         raise HalfMeasuresError(
-            f"{number} is a hand-in. To take it out: drop {number}. "
+            f"{number} is a submission. To take it out: drop {number}. "
             f"To take out all that came with it: undo {entry.download}"
         )
     if not isinstance(entry, CAN_BE_UNDONE):
@@ -173,7 +182,7 @@ def made_before(term: Term, decision: Decision) -> Decision | None:
     return next((each for each in earlier if meaning(each) == meaning(decision)), None)
 
 
-def describe(term: Term, entry: Entry) -> str:
+def describe(term: Term, entry: RecordEntry) -> str:
     """One line about an entry that can be undone."""
     if isinstance(entry, Download):
         return f"grade {' '.join(entry.paths[:3])}{' ...' * (len(entry.paths) > 3)}"
@@ -188,7 +197,7 @@ def describe(term: Term, entry: Entry) -> str:
         return (
             f"formgrader: {entry.lesson} is due {entry.due.isoformat() if entry.due else 'never'}"
         )
-    if isinstance(entry, Mark):
+    if isinstance(entry, ManualMark):
         return " ".join(filter(None, ["formgrader:", entry.exercise, entry.item, entry.gist]))
     if isinstance(entry, Join):
         return f"join {entry.folder}"
@@ -205,5 +214,5 @@ def describe(term: Term, entry: Entry) -> str:
 
 def _former_id(term: Term, reference: str) -> str:
     kind, _, rest = reference.partition(":")
-    handin = term.record.get(int(rest)) if kind == "handin" else None
-    return handin.sender.id if isinstance(handin, HandIn) else rest
+    submission = term.record.get(int(rest)) if kind == "handin" else None
+    return submission.sender.id if isinstance(submission, Submission) else rest

@@ -1,12 +1,15 @@
 """What the term's record is made of. An entry never changes once it has its number.
 
-These fields are a stored format: add one with a default, and never rename or remove one.
+These fields are a stored format: add one with a default, and never remove one. A field that is
+renamed keeps its stored key as an alias.
 """
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from pydantic import Field
 
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.intake.naming import Sender
@@ -16,7 +19,7 @@ from halfmeasures.classroom.intake.worksheets import Participant
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class RecordEntry:
     """`time` is when it was entered, in UTC and ISO 8601.
 
     `via` is the join or the upgrade that brought it, with which it is undone. One that
@@ -34,21 +37,22 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Download(Entry):
-    """One `grade` command that brought new hand-ins."""
+class Download(RecordEntry):
+    """One `grade` command that brought new submissions."""
 
     paths: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class HandIn(Entry):
+class Submission(RecordEntry):
     """One file, as it was first seen. The record keeps its bytes, and its `files`', by digest.
 
     `path` is as the instructor gave it, and `location` is absolute. `assignment` is the lesson that
     it was handed in for, and `lesson` the one that it is. With a `problem` it cannot be run.
     `stamp` and `late_by` are as in `Found`, and `handed_in` is the time where that is exact.
-    `exchange` has the files of nbgrader's exchange. It `corrects` an earlier hand-in that was the
-    same file, taken as another student's, for another assignment, or with less known of its time.
+    `exchange` has the files of nbgrader's exchange. It `corrects` an earlier submission that was
+    the same file, taken as another student's, for another assignment, or with less known of its
+    time.
     """
 
     download: int
@@ -81,18 +85,18 @@ class HandIn(Entry):
 
     @property
     def content(self) -> tuple[object, ...]:
-        """Equal for two hand-ins that are the same work, byte for byte."""
+        """Equal for two submissions that are the same work, byte for byte."""
         return self.sha256 or self.problem, *sorted(self.files.items())
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradingRun(Entry):
-    """What came of running a hand-in, under the settings that `key` stands for.
+class GradingRun(RecordEntry):
+    """What came of running a submission, under the settings that `key` stands for.
 
-    `notebook` is the digest of the executed notebook. The rest is as in a worker's `Outcome`.
+    `notebook` is the digest of the executed notebook. The rest is as in a `JobOutcome`.
     """
 
-    handin: int
+    submission: Annotated[int, Field(alias="handin")]
     key: str
     refusal: str | None = None
     device: str | None = None
@@ -112,7 +116,7 @@ class GradingRun(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roster(Entry):
+class Roster(RecordEntry):
     """`path` is from the results folder, so that the two can be moved together."""
 
     path: str
@@ -120,17 +124,17 @@ class Roster(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Worksheet(Entry):
-    """Who is who in one Moodle assignment. `handins` were given in the same command."""
+class Worksheet(RecordEntry):
+    """Who is who in one Moodle assignment. `submissions` were given in the same command."""
 
     path: str
     lesson: str
     participants: tuple[Participant, ...]
-    handins: tuple[int, ...] = ()
+    submissions: Annotated[tuple[int, ...], Field(alias="handins")] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules(Entry):
+class Rules(RecordEntry):
     """The course file, as it was read from `path`."""
 
     path: str
@@ -138,7 +142,7 @@ class Rules(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Due(Entry):
+class Due(RecordEntry):
     """A due date that was set in nbgrader's gradebook."""
 
     lesson: str
@@ -146,19 +150,19 @@ class Due(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Join(Entry):
+class Join(RecordEntry):
     """Another marker's record was brought in from this folder."""
 
     folder: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Upgrade(Entry):
+class Upgrade(RecordEntry):
     """It brings the decisions that keep an earlier release's late penalties as they stood."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conflict(Entry):
+class Conflict(RecordEntry):
     """Two marks or decisions on one thing, each made without sight of the other."""
 
     first: int
@@ -166,15 +170,15 @@ class Conflict(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mark(Entry):
-    """Something set in nbgrader's gradebook while it showed `handin`. None takes it away.
+class ManualMark(RecordEntry):
+    """Something set in nbgrader's gradebook while it showed `submission`. None takes it away.
 
     `item` is `score`, `extra` or `comment` of an `exercise`, or else `extension` or `flagged`.
     `member` is the one member of a team that it is for. If this record lacks the file that was
-    marked, `handin` is 0, and `member` and `lesson` say whose it is.
+    marked, `submission` is 0, and `member` and `lesson` say whose it is.
     """
 
-    handin: int
+    submission: Annotated[int, Field(alias="handin")]
     item: str
     exercise: str = ""
     value: float | bool | str | None = None
@@ -190,7 +194,7 @@ class Mark(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Upload(Entry):
+class Upload(RecordEntry):
     """What was sent, or written to be sent, to the LMS or format `to`, for one lesson.
 
     `sent` is by student's reference, and holds only what differs from the uploads before it.
@@ -215,10 +219,10 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decision(Entry):
+class Decision(RecordEntry):
     """The instructor's word. `target` is an entry's number, and `students` are references.
 
-    `sender_of` is a hand-in of the student's, by which they are found if their roster is undone.
+    `sender_of` is a submission of the student's, by which they are found if their roster is undone.
     `late` and `extend` give `days` or a `stamp`. Only an upgrade's days hold `even_if_on_time`.
     """
 

@@ -17,11 +17,17 @@ import sqlalchemy as sql
 from halfmeasures.classroom.locking import sqlite_file
 from halfmeasures.classroom.records import gradebook_tables as tables
 from halfmeasures.classroom.records import sightings
-from halfmeasures.classroom.records.entries import HandIn
-from halfmeasures.classroom.records.gradebook_tables import Contents, LessonIds, Submission
+from halfmeasures.classroom.records.entries import Submission
+from halfmeasures.classroom.records.gradebook_tables import Contents, LessonIds, SubmissionRows
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.record import Record
-from halfmeasures.classroom.records.standings import MISSING, OtherGrade, Standing, Term, points_of
+from halfmeasures.classroom.records.standings import (
+    MISSING,
+    GradeStanding,
+    OtherGrade,
+    Term,
+    points_of,
+)
 
 
 def read(url: str) -> Contents:
@@ -35,64 +41,62 @@ def _signature(record: Record) -> str:
     return hashlib.sha256(record.secret.encode()).hexdigest()[:16]
 
 
-def _migrated(record: Record) -> dict[tuple[str | None, str | None], HandIn]:
-    return {(h.sender.former_id, h.lesson): h for h in record.all(HandIn) if h.migrated}
+def _migrated(record: Record) -> dict[tuple[str | None, str | None], Submission]:
+    return {(h.sender.former_id, h.lesson): h for h in record.all(Submission) if h.migrated}
 
 
 def sorted_by_writer(
     record: Record, book: Contents
-) -> Iterator[tuple[tuple[str, str], Submission, dict[str, Any] | None]]:
+) -> Iterator[tuple[tuple[str, str], SubmissionRows, dict[str, Any] | None]]:
     """Each submission, with what this record last wrote there. None if it wrote nothing."""
     signature, migrated = _signature(record), _migrated(record)
-    for whose, submission in book.submissions.items():
-        if submission.written.get("record") == signature:
-            yield whose, submission, submission.written
-        elif whose in migrated and not submission.written:
-            yield whose, submission, {"handin": migrated[whose].number, "by_hand": {}}
+    for whose, rows in book.submissions.items():
+        if rows.written.get("record") == signature:
+            yield whose, rows, rows.written
+        elif whose in migrated and not rows.written:
+            yield whose, rows, {"handin": migrated[whose].number, "by_hand": {}}
         else:
-            yield whose, submission, None
+            yield whose, rows, None
 
 
 def other_grades(record: Record, book: Contents) -> Iterator[OtherGrade]:
-    for (student, lesson), submission, written in sorted_by_writer(record, book):
+    for (student, lesson), rows, written in sorted_by_writer(record, book):
         if not written:
             scores = {
                 name: (g.auto_score if g.manual_score is None else g.manual_score)
                 + (g.extra_credit or 0)
-                for name, g in submission.grades.items()
+                for name, g in rows.grades.items()
                 if g.auto_score is not None or g.manual_score is not None
             }
-            comments = {
-                n: c.manual_comment for n, c in submission.comments.items() if c.manual_comment
-            }
-            yield OtherGrade(student, lesson, scores, submission.penalty, comments)
+            comments = {n: c.manual_comment for n, c in rows.comments.items() if c.manual_comment}
+            yield OtherGrade(student, lesson, scores, rows.penalty, comments)
 
 
-def is_shown(term: Term, standing: Standing) -> bool:
+def is_shown(term: Term, standing: GradeStanding) -> bool:
     """formgrader needs a notebook to show."""
-    return bool(standing.handin and term.notebook_of(standing))
+    return bool(standing.submission and term.notebook_of(standing))
 
 
-def by_hand(standing: Standing) -> dict[str, Any]:
-    """As `Submission.by_hand` should find it."""
+def by_hand(standing: GradeStanding) -> dict[str, Any]:
+    """As `SubmissionRows.by_hand` should find it."""
     found = {f"{item} {name}": mark.value for (item, name), mark in standing.marks.items()}
     found["extension "] = standing.extension or None
     return {key: value for key, value in found.items() if value is not None}
 
 
-def row_for(term: Term, standing: Standing) -> dict[str, Any]:
-    assert standing.handin
+def row_for(term: Term, standing: GradeStanding) -> dict[str, Any]:
+    assert standing.submission
     most, penalty = sum(points_of(standing.lesson).values()), 0.0
     if standing.grade is not None and standing.out_of:
         # nbgrader has no grade of its own, so one that was set is a penalty, of either sign.
         penalty = sum(standing.scores.values()) - standing.grade * most / standing.out_of
     return {
-        "file": sightings.fingerprint(standing.handin),
+        "file": sightings.fingerprint(standing.submission),
         "auto": {each["id"]: each["score"] for each in standing.exercises},
         "by_hand": by_hand(standing),
         "stale": sorted(standing.stale_marks),
         "penalty": round(penalty, 4) if standing.ruling or standing.penalty else 0,
-        "handed_in": standing.handin.handed_in,
+        "handed_in": standing.submission.handed_in,
     }
 
 
@@ -111,9 +115,7 @@ def write(url: str, term: Term, book: Contents) -> None:
             wanted["as_of"] = len(term.record.entries)
             changes.put(standing, wanted, old, book.lessons[standing.lesson])
     ours = sorted_by_writer(term.record, book)
-    gone = {
-        whose: submission for whose, submission, written in ours if written and whose not in kept
-    }
+    gone = {whose: rows for whose, rows, written in ours if written and whose not in kept}
     if changes.inserts or changes.updates or gone:
         with tables.transaction(url) as connection:
             changes.apply(connection)
@@ -127,7 +129,7 @@ def write_due_dates(url: str, term: Term) -> None:
         changes.apply(connection)
 
 
-def _is_up_to_date(old: Submission, wanted: dict[str, Any]) -> bool:
+def _is_up_to_date(old: SubmissionRows, wanted: dict[str, Any]) -> bool:
     automatic = {name: g.auto_score for name, g in old.grades.items() if g.auto_score is not None}
     return (
         wanted.items() <= old.written.items()
@@ -172,7 +174,11 @@ class _Changes:
         students[person.id] = first
 
     def put(
-        self, standing: Standing, wanted: dict[str, Any], old: Submission | None, ids: LessonIds
+        self,
+        standing: GradeStanding,
+        wanted: dict[str, Any],
+        old: SubmissionRows | None,
+        ids: LessonIds,
     ) -> None:
         person, by_hand = standing.person, wanted["by_hand"]
         time, extension = wanted["handed_in"], by_hand.get("extension ")
@@ -229,7 +235,7 @@ class _Changes:
 
 
 def _remove(
-    connection: sql.Connection, gone: dict[tuple[str, str], Submission], listed: set[str]
+    connection: sql.Connection, gone: dict[tuple[str, str], SubmissionRows], listed: set[str]
 ) -> None:
     """Rows of ours that no longer stand, and a student who has no others and is not `listed`."""
     notebooks = [each.notebook for each in gone.values()]

@@ -9,8 +9,8 @@ from collections import defaultdict
 from typing import Any
 
 from halfmeasures.classroom.records import gradebook, sightings
-from halfmeasures.classroom.records.entries import Conflict, Due, HandIn, Mark, Rules
-from halfmeasures.classroom.records.gradebook_tables import Contents, Submission
+from halfmeasures.classroom.records.entries import Conflict, Due, ManualMark, Rules, Submission
+from halfmeasures.classroom.records.gradebook_tables import Contents, SubmissionRows
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.classroom.records.standings import Term
@@ -28,13 +28,13 @@ def take_due_dates(record: Record, book: Contents) -> None:
 
 def take_marks(term: Term, book: Contents) -> None:
     taker = _Taker(term)
-    for whose, submission, written in gradebook.sorted_by_writer(term.record, book):
-        now = submission.by_hand()
+    for whose, rows, written in gradebook.sorted_by_writer(term.record, book):
+        now = rows.by_hand()
         if now or (written and written["by_hand"]):
-            taker.take(*whose, submission, now, written)
+            taker.take(*whose, rows, now, written)
 
 
-def _is_entered(value: object, marks: list[Mark], as_of: int) -> bool:
+def _is_entered(value: object, marks: list[ManualMark], as_of: int) -> bool:
     """By this command, by one that was killed, or by a join, since the gradebook was written."""
     since = sorted((mark for mark in marks if mark.number > as_of), key=lambda mark: mark.number)
     typed_here = [mark for mark in since if not mark.via]
@@ -44,19 +44,19 @@ def _is_entered(value: object, marks: list[Mark], as_of: int) -> bool:
 class _Taker:
     def __init__(self, term: Term) -> None:
         self.term, self.record = term, term.record
-        self.marks: dict[tuple[int, str, str], list[Mark]] = defaultdict(list)
-        for mark in self.record.all(Mark):
-            self.marks[mark.handin, mark.item, mark.exercise].append(mark)
+        self.marks: dict[tuple[int, str, str], list[ManualMark]] = defaultdict(list)
+        for mark in self.record.all(ManualMark):
+            self.marks[mark.submission, mark.item, mark.exercise].append(mark)
 
     @functools.cached_property
-    def by_fingerprint(self) -> dict[str, HandIn]:
-        return {sightings.fingerprint(each): each for each in self.record.all(HandIn)}
+    def by_fingerprint(self) -> dict[str, Submission]:
+        return {sightings.fingerprint(each): each for each in self.record.all(Submission)}
 
     def take(
         self,
         student: str,
         lesson: str,
-        submission: Submission,
+        rows: SubmissionRows,
         now: dict[str, Any],
         written: dict[str, Any] | None,
     ) -> None:
@@ -69,16 +69,16 @@ class _Taker:
             ):
                 return
             written = gradebook.row_for(self.term, standing) | {"by_hand": {}, "stale": []}
-        person, handin, is_other_file = self._subject(student, named, lesson, written)
+        person, submission, is_other_file = self._subject(student, named, lesson, written)
         standing, base = self.term.standing(person, lesson), written["by_hand"]
-        ours, reviewed = gradebook.by_hand(standing), submission.reviewed(written.get("stale", []))
-        is_shared = not handin or len(people.owners.get(people.corrected(handin), ())) > 1
+        ours, reviewed = gradebook.by_hand(standing), rows.reviewed(written.get("stale", []))
+        is_shared = not submission or len(people.owners.get(people.corrected(submission), ())) > 1
         member = person.reference if is_shared else None
         for key in sorted(now.keys() | base.keys()):
             (item, _, exercise), value = key.partition(" "), now.get(key)
             if value == ours.get(key) and exercise not in reviewed:
                 continue
-            numbers = {handin, *(each.number for each in standing.history)}
+            numbers = {submission, *(each.number for each in standing.history)}
             earlier = [m for n in numbers for m in self.marks[n, item, exercise]]
             earlier = [
                 m for m in earlier if m.member in (None, member) and m.lesson in ("", lesson)
@@ -89,10 +89,10 @@ class _Taker:
                     continue
             elif _is_entered(value, earlier, written.get("as_of", 0)):
                 continue
-            was_flagged = "stale" not in written and exercise in submission.flagged_exercises()
-            mark = Mark(
-                handin=handin,
-                lesson="" if handin else lesson,
+            was_flagged = "stale" not in written and exercise in rows.flagged_exercises()
+            mark = ManualMark(
+                submission=submission,
+                lesson="" if submission else lesson,
                 member=member,
                 item=item,
                 exercise=exercise,
@@ -106,7 +106,7 @@ class _Taker:
     def _subject(
         self, student: str, named: list[Person], lesson: str, written: dict[str, Any]
     ) -> tuple[Person, int, bool]:
-        """The student, their hand-in or else 0, and whether the marker saw another file."""
+        """The student, their submission or else 0, and whether the marker saw another file."""
         people = self.term.people
         if "file" in written:
             seen = self.by_fingerprint.get(written["file"])
@@ -117,9 +117,9 @@ class _Taker:
         if "file" in written and len(owners) == 1:
             return owners[0], number, False
         person = named[0] if len(named) == 1 else people.stranger(student)
-        if person in owners and self.term.handins[people.corrected(number)].lesson == lesson:
+        if person in owners and self.term.submissions[people.corrected(number)].lesson == lesson:
             return person, number, False
         if "file" in written and number and not owners:  # Its download was undone.
             return person, number, False
-        counting = self.term.standing(person, lesson).handin
+        counting = self.term.standing(person, lesson).submission
         return person, counting.number if counting else 0, True

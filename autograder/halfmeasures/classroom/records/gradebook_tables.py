@@ -62,7 +62,7 @@ class LessonIds:
 
 
 @dataclass
-class Submission:
+class SubmissionRows:
     """One student's rows for one lesson. `grades` and `comments` are by exercise."""
 
     id: str
@@ -100,7 +100,7 @@ class Contents:
 
     lessons: dict[str, LessonIds] = field(default_factory=dict)
     students: dict[str, str | None] = field(default_factory=dict)
-    submissions: dict[tuple[str, str], Submission] = field(default_factory=dict)
+    submissions: dict[tuple[str, str], SubmissionRows] = field(default_factory=dict)
 
     def has_all_of(self, lesson: str) -> bool:
         ids = self.lessons.get(lesson)
@@ -163,7 +163,7 @@ def read(connection: sql.Connection, *, submissions: bool = True) -> Contents:
     parents, by_notebook = {row.id: row for row in rows(SUBMISSION)}, {}
     for id_, parent_id, notebook_id, flagged, penalty in rows(SUBMITTED):
         if notebook_id in lesson_of and (parent := parents.get(parent_id)):
-            by_notebook[id_] = Submission(
+            by_notebook[id_] = SubmissionRows(
                 parent_id, id_, parent.extension, bool(flagged), penalty or 0
             )
             found.submissions[parent.student_id, lesson_of[notebook_id]] = by_notebook[id_]

@@ -7,20 +7,26 @@ from pathlib import Path
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records import attention
 from halfmeasures.classroom.records.decisions import CAN_BE_UNDONE, describe
-from halfmeasures.classroom.records.entries import Decision, Entry, HandIn, Mark, Upgrade
+from halfmeasures.classroom.records.entries import (
+    Decision,
+    ManualMark,
+    RecordEntry,
+    Submission,
+    Upgrade,
+)
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.standings import Standing, Term
+from halfmeasures.classroom.records.standings import GradeStanding, Term
 from halfmeasures.files import unused_path, write_atomically
 
 _HEADING = "Number  Entered (UTC)     What"
 _INDENT = " " * 26
 
 
-def _line(entry: Entry, text: str) -> str:
+def _line(entry: RecordEntry, text: str) -> str:
     return f"{entry.number:>6}  {entry.time[:16].replace('T', ' ')}  {text}"
 
 
-def _about(term: Term, entry: Entry, undone: dict[int, Decision]) -> str:
+def _about(term: Term, entry: RecordEntry, undone: dict[int, Decision]) -> str:
     undo = undone.get(entry.number)
     return _line(entry, describe(term, entry) + (f"  [undone by {undo.number}]" if undo else ""))
 
@@ -30,12 +36,14 @@ def of_term(term: Term) -> Iterator[str]:
     undone = term.record.undone()
     for entry in term.record.entries:
         is_kept_penalty = isinstance(term.record.get(entry.via), Upgrade)
-        if isinstance(entry, CAN_BE_UNDONE) and not (isinstance(entry, Mark) or is_kept_penalty):
+        if isinstance(entry, CAN_BE_UNDONE) and not (
+            isinstance(entry, ManualMark) or is_kept_penalty
+        ):
             yield _about(term, entry, undone)
 
 
-def _handins(term: Term, person: Person) -> list[HandIn]:
-    return [each for each in term.handins.values() if person in term.people.owners[each.number]]
+def _submissions(term: Term, person: Person) -> list[Submission]:
+    return [each for each in term.submissions.values() if person in term.people.owners[each.number]]
 
 
 def of_student(term: Term, person: Person) -> Iterator[str]:
@@ -44,16 +52,19 @@ def of_student(term: Term, person: Person) -> Iterator[str]:
     also = ", ".join(each for each in others if each not in (person.id, person.name))
     yield person.label + (f", also {also}" if also else "")
     yield _HEADING
-    handins, undone = _handins(term, person), term.record.undone()
+    submissions, undone = _submissions(term, person), term.record.undone()
     decided = (each.lesson for each in term.with_words if each.person is person)
-    for lesson in sorted({*term.lessons, *decided, *(each.assignment or "" for each in handins)}):
+    for lesson in sorted(
+        {*term.lessons, *decided, *(each.assignment or "" for each in submissions)}
+    ):
         standing = term.standing(person, lesson) if lesson else None
         yield f"\n{lesson}: {_summary(standing)}" if standing else "\nOf no known lesson"
-        own = [each for each in handins if lesson in (each.lesson or "", each.assignment)]
+        own = [each for each in submissions if lesson in (each.lesson or "", each.assignment)]
         numbers = {number for each in own for number in (each.number, each.download)}
-        for handin in own:
-            yield _line(handin, f"{handin.path}: {_outcome(term, handin)}")
-            yield f"{_INDENT}{_arrival(standing, handin)} {_fate(term, standing, handin)}".rstrip()
+        for submission in own:
+            yield _line(submission, f"{submission.path}: {_outcome(term, submission)}")
+            fate = _fate(term, standing, submission)
+            yield f"{_INDENT}{_arrival(standing, submission)} {fate}".rstrip()
         for decision in term.record.all(Decision):
             named = term.people.named_by(decision)
             if decision.target in numbers or (decision.lesson == lesson and person in named):
@@ -64,50 +75,50 @@ def of_student(term: Term, person: Person) -> Iterator[str]:
             yield from (f"        ! {text}" for text in doubts)
 
 
-def _summary(standing: Standing) -> str:
+def _summary(standing: GradeStanding) -> str:
     if not standing.days_late or standing.waits_for:
         return standing.summary
     more = " or more" * (standing.most_days_late > standing.days_late)
     return f"{standing.summary}, days late: {standing.days_late}{more}"
 
 
-def _outcome(term: Term, handin: HandIn) -> str:
-    run, team = term.runs.get(handin.number), term.people.teams.get(handin.number)
-    cause = handin.problem or (run.refusal if run else "Not graded yet.")
+def _outcome(term: Term, submission: Submission) -> str:
+    run, team = term.runs.get(submission.number), term.people.teams.get(submission.number)
+    cause = submission.problem or (run.refusal if run else "Not graded yet.")
     outcome = f"no score. {cause}" if cause or not run else f"{run.score:g} points."
     return outcome + (f" For the team {team}." if team else "")
 
 
-def _arrival(standing: Standing | None, handin: HandIn) -> str:
-    if stamp := standing.stamp_of(handin) if standing else handin.stamp:
+def _arrival(standing: GradeStanding | None, submission: Submission) -> str:
+    if stamp := standing.stamp_of(submission) if standing else submission.stamp:
         return f"Handed in {' '.join([stamp.clock.replace('T', ' '), stamp.zone]).strip()}."
-    if handin.sender.kind == naming.CANVAS:
-        return f"Canvas gives no time, and says {'late' if handin.sender.late else 'on time'}."
+    if submission.sender.kind == naming.CANVAS:
+        return f"Canvas gives no time, and says {'late' if submission.sender.late else 'on time'}."
     return "Its source gives no time."
 
 
-def _fate(term: Term, standing: Standing | None, handin: HandIn) -> str:
-    if handin.number in term.dropped:
+def _fate(term: Term, standing: GradeStanding | None, submission: Submission) -> str:
+    if submission.number in term.dropped:
         return "Dropped."
-    if standing and standing.handin is handin:
+    if standing and standing.submission is submission:
         if standing.chosen:
             return f"THIS ONE COUNTS, by decision {standing.chosen.number}."
         if len(standing.history) == 1:
             return "THIS ONE COUNTS, as the only one."
-        is_last = standing.history[-1] is handin
+        is_last = standing.history[-1] is submission
         return f"THIS ONE COUNTS, as the latest{'' if is_last else ' that can'}."
-    if handin.is_stray and not (standing and handin in standing.history):
-        return f"It is {handin.lesson}, handed in for {handin.assignment}."
-    return standing.passed_over.get(handin.number, "Another counts.") if standing else ""
+    if submission.is_stray and not (standing and submission in standing.history):
+        return f"It is {submission.lesson}, handed in for {submission.assignment}."
+    return standing.passed_over.get(submission.number, "Another counts.") if standing else ""
 
 
 def save_files(term: Term, person: Person, folder: Path) -> Iterator[Path]:
-    """Each hand-in as it came, in a folder named by its number. One too large has no copy."""
-    for handin in _handins(term, person):
-        own = naming.safe_id(re.split(r"[/\\]", handin.path)[-1])
-        for name, digest in ({own: handin.sha256} | handin.files).items():
+    """Each submission as it came, in a folder named by its number. One too large has no copy."""
+    for submission in _submissions(term, person):
+        own = naming.safe_id(re.split(r"[/\\]", submission.path)[-1])
+        for name, digest in ({own: submission.sha256} | submission.files).items():
             if digest and (kept := term.record.file(digest)).exists():
                 write_atomically(
-                    path := unused_path(folder / str(handin.number) / name), kept.read_bytes()
+                    path := unused_path(folder / str(submission.number) / name), kept.read_bytes()
                 )
                 yield path

@@ -16,13 +16,13 @@ from halfmeasures.classroom.records.entries import (
     Decision,
     Download,
     Due,
-    Entry,
     GradingRun,
-    HandIn,
     Join,
-    Mark,
+    ManualMark,
+    RecordEntry,
     Roster,
     Rules,
+    Submission,
     Upgrade,
     Upload,
     Worksheet,
@@ -59,24 +59,24 @@ def differences(ours: Term, theirs: Term) -> list[str]:
     )
 
 
-def _standing_entries(record: Record) -> list[Entry]:
+def _standing_entries(record: Record) -> list[RecordEntry]:
     """All but those of a join that was undone."""
     undone = record.undone()
     return [each for each in record.entries if each.via not in undone]
 
 
-def _meaning(entry: Entry) -> Hashable:
-    if isinstance(entry, HandIn):
+def _meaning(entry: RecordEntry) -> Hashable:
+    if isinstance(entry, Submission):
         return sightings.fingerprint(entry)
     if isinstance(entry, GradingRun):
-        return entry.handin, entry.key, entry.score, entry.refusal
+        return entry.submission, entry.key, entry.score, entry.refusal
     if isinstance(entry, Conflict):
         return frozenset((entry.first, entry.second))
     return repr(entry.bare())
 
 
-def _is_undone(entry: Entry, undone: Container[int]) -> bool:
-    return entry.number in undone or (isinstance(entry, HandIn) and entry.download in undone)
+def _is_undone(entry: RecordEntry, undone: Container[int]) -> bool:
+    return entry.number in undone or (isinstance(entry, Submission) and entry.download in undone)
 
 
 class _Joining:
@@ -93,7 +93,7 @@ class _Joining:
             self.unmatched[_meaning(entry)].append(entry.number)
         self.our_files, self.their_files = _files_by_download(ours), _files_by_download(theirs)
 
-    def bring(self, entry: Entry) -> None:
+    def bring(self, entry: RecordEntry) -> None:
         stands = not _is_undone(entry, self.their_undone)
         try:
             entry = self._in_our_numbers(entry)
@@ -106,7 +106,7 @@ class _Joining:
             files = self.their_files[entry.number]
             same = [number for number, own in self.our_files.items() if own == files]
             if not same and all(self._match(entry, stands, self.unmatched[f]) for f in files):
-                self.numbers[entry.number] = 0  # Its hand-ins came to us in other downloads.
+                self.numbers[entry.number] = 0  # Its submissions came to us in other downloads.
                 self.also_ours.add(0)
                 return
         else:
@@ -119,19 +119,19 @@ class _Joining:
         if match.time != entry.time and not match.via:
             self.also_ours.add(match.number)
 
-    def _match(self, entry: Entry, stands: bool, numbers: list[int]) -> Entry | None:
+    def _match(self, entry: RecordEntry, stands: bool, numbers: list[int]) -> RecordEntry | None:
         """The very entry, or else one that says the same. Our undo of our own is not of theirs."""
         alike = [self.ours.entries[number - 1] for number in numbers]
         very = (each for each in alike if each.time == entry.time)
         others = (e for e in alike if e.via or not (stands and _is_undone(e, self.our_undone)))
         return next(itertools.chain(very, others), None)
 
-    def _add(self, entry: Entry) -> int:
+    def _add(self, entry: RecordEntry) -> int:
         self.entry = self.entry or self.ours.add(Join(folder=self.folder))
-        digests = [entry.sha256, *entry.files.values()] if isinstance(entry, HandIn) else []
+        digests = [entry.sha256, *entry.files.values()] if isinstance(entry, Submission) else []
         digests += [entry.notebook or ""] if isinstance(entry, GradingRun) else []
         for path in (self.theirs.file(digest) for digest in digests if digest):
-            if path.exists():  # The first release kept no hand-in's bytes.
+            if path.exists():  # The first release kept no submission's bytes.
                 self.ours.store(path.read_bytes())
         return self.ours.add(replace(entry, via=self.entry.number)).number
 
@@ -142,26 +142,30 @@ class _Joining:
         kind, _, rest = reference.partition(":")
         return f"handin:{self.numbers[int(rest)]}" if kind == "handin" else reference
 
-    def _in_our_numbers(self, entry: Entry) -> Entry:
+    def _in_our_numbers(self, entry: RecordEntry) -> RecordEntry:
         numbers = self.numbers
         match entry:
-            case HandIn(sender=sender):
+            case Submission(sender=sender):
                 sender = replace(
                     sender, known_as=sender.known_as and self._student(sender.known_as)
                 )
                 download, corrects = numbers[entry.download], self._number(entry.corrects)
                 return replace(entry, sender=sender, download=download, corrects=corrects)
             case GradingRun():
-                return replace(entry, handin=numbers[entry.handin])
-            case Mark(member=member):
-                handin = self._number(entry.handin) or 0
-                return replace(entry, handin=handin, member=member and self._student(member))
+                return replace(entry, submission=numbers[entry.submission])
+            case ManualMark(member=member):
+                submission = self._number(entry.submission) or 0
+                return replace(
+                    entry, submission=submission, member=member and self._student(member)
+                )
             case Decision():
                 target, sender_of = self._number(entry.target), self._number(entry.sender_of)
                 students = tuple(map(self._student, entry.students))
                 return replace(entry, target=target, sender_of=sender_of, students=students)
             case Worksheet():
-                return replace(entry, handins=tuple(numbers[each] for each in entry.handins))
+                return replace(
+                    entry, submissions=tuple(numbers[each] for each in entry.submissions)
+                )
             case Conflict():
                 return replace(entry, first=numbers[entry.first], second=numbers[entry.second])
             case Upload():
@@ -171,9 +175,9 @@ class _Joining:
 
 def _files_by_download(record: Record) -> dict[int, set[str]]:
     found: dict[int, set[str]] = defaultdict(set)
-    for handin in _standing_entries(record):
-        if isinstance(handin, HandIn):
-            found[handin.download].add(sightings.fingerprint(handin))
+    for submission in _standing_entries(record):
+        if isinstance(submission, Submission):
+            found[submission.download].add(sightings.fingerprint(submission))
     return found
 
 

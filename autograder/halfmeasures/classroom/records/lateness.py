@@ -1,4 +1,4 @@
-"""How many days late a hand-in is, as a least and a most, from all that is known of when it came.
+"""How many days late a submission is, as a least and a most, from all that is known of its time.
 
 Nothing is assumed: where the two give different grades, the grade waits for the instructor.
 """
@@ -13,12 +13,19 @@ from zoneinfo import ZoneInfo
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.times import Stamp
-from halfmeasures.classroom.records.entries import Action, Decision, Due, HandIn, Mark, Rules
+from halfmeasures.classroom.records.entries import (
+    Action,
+    Decision,
+    Due,
+    ManualMark,
+    Rules,
+    Submission,
+)
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.words import EXTENSION, FOR_DOWNLOAD
 
 if TYPE_CHECKING:
-    from halfmeasures.classroom.records.standings import Standing, Term
+    from halfmeasures.classroom.records.standings import GradeStanding, Term
 
 DAY, _INSTANT = 86_400, 1e-3
 
@@ -54,7 +61,7 @@ class Lateness:
     @functools.cached_property
     def _late_in_an_lms(self) -> set[str | None]:
         """Lessons that have a due date in an LMS, since it has called some file late."""
-        return {each.assignment for each in self.term.handins.values() if each.sender.late}
+        return {each.assignment for each in self.term.submissions.values() if each.sender.late}
 
     def _read(self, rules: Rules) -> None:
         now: dict[tuple[Person, str], int] = {}
@@ -67,27 +74,27 @@ class Lateness:
             if now.get(key) != self.typed.get(key, (None, 0))[0]:
                 self.typed[key] = now.get(key), rules.number
 
-    def days(self, standing: "Standing", handin: HandIn) -> Span:
+    def days(self, standing: "GradeStanding", submission: Submission) -> Span:
         """The very same file may have come more than once, and then the first time counts."""
-        word = self._word_on(standing, handin)
+        word = self._word_on(standing, submission)
         if word and word.even_if_on_time:
             return self._as_said(standing, word)
         if len(standing.history) == 1:
-            return self._days_of(standing, handin)
-        attachment = handin.sender.attachment
+            return self._days_of(standing, submission)
+        attachment = submission.sender.attachment
         copies = (
             each
             for each in standing.history
-            if each is not handin
-            and each.content == handin.content
+            if each is not submission
+            and each.content == submission.content
             and not (attachment and each.sender.attachment == attachment)
             and each.number not in standing.drafts
         )
-        return _earliest([self._days_of(standing, each) for each in (handin, *copies)])
+        return _earliest([self._days_of(standing, each) for each in (submission, *copies)])
 
-    def _word_on(self, standing: "Standing", handin: HandIn) -> Decision | None:
+    def _word_on(self, standing: "GradeStanding", submission: Submission) -> Decision | None:
         """What the instructor last said of this file, by a command or in the course file."""
-        said = standing.latest((Action.LATE, str(handin.number)))
+        said = standing.latest((Action.LATE, str(submission.number)))
         days, since = self.typed.get((standing.person, standing.lesson), (None, 0))
         if isinstance(said, Decision) and (
             said.number > since or (days is None and not said.even_if_on_time)
@@ -95,22 +102,22 @@ class Lateness:
             return said
         return None if days is None else Decision(number=since, action=Action.LATE, days=days)
 
-    def needs_a_word(self, standing: "Standing", handin: HandIn) -> bool:
+    def needs_a_word(self, standing: "GradeStanding", submission: Submission) -> bool:
         """Whether its penalty is in doubt, with nothing said of this very file."""
-        known, penalty = self.known_days(standing, handin), self.course.penalty
+        known, penalty = self.known_days(standing, submission), self.course.penalty
         is_in_doubt = known and penalty(known.least) != penalty(known.most)
-        return bool(is_in_doubt) and not self._word_on(standing, handin)
+        return bool(is_in_doubt) and not self._word_on(standing, submission)
 
-    def _days_of(self, standing: "Standing", handin: HandIn) -> Span:
-        known, word = self.known_days(standing, handin), self._word_on(standing, handin)
-        for_download = standing.latest((FOR_DOWNLOAD, str(handin.number)))
-        if isinstance(for_download, Decision) and self.needs_a_word(standing, handin):
+    def _days_of(self, standing: "GradeStanding", submission: Submission) -> Span:
+        known, word = self.known_days(standing, submission), self._word_on(standing, submission)
+        for_download = standing.latest((FOR_DOWNLOAD, str(submission.number)))
+        if isinstance(for_download, Decision) and self.needs_a_word(standing, submission):
             word = for_download
         if not word or (known == ON_TIME and not word.stamp):
             return known or ON_TIME
         return self._as_said(standing, word)
 
-    def _as_said(self, standing: "Standing", word: Decision) -> Span:
+    def _as_said(self, standing: "GradeStanding", word: Decision) -> Span:
         if word.stamp:
             due = self.term.due(standing.lesson)
             past = self._past(word.stamp, due) if due else ON_TIME
@@ -124,17 +131,17 @@ class Lateness:
         left = (days - math.ceil(excused), days - math.floor(excused))
         return Span(*(max(0, each) for each in left)) if days else ON_TIME
 
-    def known_days(self, standing: "Standing", handin: HandIn) -> Span | None:
-        """From the hand-in's source alone. None if there is no due date to count from.
+    def known_days(self, standing: "GradeStanding", submission: Submission) -> Span | None:
+        """From the submission's source alone. None if there is no due date to count from.
 
         Where an LMS has a later due date than the course, the LMS's holds.
         """
-        due, by_lms = self.term.due(standing.lesson), self._by_lms(standing, handin)
+        due, by_lms = self.term.due(standing.lesson), self._by_lms(standing, submission)
         if by_lms and by_lms.most <= 0:
             return ON_TIME
         if not (by_lms or due or standing.lesson in self._late_in_an_lms):
             return None
-        by_clock = self._by_clock(standing, handin, due) if due else Span(-math.inf, math.inf)
+        by_clock = self._by_clock(standing, submission, due) if due else Span(-math.inf, math.inf)
         if by_lms and due:  # The due date may have been put back since the LMS was told it.
             moved = (due - min(self._dues[standing.lesson])).total_seconds()
             by_lms = Span(by_lms.least - moved, by_lms.most)
@@ -145,22 +152,22 @@ class Lateness:
             return self._in_days(both.less(standing.extension))
         return self._in_days(_earliest([by_lms, by_clock.less(standing.extension)]))
 
-    def _by_lms(self, standing: "Standing", handin: HandIn) -> Span | None:
-        if handin.is_stray:  # What the LMS says is about the other assignment's due date.
-            own, other = self.term.due(standing.lesson), self.term.due(handin.assignment or "")
-            if own and other and other >= own and handin.sender.late and not handin.stamp:
+    def _by_lms(self, standing: "GradeStanding", submission: Submission) -> Span | None:
+        if submission.is_stray:  # What the LMS says is about the other assignment's due date.
+            own, other = self.term.due(standing.lesson), self.term.due(submission.assignment or "")
+            if own and other and other >= own and submission.sender.late and not submission.stamp:
                 return Span((other - own).total_seconds() + _INSTANT, math.inf)
             return None
-        row = standing.rows.get(handin.number)
-        if counted := handin.late_by or (row and row.late_by):
+        row = standing.rows.get(submission.number)
+        if counted := submission.late_by or (row and row.late_by):
             return Span(max(counted[0], _INSTANT), counted[1])
-        if handin.sender.kind != naming.CANVAS or handin.stamp:
+        if submission.sender.kind != naming.CANVAS or submission.stamp:
             return None
-        return Span(_INSTANT, math.inf) if handin.sender.late else ON_TIME
+        return Span(_INSTANT, math.inf) if submission.sender.late else ON_TIME
 
-    def _by_clock(self, standing: "Standing", handin: HandIn, due: datetime) -> Span:
-        seen = (self.term.first_seen(handin) - due).total_seconds()
-        if not (stamp := standing.stamp_of(handin)):
+    def _by_clock(self, standing: "GradeStanding", submission: Submission, due: datetime) -> Span:
+        seen = (self.term.first_seen(submission) - due).total_seconds()
+        if not (stamp := standing.stamp_of(submission)):
             return Span(-math.inf, seen)
         past = self._past(stamp, due)
         return Span(past.least, min(past.most, seen)) if past.least <= seen else past
@@ -174,13 +181,13 @@ class Lateness:
             *(0 if s <= grace else s if math.isinf(s) else math.ceil(s / DAY) for s in past)
         )
 
-    def extension(self, standing: "Standing", before: float = math.inf) -> float:
+    def extension(self, standing: "GradeStanding", before: float = math.inf) -> float:
         """In seconds, as it was before the entry of that number."""
         words = [each for each in standing.words.get(EXTENSION, ()) if each.number < before]
         if not words:
             return 0
         word, due = words[-1], self.term.due(standing.lesson)
-        if isinstance(word, Mark):
+        if isinstance(word, ManualMark):
             return float(word.value or 0)
         if not due:
             return round((word.days or 0) * DAY)

@@ -1,7 +1,7 @@
 """Open a results folder that an earlier release made, with every grade as it stood.
 
-Release dc9a8bd kept, for each student and lesson, only the outcome of the hand-in that counted. Its
-manual marks are in the gradebook, from which they reach the record as any others do. Release
+Release dc9a8bd kept, for each student and lesson, only the outcome of the submission that counted.
+Its manual marks are in the gradebook, from which they reach the record as any others do. Release
 b667722 kept a record in format 1: hidden, and without the course's rules.
 """
 
@@ -26,13 +26,13 @@ from halfmeasures.classroom.records.entries import (
     Decision,
     Download,
     GradingRun,
-    HandIn,
     Rules,
+    Submission,
     Upgrade,
 )
 from halfmeasures.classroom.records.lateness import DAY
 from halfmeasures.classroom.records.record import Record
-from halfmeasures.classroom.records.standings import GRADED, Standing, Term
+from halfmeasures.classroom.records.standings import GRADED, GradeStanding, Term
 from halfmeasures.errors import HalfMeasuresError
 
 _GRADE_CELL = re.compile(
@@ -101,16 +101,19 @@ def keep_penalties(term: Term) -> None:
     """Where a grade rests on days late that were assumed, enter those days as a decision."""
     upgrade = None
     for standing in term.standings:
-        handin, is_scored = standing.handin, standing.grade is not None or standing.waits_for
-        if not (handin and is_scored):
+        submission, is_scored = (
+            standing.submission,
+            standing.grade is not None or standing.waits_for,
+        )
+        if not (submission and is_scored):
             continue
-        days = _days_as_released(term, standing, handin)
+        days = _days_as_released(term, standing, submission)
         if days != standing.days_late or standing.waits_for:
             upgrade = upgrade or term.record.add(Upgrade())
             kept = Decision(
                 via=upgrade.number,
                 action=Action.LATE,
-                target=handin.number,
+                target=submission.number,
                 students=(standing.person.reference,),
                 days=days,
                 even_if_on_time=True,
@@ -119,13 +122,13 @@ def keep_penalties(term: Term) -> None:
             term.record.add(kept)
 
 
-def _days_as_released(term: Term, standing: Standing, handin: HandIn) -> int:
+def _days_as_released(term: Term, standing: GradeStanding, submission: Submission) -> int:
     typed, _ = term.lateness.typed.get((standing.person, standing.lesson), (None, 0))
     if typed is not None:
         return typed
-    if not (handin.handed_in and (due := term.due(standing.lesson))):
-        return int(handin.sender.late and not handin.is_stray)
-    past = (datetime.fromisoformat(handin.handed_in) - due).total_seconds() - standing.extension
+    if not (submission.handed_in and (due := term.due(standing.lesson))):
+        return int(submission.sender.late and not submission.is_stray)
+    past = (datetime.fromisoformat(submission.handed_in) - due).total_seconds() - standing.extension
     return 0 if past <= 60 * term.course.late.grace_minutes else math.ceil(past / DAY)
 
 
@@ -155,8 +158,8 @@ def _enter(record: Record, download: Download, old: dict[str, Any], path: Path) 
     notebook = record.out / paths.autograded(student, lesson or "")
     beside = (notebook.with_name(name) for name in paths.EXCHANGE_FILES)
     time = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(timespec="seconds")
-    handin = record.add(
-        HandIn(
+    submission = record.add(
+        Submission(
             time=time,
             download=download.number,
             path=old["path"],
@@ -180,7 +183,7 @@ def _enter(record: Record, download: Download, old: dict[str, Any], path: Path) 
     record.add(
         GradingRun(
             time=time,
-            handin=handin.number,
+            submission=submission.number,
             key="",
             refusal=None if is_graded else old["message"],
             device=old["device"],

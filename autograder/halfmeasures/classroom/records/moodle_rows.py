@@ -1,4 +1,4 @@
-"""Which hand-in a row of Moodle's worksheet tells the time and the status of.
+"""Which submission a row of Moodle's worksheet tells the time and the status of.
 
 A row is about the student's submission when the worksheet was downloaded, and the files that were
 graded may be older or newer than that.
@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.worksheets import Participant
-from halfmeasures.classroom.records.entries import HandIn, Worksheet
+from halfmeasures.classroom.records.entries import Submission, Worksheet
 from halfmeasures.classroom.records.people import Person
 
 if TYPE_CHECKING:
     from halfmeasures.classroom.records.standings import Term
 
 
-def rows_by_handin(term: "Term") -> dict[Person, dict[int, Participant]]:
+def rows_by_submission(term: "Term") -> dict[Person, dict[int, Participant]]:
     sheets = term.record.in_force(Worksheet)
-    sent: dict[tuple[Person | None, str | None], list[HandIn]] = defaultdict(list)
-    for handin in term.handins.values() if sheets else ():
-        if handin.sender.kind == naming.MOODLE and not handin.is_from_format_1:
-            for owner in term.people.owners[handin.number]:
-                sent[owner, handin.assignment].append(handin)
+    sent: dict[tuple[Person | None, str | None], list[Submission]] = defaultdict(list)
+    for submission in term.submissions.values() if sheets else ():
+        if submission.sender.kind == naming.MOODLE and not submission.is_from_format_1:
+            for owner in term.people.owners[submission.number]:
+                sent[owner, submission.assignment].append(submission)
     found: dict[Person, dict[int, Participant]] = defaultdict(dict)
     for sheet in sheets:
-        came_with = set(map(term.people.corrected, sheet.handins))
+        came_with = set(map(term.people.corrected, sheet.submissions))
         for row in sheet.participants:
             person = term.people.participant(sheet.lesson, row.number)
             own = sent.get((person, sheet.lesson))
@@ -38,7 +38,7 @@ def _attach(
     term: "Term",
     sheet: Worksheet,
     row: Participant,
-    own: list[HandIn],
+    own: list[Submission],
     came_with: set[int],
     known: dict[int, Participant],
 ) -> None:

@@ -14,21 +14,21 @@ from halfmeasures.errors import HalfMeasuresError
 def enter_worksheet(
     term: Term, table: Table, lessons: Sequence[str], came_with: Collection[int] = ()
 ) -> Worksheet:
-    """`lessons` are those that it may be for, or empty for any. `came_with` are hand-ins."""
+    """`lessons` are those that it may be for, or empty for any. `came_with` are submissions."""
     record = term.record
-    handins = [each for each in term.handins.values() if each.sender.kind == naming.MOODLE]
-    rows = participants(table, {each.sender.name for each in handins})
+    submissions = [each for each in term.submissions.values() if each.sender.kind == naming.MOODLE]
+    rows = participants(table, {each.sender.name for each in submissions})
     by_number, groups = {row.number: row for row in rows}, {squashed(row.group) for row in rows}
     fits = {
         each.assignment
-        for each in handins
+        for each in submissions
         if squashed(each.sender.name) in groups - {""}
         or ((row := by_number.get(each.sender.lms_id or "")) and is_like(row, each.sender))
     }
     allowed = lessons or term.lessons
     found = [lesson for lesson in allowed if lesson in fits]
     if not found:  # Work that came some other way is placed by address or name.
-        from_moodle = {each.assignment for each in handins}
+        from_moodle = {each.assignment for each in submissions}
         found = [each for each in allowed if each not in from_moodle and _has(term, each, rows)]
     if len(found) > 1:
         raise HalfMeasuresError(
@@ -42,11 +42,13 @@ def enter_worksheet(
         if (earlier.lesson, set(earlier.participants)) == (found[0], set(rows)):
             if undo := record.undone().get(earlier.number):
                 raise HalfMeasuresError(f"{table.path} was undone. To use it: undo {undo.number}")
-            if set(came_with) <= set(earlier.handins):
+            if set(came_with) <= set(earlier.submissions):
                 return earlier
     path = sources.printable(str(table.path))
     return record.add(
-        Worksheet(path=path, lesson=found[0], participants=rows, handins=tuple(sorted(came_with)))
+        Worksheet(
+            path=path, lesson=found[0], participants=rows, submissions=tuple(sorted(came_with))
+        )
     )
 
 

@@ -15,7 +15,7 @@ from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.rosters import Student
 from halfmeasures.classroom.intake.worksheets import Participant
-from halfmeasures.classroom.records.entries import Action, Decision, HandIn, Roster, Worksheet
+from halfmeasures.classroom.records.entries import Action, Decision, Roster, Submission, Worksheet
 
 _NO_NAME = ("", "participant", naming.ANONYMOUS)  # What blind marking leaves.
 _MOST_WORDS = 20
@@ -57,7 +57,7 @@ class Person:
         return self.id if self.id.startswith(self.name) else f"{self.id} ({self.name})"
 
 
-# These are asked of each hand-in, and a student has many.
+# These are asked of each submission, and a student has many.
 @functools.cache
 def id_key(text: str) -> str:
     return f"id:{naming.safe_id(text).casefold()}"
@@ -82,18 +82,18 @@ def _canvas_spellings(name: str) -> set[str]:
 
 
 class People:
-    """`owners` has the students of each hand-in: one, or a team's."""
+    """`owners` has the students of each submission: one, or a team's."""
 
     def __init__(
         self,
         rosters: Sequence[Roster],
         worksheets: Sequence[Worksheet],
-        handins: Sequence[HandIn],
+        submissions: Sequence[Submission],
         decisions: Sequence[Decision],
     ) -> None:
         self.has_roster = bool(rosters)
         self.owners: dict[int, list[Person]] = {}
-        self.teams: dict[int, str] = {}  # A team's name, by its hand-in.
+        self.teams: dict[int, str] = {}  # A team's name, by its submission.
         self._all: list[Person] = []
         self._by_key: dict[str, Person] = {}
         self._by_name: dict[str, list[Person]] = defaultdict(list)
@@ -101,7 +101,7 @@ class People:
         self._roster_teams: dict[int, dict[str, list[Person]]] = {}
         self._sheet_teams: dict[str | None, dict[str, list[Person]]] = {}
         self._rows: dict[tuple[str | None, str | None], tuple[Participant, Person]] = {}
-        self._corrected: dict[int, int] = {h.corrects: h.number for h in handins if h.corrects}
+        self._corrected: dict[int, int] = {h.corrects: h.number for h in submissions if h.corrects}
 
         # By roster: the students whose id on it has since been given to somebody else.
         self._renumbered: dict[int, dict[str, Person]] = {each.number: {} for each in rosters}
@@ -112,7 +112,7 @@ class People:
         settled = {each.lesson for each in worksheets if each.is_from_format_1}
         for worksheet in reversed(worksheets):
             self._add_worksheet(worksheet, trusts_names=worksheet.lesson in settled)
-        current = [each for each in handins if each.number not in self._corrected]
+        current = [each for each in submissions if each.number not in self._corrected]
         senders = {(h.download, h.assignment, h.sender.label, h.sender.name) for h in current}
         self._namesakes = Counter((d, a, name_key(name)) for d, a, _, name in senders)
         self._trusted_sheets = self._sheets_that_fit(current)
@@ -122,9 +122,9 @@ class People:
         disputes = self._disputes(merges)
         left_out = {merge.number for each in disputes.values() for _, merge in each}
         merges = [each for each in merges if each.number not in left_out]
-        in_order: list[HandIn | Decision] = [*current, *merges]
+        in_order: list[Submission | Decision] = [*current, *merges]
         for entry in sorted(in_order, key=lambda entry: entry.number):
-            if isinstance(entry, HandIn):
+            if isinstance(entry, Submission):
                 self.owners[entry.number] = self._team_of(entry) or self._senders_of(entry)
             else:
                 self._merge(*(self.resolve(each, entry.number) for each in entry.students))
@@ -164,7 +164,7 @@ class People:
         return found or (sender if len(sender) == 1 else [])
 
     def corrected(self, number: int) -> int:
-        """The hand-in that stands for this one: itself, or its latest correction."""
+        """The submission that stands for this one: itself, or its latest correction."""
         while number in self._corrected:
             number = self._corrected[number]
         return number
@@ -215,7 +215,7 @@ class People:
         return found
 
     def stranger(self, student: str) -> Person:
-        """Someone whom no roster, worksheet or hand-in names."""
+        """Someone whom no roster, worksheet or submission names."""
         person = Person(id_key(student), naming.safe_id(student))
         self._by_key[person.reference] = self._by_label[person.reference] = person
         return person
@@ -331,13 +331,13 @@ class People:
                 teams[squashed(row.group)].append(person)
         self._sheet_teams.setdefault(lesson, teams)
 
-    def _sheets_that_fit(self, handins: Sequence[HandIn]) -> set[str | None]:
+    def _sheets_that_fit(self, submissions: Sequence[Submission]) -> set[str | None]:
         """The lessons whose worksheet's numbers can be believed even where a name has changed."""
         fits: dict[str | None, dict[str | None, bool]] = defaultdict(dict)
-        for handin in (each for each in handins if each.sender.kind == naming.MOODLE):
-            row = self._rows.get((handin.assignment, handin.sender.lms_id))
-            fits[handin.assignment][handin.sender.lms_id] = bool(
-                row and is_like(row[0], handin.sender)
+        for submission in (each for each in submissions if each.sender.kind == naming.MOODLE):
+            row = self._rows.get((submission.assignment, submission.sender.lms_id))
+            fits[submission.assignment][submission.sender.lms_id] = bool(
+                row and is_like(row[0], submission.sender)
             )
         return {
             lesson
@@ -345,48 +345,48 @@ class People:
             if 2 * sum(each.values()) >= len(each) and not self._sheet_teams.get(lesson)
         }
 
-    def _team_of(self, handin: HandIn) -> list[Person]:
-        """A team is as the roster had it when the hand-in came, or as the next one to have it."""
-        sender, name = handin.sender, squashed(handin.sender.name)
-        if not sender.is_from_lms and not handin.for_team:
+    def _team_of(self, submission: Submission) -> list[Person]:
+        """A team is as the roster had it when the submission came, or as the next that has it."""
+        sender, name = submission.sender, squashed(submission.sender.name)
+        if not sender.is_from_lms and not submission.for_team:
             return []
         numbers = sorted(self._roster_teams)
-        order = [n for n in numbers if n < handin.number][-1:] + [
-            n for n in numbers if n > handin.number
+        order = [n for n in numbers if n < submission.number][-1:] + [
+            n for n in numbers if n > submission.number
         ]
         choices = [self._roster_teams[number] for number in order]
-        if sender.kind == naming.MOODLE and handin.assignment in self._sheet_teams:
-            row = self._rows.get((handin.assignment, sender.lms_id))
+        if sender.kind == naming.MOODLE and submission.assignment in self._sheet_teams:
+            row = self._rows.get((submission.assignment, sender.lms_id))
             is_own_row = row and name_key(row[0].name) == name_key(sender.name)
-            choices = [] if is_own_row else [self._sheet_teams[handin.assignment], *choices]
+            choices = [] if is_own_row else [self._sheet_teams[submission.assignment], *choices]
         members = next((teams[name] for teams in choices if name in teams), [])
         if members:
-            self.teams[handin.number] = sender.name
-        elif handin.for_team:
-            own = self._senders_of(handin)
+            self.teams[submission.number] = sender.name
+        elif submission.for_team:
+            own = self._senders_of(submission)
             every = (team for teams in choices for team in teams.items())
             name, members = next(((n, m) for n, m in every if own[0] in _distinct(m)), ("", own))
-            self.teams |= {handin.number: name} if name else {}
+            self.teams |= {submission.number: name} if name else {}
         return members
 
-    def _senders_of(self, handin: HandIn) -> list[Person]:
-        sender = handin.sender
+    def _senders_of(self, submission: Submission) -> list[Person]:
+        sender = submission.sender
         if sender.kind == naming.GIVEN and (
-            known := self.resolve(sender.known_as or "", handin.number)
+            known := self.resolve(sender.known_as or "", submission.number)
         ):
             return known
         scope = (
-            handin.assignment
+            submission.assignment
             if sender.kind == naming.MOODLE or sender.name == naming.ANONYMOUS
             else ""
         )
         key = f"sender:{scope}:{':'.join(sender.label)}"
         recognise = self._recognise_migrated if sender.former_id else self._recognise
-        in_download = f"{key}:{handin.download}"
-        person = self._by_key.get(key) or self._by_key.get(in_download) or recognise(handin)
+        in_download = f"{key}:{submission.download}"
+        person = self._by_key.get(key) or self._by_key.get(in_download) or recognise(submission)
         if not person:
-            person = self._new(f"handin:{handin.number}")
-            person.may_be = [] if handin.is_from_format_1 else self._lookalikes(sender)
+            person = self._new(f"handin:{submission.number}")
+            person.may_be = [] if submission.is_from_format_1 else self._lookalikes(sender)
             self._claim(person, () if person.may_be else sender.ids)
         if len(person.may_be) > 1 and not sender.is_from_lms:
             # Next week's file of this name may be the other student's.
@@ -399,7 +399,7 @@ class People:
         if sender.kind == naming.CANVAS and not scope:
             self._claim_canvas_id(person, sender.lms_id or "")
         elif sender.kind == naming.MOODLE:
-            person.participants.setdefault(handin.assignment, sender.lms_id or "")
+            person.participants.setdefault(submission.assignment, sender.lms_id or "")
         if not sender.is_from_lms or sender.kind == naming.CANVAS:
             self._by_key.setdefault(id_key(sender.id), person)
         if _has_own_name(sender) or sender.former_id:
@@ -410,17 +410,17 @@ class People:
             person.name = sender.name if is_better else person.name
         return [person]
 
-    def _recognise_migrated(self, handin: HandIn) -> Person | None:
+    def _recognise_migrated(self, submission: Submission) -> Person | None:
         """Two whom the first release kept apart are joined only by an id, or through a list."""
-        sender, found = handin.sender, self._recognise(handin)
+        sender, found = submission.sender, self._recognise(submission)
         if found and sender.kind == naming.CANVAS and found.canvas_id == sender.lms_id:
             return found
         is_listed = found and (found.listed or found.reference.startswith("moodle:"))
         return self._by_key.get(id_key(sender.former_id or "")) or (found if is_listed else None)
 
-    def _recognise(self, handin: HandIn) -> Person | None:
-        sender, lesson = handin.sender, handin.assignment
-        unique = self._namesakes[handin.download, lesson, name_key(sender.name)] == 1
+    def _recognise(self, submission: Submission) -> Person | None:
+        sender, lesson = submission.sender, submission.assignment
+        unique = self._namesakes[submission.download, lesson, name_key(sender.name)] == 1
         if sender.kind == naming.CANVAS:
             if sender.name == naming.ANONYMOUS or f"canvas:{sender.lms_id}" in self._by_key:
                 return self._by_key.get(f"canvas:{sender.lms_id}")
@@ -428,7 +428,9 @@ class People:
                 return by_id[0] if len(by_id) == 1 and not by_id[0].canvas_id else None
             spelled = self._by_spelling.get(squashed(sender.name), []) if unique else []
             same_id = self._by_key.get(id_key(sender.lms_id or ""))
-            by_number = same_id if same_id and same_id.listed and handin.is_from_format_1 else None
+            by_number = (
+                same_id if same_id and same_id.listed and submission.is_from_format_1 else None
+            )
             person = self._only(spelled) or by_number
             return person if person and not person.final.canvas_id else None
         named = self._named(sender) if unique else []
@@ -439,7 +441,7 @@ class People:
             person = self._only(named)
             return person if person and lesson not in person.participants else None
         named = named if _has_own_name(sender) else []
-        if handin.is_from_format_1:
+        if submission.is_from_format_1:
             by_part = self._listed_in([sender.name]) or self._listed_in(_parts(sender.name))
             by_part = by_part if len(by_part) == 1 else []
             return self.with_id(sender.id) or next(iter(by_part), None) or self._only(named)
@@ -483,7 +485,7 @@ class People:
             kept.moodle_email = kept.moodle_email or other.moodle_email
 
     def _give_ids(self) -> None:
-        """A roster's id, or else the first that a hand-in gave. Some disks ignore letter case."""
+        """A roster's id, or else the first that a submission gave. Some disks ignore case."""
         self._by_label: dict[str, Person] = {}
         for person in sorted(self.everyone, key=lambda each: (not each.listed, not each.senders)):
             person.is_expected |= not self.has_roster
@@ -503,7 +505,7 @@ def is_another_class(one: Sequence[Student], other: Sequence[Student]) -> bool:
 
 
 def is_like(row: Participant, sender: Sender) -> bool:
-    """Whether a worksheet's row and a hand-in have a word of their names in common."""
+    """Whether a worksheet's row and a submission have a word of their names in common."""
     return bool(set(naming.words(row.name)) & set(naming.words(sender.name)))
 
 

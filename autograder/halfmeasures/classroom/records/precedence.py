@@ -1,10 +1,10 @@
-"""Which of a student's hand-ins for one lesson counts, where the instructor has not chosen."""
+"""Which of a student's submissions for one lesson counts, where the instructor has not chosen."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from halfmeasures.classroom import paths
-from halfmeasures.classroom.records.entries import GradingRun, HandIn
+from halfmeasures.classroom.records.entries import GradingRun, Submission
 
 
 def latest_run(runs: Sequence[GradingRun]) -> GradingRun | None:
@@ -19,17 +19,17 @@ def latest_run(runs: Sequence[GradingRun]) -> GradingRun | None:
 
 
 def counting(
-    handins: Sequence[HandIn], runs: Mapping[int, GradingRun | None], zone: str | None
-) -> tuple[HandIn | None, dict[int, str]]:
-    """The hand-in that counts, and for each that never did, the reason. `handins` are as seen."""
+    submissions: Sequence[Submission], runs: Mapping[int, GradingRun | None], zone: str | None
+) -> tuple[Submission | None, dict[int, str]]:
+    """The one that counts, and why each other never did. `submissions` are in the order seen."""
     current, work, reasons = None, [], {}
-    for handin in handins:
-        if current and (reason := _why_not(handin, current, work, runs, zone)):
-            reasons[handin.number] = reason
+    for submission in submissions:
+        if current and (reason := _why_not(submission, current, work, runs, zone)):
+            reasons[submission.number] = reason
         else:
-            current = handin
-        if not (handin.is_unrelated or _is_untouched(runs.get(handin.number))):
-            work.append(handin)
+            current = submission
+        if not (submission.is_unrelated or _is_untouched(runs.get(submission.number))):
+            work.append(submission)
     return current, reasons
 
 
@@ -42,9 +42,9 @@ UNDATED = "It scores lower than one from before the record began, and may be old
 
 
 def _why_not(
-    new: HandIn,
-    current: HandIn,
-    work: list[HandIn],
+    new: Submission,
+    current: Submission,
+    work: list[Submission],
     runs: Mapping[int, GradingRun | None],
     zone: str | None,
 ) -> str | None:
@@ -74,7 +74,7 @@ def _is_untouched(run: GradingRun | None) -> bool:
     return bool(run and run.is_untouched)
 
 
-def _is_vouched_newer(one: HandIn, other: HandIn, zone: str | None) -> bool:
+def _is_vouched_newer(one: Submission, other: Submission, zone: str | None) -> bool:
     """Whether their source says that `one` was handed in after `other`."""
     if one.sender.attachment and other.sender.attachment and not (one.stamp and other.stamp):
         return one.sender.attachment > other.sender.attachment

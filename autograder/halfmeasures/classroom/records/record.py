@@ -17,15 +17,19 @@ from pydantic import TypeAdapter, ValidationError
 
 from halfmeasures.classroom import paths
 from halfmeasures.classroom.records import entries
-from halfmeasures.classroom.records.entries import Action, Decision, Entry
+from halfmeasures.classroom.records.entries import Action, Decision, RecordEntry
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 
 FORMAT = 2
-AnEntry = TypeVar("AnEntry", bound=Entry)
+AnEntry = TypeVar("AnEntry", bound=RecordEntry)
 
 # What each kind of entry is called in record.db. These names are part of its format.
-_STORED_AS = {kind: kind.__name__ for kind in Entry.__subclasses__()} | {entries.GradingRun: "Run"}
+_STORED_AS = {kind: kind.__name__ for kind in RecordEntry.__subclasses__()} | {
+    entries.Submission: "HandIn",
+    entries.GradingRun: "Run",
+    entries.ManualMark: "Mark",
+}
 _KINDS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for kind, name in _STORED_AS.items()}
 _SCHEMA = f"""
 BEGIN;
@@ -47,7 +51,7 @@ class Record:
         self.out, self._files, self.new_files = out, files, new_files
         self.database: sqlite3.Connection | None = None
         self.secret = secrets.token_hex(16)
-        self.entries: list[Entry] = []
+        self.entries: list[RecordEntry] = []
         self._by_kind: dict[type, list[Any]] = defaultdict(list)
         self._saved, self.format = 0, FORMAT
 
@@ -64,7 +68,7 @@ class Record:
         """One that may be handed on, since it gives away neither `secret` nor another purpose's."""
         return hmac.new(self.secret.encode(), purpose.encode(), "sha256").hexdigest()
 
-    def _keep(self, entry: Entry) -> None:
+    def _keep(self, entry: RecordEntry) -> None:
         self.entries.append(entry)
         self._by_kind[type(entry)].append(entry)
 
@@ -82,7 +86,10 @@ class Record:
         if not self.database.execute("PRAGMA user_version").fetchone()[0]:
             self.database.executescript(_SCHEMA.format(secret=self.secret))
         new = ((e.number, _STORED_AS[type(e)], e) for e in self.entries[self._saved :])
-        rows = [(number, kind, _KINDS[kind].dump_json(e).decode()) for number, kind, e in new]
+        rows = [
+            (number, kind, _KINDS[kind].dump_json(e, by_alias=True).decode())
+            for number, kind, e in new
+        ]
         with self.database:
             self.database.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
             self.database.execute(f"PRAGMA user_version = {FORMAT}")
@@ -92,7 +99,7 @@ class Record:
         """Every entry of a kind, oldest first, whether or not it was undone."""
         return self._by_kind[kind]
 
-    def get(self, number: int | None) -> Entry | None:
+    def get(self, number: int | None) -> RecordEntry | None:
         return self.entries[number - 1] if number and 0 < number <= len(self.entries) else None
 
     def undone(self) -> dict[int, Decision]:

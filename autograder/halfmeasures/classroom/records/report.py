@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from halfmeasures.classroom import paths
-from halfmeasures.classroom.records.entries import GradingRun, HandIn
+from halfmeasures.classroom.records.entries import GradingRun, Submission
 from halfmeasures.classroom.records.people import Person
 from halfmeasures.classroom.records.standings import (
     GRADED,
@@ -20,10 +20,11 @@ from halfmeasures.classroom.records.standings import (
 from halfmeasures.files import write_atomically
 
 FORMAT = 1
+_STORED_AS = {"submission": "handin"}
 
 
 @dataclass
-class Result:
+class ReportRow:
     """docs/record.md describes each field."""
 
     path: str
@@ -52,49 +53,51 @@ class Result:
     cached: bool = False
     notebook: str | None = None
     feedback: str | None = None
-    handin: int | None = None
+    submission: int | None = None
 
 
 def result_of(
-    term: Term, handin: HandIn, person: Person, path: str, run: GradingRun | None
-) -> Result:
+    term: Term, submission: Submission, person: Person, path: str, run: GradingRun | None
+) -> ReportRow:
     """`path` is the file as this command was given it, and `run` what this command made of it."""
-    sender = handin.sender
-    result = Result(
+    sender = submission.sender
+    result = ReportRow(
         path=path,
         student=person.id,
-        lesson=handin.lesson,
+        lesson=submission.lesson,
         name=person.name,
-        notes=[] if handin.migrated else list(handin.notes),
-        handed_in=handin.handed_in,
+        notes=[] if submission.migrated else list(submission.notes),
+        handed_in=submission.handed_in,
         came_from=sender.kind,
         lms_id=sender.lms_id,
         attachment=sender.attachment,
         marked_late=sender.late,
-        sha256=handin.sha256,
-        handin=handin.number,
+        sha256=submission.sha256,
+        submission=submission.number,
     )
     if term.people.has_roster and not person.listed:
-        result.notes.append("No one student on the roster matches this hand-in.")
-    if handin.is_stray and handin.number not in term.accepted:
-        result.lesson, result.message = None, wrong_lesson(handin)
+        result.notes.append("No one student on the roster matches this submission.")
+    if submission.is_stray and submission.number not in term.accepted:
+        result.lesson, result.message = None, wrong_lesson(submission)
         return result
-    if handin.lesson:
-        _add_standing(result, term, handin, person, handin.lesson)
+    if submission.lesson:
+        _add_standing(result, term, submission, person, submission.lesson)
     if run and not run.refusal:
         result.status, result.device, result.score = GRADED, run.device, run.score
         result.exercises, result.repairs = run.exercises, run.notes
         result.key = next(filter(None, (each["key"] for each in run.exercises)), None)
         result.message = " ".join([*result.notes, *result.repairs])
     else:
-        result.message = handin.problem or (run.refusal if run else None) or UNFINISHED
+        result.message = submission.problem or (run.refusal if run else None) or UNFINISHED
     return result
 
 
-def _add_standing(result: Result, term: Term, handin: HandIn, person: Person, lesson: str) -> None:
+def _add_standing(
+    result: ReportRow, term: Term, submission: Submission, person: Person, lesson: str
+) -> None:
     standing = term.standing(person, lesson)
     result.max_score = sum(points_of(lesson).values())
-    if standing.handin is handin:
+    if standing.submission is submission:
         result.grade, result.out_of = standing.grade, standing.out_of
         result.days_late = standing.days_late
         result.feedback = paths.feedback(person.id, lesson).as_posix()
@@ -105,14 +108,15 @@ def _add_standing(result: Result, term: Term, handin: HandIn, person: Person, le
         if standing.stale_marks:
             result.notes.append("Manual marks given to an earlier file still count.")
         return
-    if decision := term.dropped.get(handin.number):
+    if decision := term.dropped.get(submission.number):
         result.notes.append(f"It was dropped, by decision {decision.number}.")
-    if standing.handin:
-        result.superseded_by = standing.handin.path
-        why = standing.passed_over.get(handin.number, "")
-        result.notes.append(f"Superseded: {standing.handin.path} counts. {why}".strip())
+    if standing.submission:
+        result.superseded_by = standing.submission.path
+        why = standing.passed_over.get(submission.number, "")
+        result.notes.append(f"Superseded: {standing.submission.path} counts. {why}".strip())
 
 
-def write_report(out: Path, results: Iterable[Result], **more: Any) -> None:
-    report = {"format": FORMAT, **more, "submissions": [vars(each) for each in results]}
+def write_report(out: Path, results: Iterable[ReportRow], **more: Any) -> None:
+    rows = [{_STORED_AS.get(k, k): v for k, v in vars(each).items()} for each in results]
+    report = {"format": FORMAT, **more, "submissions": rows}
     write_atomically(out / paths.REPORT, json.dumps(report, indent=1) + "\n")

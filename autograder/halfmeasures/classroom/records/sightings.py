@@ -1,4 +1,4 @@
-"""Enter rules, rosters and hand-ins in the record. What was seen before is not entered again."""
+"""Enter rules, rosters and submissions in the record. What was seen before is not entered again."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from halfmeasures.classroom import paths, place
 from halfmeasures.classroom.course import Course, read_course
 from halfmeasures.classroom.intake import naming, sources
 from halfmeasures.classroom.intake.rosters import read_roster
-from halfmeasures.classroom.records.entries import Download, HandIn, Roster, Rules
+from halfmeasures.classroom.records.entries import Download, Roster, Rules, Submission
 from halfmeasures.classroom.records.record import Record
 from halfmeasures.errors import HalfMeasuresError
 
@@ -36,7 +36,7 @@ def enter_rules(record: Record, course: Course, say: Say) -> None:
                     f"{here}, or has been renamed. To apply that file to it: --course {here}"
                 )
     elif not read or read[-1].course != course.rules:
-        is_edit = bool(record.all(HandIn))
+        is_edit = bool(record.all(Submission))
         entry = record.add(Rules(path=sources.printable(course.path.name), course=course.rules))
         if is_edit:
             say(f"{entry.path} has changed. To go back to the earlier rules: undo {entry.number}")
@@ -77,24 +77,24 @@ def _say_if_teams_changed(earlier: list[Roster], roster: Roster, say: Say) -> No
         )
 
 
-def enter_handins(
+def enter_submissions(
     record: Record, found: Sequence["Found"], given: Sequence[str], teams: bool, corrects: bool
-) -> list[HandIn]:
-    """The hand-in for each file, new or seen before.
+) -> list[Submission]:
+    """The submission for each file, new or seen before.
 
     With `corrects`, the instructor has said whose the files are, or for which lesson. A file that
     was taken otherwise before is then put right.
     """
     undone = record.undone()
-    exact = {_identity(each): each for each in record.all(HandIn)}
-    by_content: dict[Hashable, list[HandIn]] = defaultdict(list)
-    corrected = {each.corrects for each in record.all(HandIn) if each.download not in undone}
-    for each in record.all(HandIn):
+    exact = {_identity(each): each for each in record.all(Submission)}
+    by_content: dict[Hashable, list[Submission]] = defaultdict(list)
+    corrected = {each.corrects for each in record.all(Submission) if each.download not in undone}
+    for each in record.all(Submission):
         if each.download not in undone and each.number not in corrected:
             by_content[each.sha256].append(each)
-    download, handins = None, {}
+    download, submissions = None, {}
     for index, file in sorted(enumerate(found), key=lambda pair: pair[1].age):
-        new = _as_handin(record, file, teams)
+        new = _as_submission(record, file, teams)
         same_file = [each for each in by_content[new.sha256] if _is_same_file(each, new)]
         seen = exact.get(_identity(new))
         if seen and seen.number in corrected and new.stamp and new.sender.attachment:
@@ -106,15 +106,15 @@ def enter_handins(
             new = replace(new, download=download.number, corrects=wrong.number if wrong else None)
             seen = exact[_identity(new)] = record.add(new)
             by_content[new.sha256] = [each for each in by_content[new.sha256] if each is not wrong]
-        handins[index] = seen
-    return [handins[index] for index in range(len(found))]
+        submissions[index] = seen
+    return [submissions[index] for index in range(len(found))]
 
 
-def _as_handin(record: Record, file: "Found", teams: bool) -> HandIn:
+def _as_submission(record: Record, file: "Found", teams: bool) -> Submission:
     if file.sha256 and record.store(file.source.read()) != file.sha256:
         raise HalfMeasuresError(f"{file.source.path} changed while it was read. Try again.")
     earliest, latest = file.stamp.bounds(None) if file.stamp else (None, None)
-    return HandIn(
+    return Submission(
         download=0,
         path=file.source.path,
         location="/".join(file.source.parts),
@@ -134,24 +134,24 @@ def _as_handin(record: Record, file: "Found", teams: bool) -> HandIn:
     )
 
 
-def _identity(handin: HandIn) -> Hashable:
-    sender = handin.sender
+def _identity(submission: Submission) -> Hashable:
+    sender = submission.sender
     name = sender.name if sender.kind == naming.MOODLE else None  # So that a new one is learnt.
-    when = sender.attachment, sender.late, _time_as_given(handin), handin.late_by
-    return handin.content, sender.label, name, when, handin.assignment, handin.for_team
+    when = sender.attachment, sender.late, _time_as_given(submission), submission.late_by
+    return submission.content, sender.label, name, when, submission.assignment, submission.for_team
 
 
-def _time_as_given(handin: HandIn) -> Hashable:
-    stamp = handin.stamp and (handin.stamp.clock, handin.stamp.zone)
-    return handin.exchange.get(paths.TIMESTAMP, "").strip() or stamp or handin.handed_in
+def _time_as_given(submission: Submission) -> Hashable:
+    stamp = submission.stamp and (submission.stamp.clock, submission.stamp.zone)
+    return submission.exchange.get(paths.TIMESTAMP, "").strip() or stamp or submission.handed_in
 
 
-def fingerprint(handin: HandIn) -> str:
-    """The same for one hand-in in any copy of the record, whatever its number there."""
-    return hashlib.sha256(ascii(_identity(handin)).encode()).hexdigest()[:24]
+def fingerprint(submission: Submission) -> str:
+    """The same for one submission in any copy of the record, whatever its number there."""
+    return hashlib.sha256(ascii(_identity(submission)).encode()).hexdigest()[:24]
 
 
-def _is_same_file(earlier: HandIn, new: HandIn) -> bool:
+def _is_same_file(earlier: Submission, new: Submission) -> bool:
     """The very file, met again. Another download has Canvas's attachment under another path."""
     if earlier.migrated:
         return earlier.path == new.path or _is_same_attachment(earlier, new)
@@ -160,25 +160,25 @@ def _is_same_file(earlier: HandIn, new: HandIn) -> bool:
     return earlier.files == new.files and (is_same_place or _is_same_attachment(earlier, new))
 
 
-def _is_same_attachment(one: HandIn, other: HandIn) -> bool:
+def _is_same_attachment(one: Submission, other: Submission) -> bool:
     first, second = ((h.sender.lms_id, h.sender.attachment) for h in (one, other))
     is_as_late = one.sender.late == other.sender.late or bool(one.stamp or other.stamp)
     return one.sender.attachment > 0 and first == second and is_as_late
 
 
-def _is_corrected_by(earlier: HandIn, new: HandIn) -> bool:
+def _is_corrected_by(earlier: Submission, new: Submission) -> bool:
     """One file may be given to two students, or be a group's, and then neither loses it."""
     is_shared = earlier.sender.kind == naming.GIVEN or _is_teammates(earlier, new)
     return not is_shared or earlier.sender.label == new.sender.label
 
 
-def _is_teammates(one: HandIn, other: HandIn) -> bool:
+def _is_teammates(one: Submission, other: Submission) -> bool:
     """An LMS may list one file under each member of a group."""
     is_same_lms = one.sender.is_from_lms and one.sender.kind == other.sender.kind
     return is_same_lms and one.location == other.location and one.sender.label != other.sender.label
 
 
-def _stands(earlier: HandIn, new: HandIn, corrects: bool) -> bool:
+def _stands(earlier: Submission, new: Submission, corrects: bool) -> bool:
     """Whether a file is to stay as it was taken before, although it is now read otherwise."""
     if (not earlier.lesson and new.lesson) or _is_teammates(earlier, new):
         return False

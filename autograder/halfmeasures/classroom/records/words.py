@@ -3,23 +3,29 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
-from halfmeasures.classroom.records.entries import Action, Conflict, Decision, HandIn, Mark
+from halfmeasures.classroom.records.entries import (
+    Action,
+    Conflict,
+    Decision,
+    ManualMark,
+    Submission,
+)
 from halfmeasures.classroom.records.people import Person
 
 if TYPE_CHECKING:
-    from halfmeasures.classroom.records.standings import Standing, Term
+    from halfmeasures.classroom.records.standings import GradeStanding, Term
 
-Word = Decision | Mark
+Word = Decision | ManualMark
 Subject = tuple[str, str]  # What a word is about: a mark's item and exercise, or one of these.
 _MARKED = ("score", "extra", "comment")
 FOR_DOWNLOAD, KEPT = "late download", "kept"
 RULING, CHOSEN, EXTENSION = ("ruling", ""), ("chosen", ""), ("extension", "")
-_Places = list[tuple["Standing", Subject]]
+_Places = list[tuple["GradeStanding", Subject]]
 
 
 def said_by(word: Word) -> object:
     """Equal for two words on one subject that come to the same."""
-    if isinstance(word, Mark):
+    if isinstance(word, ManualMark):
         return word.value
     if word.action is Action.CLEAR_MARKS:
         return None
@@ -30,14 +36,14 @@ def said_by(word: Word) -> object:
 def read(term: "Term") -> None:
     """Put each in its standings' `words` and `conflicts`, and note what is dropped or accepted."""
     where: dict[int, _Places] = {}
-    said: list[Word | Conflict] = [*term.decisions, *term.record.in_force(Mark)]
+    said: list[Word | Conflict] = [*term.decisions, *term.record.in_force(ManualMark)]
     said += term.record.in_force(Conflict)
     for entry in sorted(said, key=lambda entry: entry.number):
         if isinstance(entry, Conflict):
             _read_conflict(entry, where)
             continue
         word = entry
-        if isinstance(entry, Mark):
+        if isinstance(entry, ManualMark):
             where[entry.number] = _subjects_of_mark(term, entry)
         elif entry.action is Action.CHOOSE and entry.target in where:  # One side of a conflict.
             word = cast(Word, term.record.get(entry.target))
@@ -60,12 +66,12 @@ def _read_conflict(conflict: Conflict, where: Mapping[int, _Places]) -> None:
             standing.conflicts.append((subject, words[conflict.first], words[conflict.second]))
 
 
-def _subjects_of_mark(term: "Term", mark: Mark) -> _Places:
-    handin = term.handins.get(term.people.corrected(mark.handin))
-    if not (lesson := handin.lesson if handin else mark.lesson):
+def _subjects_of_mark(term: "Term", mark: ManualMark) -> _Places:
+    submission = term.submissions.get(term.people.corrected(mark.submission))
+    if not (lesson := submission.lesson if submission else mark.lesson):
         return []
-    if handin:
-        owners = term.people.owners[handin.number]
+    if submission:
+        owners = term.people.owners[submission.number]
         people = term.people.resolve(mark.member, mark.number) if mark.member else owners
     else:
         people = _or_stranger(term, term.people.resolve(mark.member or ""), mark.member or "")
@@ -75,24 +81,28 @@ def _subjects_of_mark(term: "Term", mark: Mark) -> _Places:
 def _read_decision(term: "Term", decision: Decision) -> _Places:
     """Returns what it is a word on."""
     action = decision.action
-    if handin := term.handins.get(term.people.corrected(decision.target or 0)):
+    if submission := term.submissions.get(term.people.corrected(decision.target or 0)):
         if action is Action.DROP:
-            term.dropped[handin.number] = decision
-        elif action is Action.CHOOSE and handin.lesson:
-            term.dropped.pop(handin.number, None)
-            term.accepted.add(handin.number)
+            term.dropped[submission.number] = decision
+        elif action is Action.CHOOSE and submission.lesson:
+            term.dropped.pop(submission.number, None)
+            term.accepted.add(submission.number)
         subjects = {
-            Action.DROP: [(KEPT, str(handin.number))],
-            Action.CHOOSE: [(KEPT, str(handin.number)), CHOSEN],
-            Action.LATE: [(Action.LATE.value, str(handin.number))],
+            Action.DROP: [(KEPT, str(submission.number))],
+            Action.CHOOSE: [(KEPT, str(submission.number)), CHOSEN],
+            Action.LATE: [(Action.LATE.value, str(submission.number))],
         }.get(action, [])
         return [
-            (each, subject) for each in _standings(term, decision, handin) for subject in subjects
+            (each, subject)
+            for each in _standings(term, decision, submission)
+            for subject in subjects
         ]
     if action is Action.LATE:
-        handins = term.by_download.get(decision.target or 0, [])
-        subjects_of = {h.number: (FOR_DOWNLOAD, str(h.number)) for h in handins}
-        return [(s, subjects_of[h.number]) for h in handins for s in _standings(term, decision, h)]
+        submissions = term.by_download.get(decision.target or 0, [])
+        subjects_of = {h.number: (FOR_DOWNLOAD, str(h.number)) for h in submissions}
+        return [
+            (s, subjects_of[h.number]) for h in submissions for s in _standings(term, decision, h)
+        ]
     if not decision.lesson:
         return []
     people = _or_stranger(term, term.people.named_by(decision), decision.students[0])
@@ -105,9 +115,9 @@ def _read_decision(term: "Term", decision: Decision) -> _Places:
     return [(s, subject) for s in cleared for subject in s.words if subject[0] in _MARKED]
 
 
-def _standings(term: "Term", decision: Decision, handin: HandIn) -> list["Standing"]:
-    people = term.people.named_by(decision) or term.people.owners[handin.number]
-    return [term.kept_standing(person, handin.lesson) for person in people if handin.lesson]
+def _standings(term: "Term", decision: Decision, submission: Submission) -> list["GradeStanding"]:
+    people = term.people.named_by(decision) or term.people.owners[submission.number]
+    return [term.kept_standing(person, submission.lesson) for person in people if submission.lesson]
 
 
 def _or_stranger(term: "Term", found: list[Person], reference: str) -> list[Person]:

@@ -1,1 +1,1 @@
-"""Run hand-ins: on this machine or a cluster, each in a sandbox, and none twice."""
+"""Run submissions: on this machine or a cluster, each in a sandbox, and none twice."""

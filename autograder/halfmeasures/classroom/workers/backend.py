@@ -12,7 +12,7 @@ from halfmeasures.classroom.workers.cluster import Cluster
 from halfmeasures.classroom.workers.container.engine import PROGRAMS, Engine
 from halfmeasures.classroom.workers.container.pool import ContainerPool
 from halfmeasures.classroom.workers.isolation import advice, sandbox
-from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import Job, JobOutcome, WorkerPlan
 from halfmeasures.classroom.workers.pool import LocalPool
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lessons import find_lesson
@@ -37,7 +37,7 @@ class Backend:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: WorkerPlan,
         scheduler: str | None,
         stack: ExitStack,
         say: Callable[[str], None],
@@ -84,7 +84,7 @@ class Backend:
         jobs: Callable[[Collection[str]], Iterable[Job]],
         counts: Counter[str],
         at_once: int | None,
-    ) -> Iterator[tuple[str, Outcome]]:
+    ) -> Iterator[tuple[str, JobOutcome]]:
         """Set the work going. `counts` has each lesson's number of jobs, and `jobs` reads them.
 
         Lessons that run on the same devices share a pool of workers, and the pools take turns.
@@ -115,10 +115,10 @@ class Backend:
 
     def _run(
         self, placed: cards.Placement, jobs: Iterable[Job], count: int, at_once: int | None
-    ) -> Iterator[tuple[str, Outcome]]:
+    ) -> Iterator[tuple[str, JobOutcome]]:
         """By default there is one worker a card, or else one a core."""
         if placed.refused:
-            return ((job.cache_key, Outcome(refusal=placed.reason)) for job in jobs)
+            return ((job.cache_key, JobOutcome(refusal=placed.reason)) for job in jobs)
         if self.pool:
             self.pool.close()
         size = min(count, at_once or len(placed.cards) or machine.default_jobs())

@@ -11,7 +11,7 @@ from pathlib import Path
 import halfmeasures
 from halfmeasures import resources
 from halfmeasures.classroom import paths
-from halfmeasures.classroom.workers.jobs import Outcome, Plan
+from halfmeasures.classroom.workers.jobs import JobOutcome, WorkerPlan
 from halfmeasures.files import write_atomically
 
 FORMAT = 1
@@ -40,7 +40,7 @@ def versions() -> str:
 class Cache:
     """`traits` describe where the work runs: what `auto` comes to there, and its libraries."""
 
-    def __init__(self, out: Path, plan: Plan, traits: object) -> None:
+    def __init__(self, out: Path, plan: WorkerPlan, traits: object) -> None:
         self.folder = out / paths.STATE / "cache"
         settings = [vars(plan.settings), asdict(plan.limits), plan.sandbox]
         self.common = [FORMAT, course_digest(), settings, traits]
@@ -49,13 +49,13 @@ class Cache:
         described = json.dumps([self.common, content, keys], sort_keys=True)
         return hashlib.sha256(described.encode()).hexdigest()
 
-    def get(self, key: str) -> Outcome | None:
+    def get(self, key: str) -> JobOutcome | None:
         try:
-            return Outcome(**json.loads((self.folder / f"{key}.json").read_bytes()))
+            return JobOutcome(**json.loads((self.folder / f"{key}.json").read_bytes()))
         except (OSError, ValueError, TypeError):
             return None
 
-    def put(self, key: str, outcome: Outcome) -> None:
+    def put(self, key: str, outcome: JobOutcome) -> None:
         """A refusal or a time-out is not kept: its cause may be the machine's, and may pass."""
         if not (outcome.refusal or outcome.timed_out):
             write_atomically(self.folder / f"{key}.json", json.dumps(vars(outcome)), durable=False)

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from halfmeasures.classroom.workers import cache, dask_worker
 from halfmeasures.classroom.workers.isolation import advice
-from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, JobOutcome, WorkerPlan
 from halfmeasures.errors import HalfMeasuresError
 
 WAIT_SECONDS = 120
@@ -45,7 +45,7 @@ class Cluster:
     `traits` are those of the fit workers at the start, which one that joins later must match.
     """
 
-    def __init__(self, address: str, plan: Plan, say: Callable[[str], None]) -> None:
+    def __init__(self, address: str, plan: WorkerPlan, say: Callable[[str], None]) -> None:
         require_private(address)
         try:
             import distributed
@@ -110,7 +110,7 @@ class Cluster:
             return "a GPU was asked for, but nvidia-smi lists none there"
         return found["no_sandbox"] if self.plan.sandbox else None
 
-    def run(self, plan: Plan, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
+    def run(self, plan: WorkerPlan, jobs: Iterable[Job]) -> Iterator[tuple[str, JobOutcome]]:
         with self._while_connected():
             yield from self._run(plan, jobs)
 
@@ -139,7 +139,7 @@ class Cluster:
             time.sleep(_LOOK_SECONDS)
         return threads
 
-    def _run(self, plan: Plan, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
+    def _run(self, plan: WorkerPlan, jobs: Iterable[Job]) -> Iterator[tuple[str, JobOutcome]]:
         """Dask gives a dead worker's job to another. Few are sent ahead, so memory stays flat."""
         import distributed
 
@@ -162,7 +162,7 @@ class Cluster:
                     if tries < _TRIES:
                         send(job, set(threads), tries + 1)
                     else:
-                        yield job.cache_key, Outcome(refusal=WORKER_LOST)
+                        yield job.cache_key, JobOutcome(refusal=WORKER_LOST)
             for job in itertools.islice(waiting, max(0, 2 * sum(threads.values()) - len(sent))):
                 send(job, set(threads), 1)
             if not sent:
@@ -182,12 +182,12 @@ class Cluster:
             self.client.close(timeout=5)
 
 
-def _outcome_of(future: Any) -> Outcome:
+def _outcome_of(future: Any) -> JobOutcome:
     import distributed
 
     if future.status == "error":
         error = future.exception()
         is_lost = isinstance(error, distributed.KilledWorker)
-        return Outcome(refusal=WORKER_LOST if is_lost else f"The cluster failed: {error!r}")
-    outcome: Outcome = future.result(timeout=WAIT_SECONDS)
+        return JobOutcome(refusal=WORKER_LOST if is_lost else f"The cluster failed: {error!r}")
+    outcome: JobOutcome = future.result(timeout=WAIT_SECONDS)
     return outcome

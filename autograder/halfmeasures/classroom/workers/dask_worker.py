@@ -12,7 +12,7 @@ from typing import Any
 
 from halfmeasures.classroom.workers import cache, cards, machine, pool
 from halfmeasures.classroom.workers.isolation import limits, sandbox
-from halfmeasures.classroom.workers.jobs import Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import Job, JobOutcome, WorkerPlan
 from halfmeasures.classroom.workers.pool import LocalPool
 
 _RUNS: dict[str, tuple[Path, dict[int, LocalPool]]] = {}
@@ -35,10 +35,10 @@ def _placement(run: str, lesson: str, kernel: str | None, request: str) -> cards
     return cards.place(lesson, kernel, request, () if request == "cpu" else (*machine.gpus()[:1],))
 
 
-def run_job(run: str, course: str, plan: Plan, job: Job) -> Outcome:
+def run_job(run: str, course: str, plan: WorkerPlan, job: Job) -> JobOutcome:
     """A thread keeps its process, and so its fork server, for as long as the run lasts."""
     if cache.course_digest() != course:
-        return Outcome(refusal="A worker was restarted with another version of Half Measures.")
+        return JobOutcome(refusal="A worker was restarted with another version of Half Measures.")
     with _LOCK:
         if run not in _RUNS:
             _RUNS[run] = pool.new_folder(), {}
@@ -47,7 +47,7 @@ def run_job(run: str, course: str, plan: Plan, job: Job) -> Outcome:
         thread, settings = threading.get_ident(), plan.settings
         placed = _placement(run, job.lesson, settings.kernels.get(job.lesson), settings.device)
         if placed.refused:
-            return Outcome(refusal=placed.reason)
+            return JobOutcome(refusal=placed.reason)
         card = next(iter(placed.cards), None)
         if thread not in pools or pools[thread].slots[0].gpu != card:
             for _, others in _RUNS.values():  # A run that was killed never released its own.

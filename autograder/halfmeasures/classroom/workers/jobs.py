@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from halfmeasures.classroom.workers.isolation.limits import Limits
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
 from halfmeasures.grading.runs import Settings
 
 WORKER_LOST = "Every worker that ran it died. Run the command again."
@@ -11,14 +11,14 @@ MAX_OUTCOME = 32 * 2**20  # Bytes of JSON.
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkerPlan:
     """What all the jobs of a run have in common. No kernel may see the paths in `hidden`.
 
     `other_user` runs each kernel as an unprivileged user, which takes a grader that is root.
     """
 
     settings: Settings = field(default_factory=Settings)
-    limits: Limits = field(default_factory=Limits)
+    limits: KernelLimits = field(default_factory=KernelLimits)
     sandbox: bool = True
     fork: bool = True
     hidden: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
     """A scored run, with the executed notebook as JSON, or else a `refusal`.
 
     `timed_out` means that points were lost in a run in which a cell passed its time limit.

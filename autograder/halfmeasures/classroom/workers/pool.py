@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 
 from halfmeasures.classroom.workers.isolation.limits import remove
-from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, JobOutcome, WorkerPlan
 from halfmeasures.classroom.workers.worker import Worker
 from halfmeasures.grading.kernels import short_temporary_root
 
@@ -52,7 +52,9 @@ def new_folder() -> Path:
 class LocalPool:
     """`gpus` has a card, or None, for each worker. Pools may share a `folder` of the caller's."""
 
-    def __init__(self, plan: Plan, gpus: list[str | None], folder: Path | None = None) -> None:
+    def __init__(
+        self, plan: WorkerPlan, gpus: list[str | None], folder: Path | None = None
+    ) -> None:
         self.plan, self.owns_folder = plan, folder is None
         self.folder = folder or new_folder()
         # A fork inherits the slow imports, but is safe only before there are threads.
@@ -69,14 +71,14 @@ class LocalPool:
         theirs.close()
         return _Slot(process, ours, gpu)
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
+    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, JobOutcome]]:
         """Each job's key and outcome. A job is read only when a worker is free for it."""
         waiting = iter(jobs)
         for slot in self.slots:
             self._give(slot, next(waiting, None))
         return self._outcomes(waiting)
 
-    def _outcomes(self, waiting: Iterator[Job]) -> Iterator[tuple[str, Outcome]]:
+    def _outcomes(self, waiting: Iterator[Job]) -> Iterator[tuple[str, JobOutcome]]:
         while busy := [slot for slot in self.slots if slot.job]:
             ready = wait([slot.pipe for slot in busy], _TICK)
             for slot in busy:
@@ -86,19 +88,19 @@ class LocalPool:
                     self._give(slot, next(waiting, None))
                     yield job.cache_key, outcome
 
-    def _receive(self, slot: _Slot) -> Outcome | None:
+    def _receive(self, slot: _Slot) -> JobOutcome | None:
         """None if the worker has died, and another has its job."""
         try:
-            outcome: Outcome = slot.pipe.recv()
+            outcome: JobOutcome = slot.pipe.recv()
             return outcome
         except (EOFError, OSError):
             self._replace(slot)
         if slot.tries >= _TRIES:
-            return Outcome(refusal=WORKER_LOST)
+            return JobOutcome(refusal=WORKER_LOST)
         self._give(slot, slot.job, slot.tries + 1)
         return None
 
-    def _watch(self, slot: _Slot) -> Outcome | None:
+    def _watch(self, slot: _Slot) -> JobOutcome | None:
         if slot.memory() - slot.memory_at_start <= MAX_GROWTH_MB << 20:
             return None
         with suppress(psutil.Error):  # It may be too busy to end its kernels itself.
@@ -108,7 +110,7 @@ class LocalPool:
                     process.kill()
         self._replace(slot)
         limit = f"the limit of {MAX_GROWTH_MB:,} MB of the grader's memory"
-        return Outcome(refusal=f"Its output took more than {limit}. It must print or show less.")
+        return JobOutcome(refusal=f"Its output took more than {limit}. It must print or show less.")
 
     def _replace(self, slot: _Slot) -> None:
         self._stop(slot)
@@ -137,7 +139,7 @@ class LocalPool:
             remove(self.folder)
 
 
-def _serve(pipe: Connection, plan: Plan, folder: Path, gpu: str | None, parent: int) -> None:
+def _serve(pipe: Connection, plan: WorkerPlan, folder: Path, gpu: str | None, parent: int) -> None:
     gc.freeze()  # A collection would touch, and so copy, every page of the parent's imports.
     worker = Worker(plan, folder, gpu)
 

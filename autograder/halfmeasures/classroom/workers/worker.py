@@ -7,7 +7,7 @@ from typing import Any
 
 from halfmeasures.classroom.workers.defuse import defuse
 from halfmeasures.classroom.workers.isolation.host import ConfinedHost
-from halfmeasures.classroom.workers.jobs import MAX_OUTCOME, Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import MAX_OUTCOME, Job, JobOutcome, WorkerPlan
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.grade import grade_notebook
 from halfmeasures.grading.results import ExerciseResult
@@ -24,20 +24,20 @@ class Worker:
     `gpu` is the card that its kernels see. With none, they run on the CPU.
     """
 
-    def __init__(self, plan: Plan, folder: Path, gpu: str | None) -> None:
+    def __init__(self, plan: WorkerPlan, folder: Path, gpu: str | None) -> None:
         if gpu is None:
             plan = replace(plan, settings=replace(plan.settings, device="cpu"))
         self.plan, self.folder = plan, folder
         self.host = ConfinedHost(plan, folder, gpu)
 
-    def grade(self, job: Job) -> Outcome:
+    def grade(self, job: Job) -> JobOutcome:
         """Never raises: a failure of ours or of the machine is a refusal, and not a 0."""
         settings = replace(self.plan.settings, keys=job.mystery_keys)
         try:
             self.host.framework = find_lesson(job.lesson).framework
             graded = grade_notebook(job.content, settings, self.folder, self.host, job.files)
             defuse(graded.notebook)
-            outcome = Outcome(
+            outcome = JobOutcome(
                 device=_text(graded.device, 20),
                 exercises=[_exercise(e, graded.likenesses.get(e.id)) for e in graded.exercises],
                 notes=graded.notes,
@@ -48,12 +48,12 @@ class Worker:
             _require_small(outcome)
             return outcome
         except HalfMeasuresError as error:
-            return Outcome(refusal=_text(error, _MAX_MESSAGE))
+            return JobOutcome(refusal=_text(error, _MAX_MESSAGE))
         except Exception as error:
-            return Outcome(refusal=_text(f"The grader failed: {error!r}", _MAX_MESSAGE))
+            return JobOutcome(refusal=_text(f"The grader failed: {error!r}", _MAX_MESSAGE))
 
 
-def _require_small(outcome: Outcome) -> None:
+def _require_small(outcome: JobOutcome) -> None:
     scores = vars(replace(outcome, notebook=""))
     for part, limit in ((scores, _MAX_SCORES), (vars(outcome), MAX_OUTCOME)):
         if len(json.dumps(part)) >= limit:

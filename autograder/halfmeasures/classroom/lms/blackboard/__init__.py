@@ -1,1 +1,1 @@
-"""Blackboard: the hand-ins that come from it, and the grades that go back."""
+"""Blackboard: the submissions that come from it, and the grades that go back."""

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.dates import read_stamp
-from halfmeasures.classroom.intake.groups import Clues, Entry, Folder, Group, Placed
+from halfmeasures.classroom.intake.groups import Clues, Folder, Group, ParsedName, Placed
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.sources import Source
 from halfmeasures.classroom.intake.times import Stamp
@@ -37,18 +37,18 @@ class _Receipt:
     files: dict[str, str] = field(default_factory=dict)
 
 
-def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
+def recognise(folder: Folder, clues: Clues) -> dict[str, ParsedName]:
     """Until the receipts are read, a sender is known only by the whole head."""
     entries = {}
     for found in filter(None, map(_NAME.fullmatch, folder.given())):
         sender = Sender(naming.BLACKBOARD, naming.safe_id(found["head"]), found["head"])
         stamp = read_stamp(f"{found['day']} {found['time'].replace('-', ':')}")
-        entries[found[0]] = Entry(sender, found["file"] or "", stamp)
+        entries[found[0]] = ParsedName(sender, found["file"] or "", stamp)
     return entries
 
 
-def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Group]:
-    attempts: dict[str, dict[str, Entry]] = defaultdict(dict)
+def submissions(folder: Folder, entries: dict[str, ParsedName], clues: Clues) -> list[Group]:
+    attempts: dict[str, dict[str, ParsedName]] = defaultdict(dict)
     for found in filter(None, map(_NAME.fullmatch, entries)):
         attempts[found["stem"]][found[0]] = entries[found[0]]
     firsts = {stem: next(iter(each.values())) for stem, each in attempts.items()}
@@ -68,7 +68,7 @@ def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Gr
         files = [
             placed
             for saved, name in own.items()
-            for placed in folder.place(saved, Entry(sender, name, stamp))
+            for placed in folder.place(saved, ParsedName(sender, name, stamp))
         ]
         if source := folder.file(f"{stem}.txt"):
             attempt = stamp.clock if stamp else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from halfmeasures.classroom.exports import gradebooks, matching, numbers
 from halfmeasures.classroom.exports.comments import Comments
-from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, Row
+from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, LmsRow
 from halfmeasures.classroom.exports.sheet import Export, Request, as_text
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.tables import Table, fold, read_table
@@ -53,7 +53,7 @@ def _from_record(request: Request, export: Export) -> Gradebook:
         columns.append(Column(lesson, len(header), points or term.course.points(lesson)))
         header.append(as_text(title))
     rows = [
-        Row([id_key(name)], name, [person], [as_text(name), *[""] * len(columns)])
+        LmsRow([id_key(name)], name, [person], [as_text(name), *[""] * len(columns)])
         for person in term.students
         for name in _usernames(person)
     ]
@@ -97,7 +97,7 @@ def _column(term: Term, table: Table, lesson: str, index: int, export: Export) -
     return matching.scaled_column(term, table, lesson, index, parts["points"], export)
 
 
-def _rows(term: Term, table: Table) -> list[Row]:
+def _rows(term: Term, table: Table) -> list[LmsRow]:
     """In any language, a download begins with two names, the username and the student's id."""
     username, school_id = table.column("username"), table.column("student id")
     if username is None:
@@ -108,11 +108,11 @@ def _rows(term: Term, table: Table) -> list[Row]:
             ids = matching.ids_in(read, [username, school_id])
             people = senders.get(id_key(name)) or matching.with_ids(term, ids)
             cells = [*map(as_text, raw[:username]), *raw[username:]]
-            rows.append(Row([id_key(name)], name, people, cells, read))
+            rows.append(LmsRow([id_key(name)], name, people, cells, read))
     return rows
 
 
-def _add_feedback(term: Term, table: Table, lesson: str, rows: list[Row]) -> None:
+def _add_feedback(term: Term, table: Table, lesson: str, rows: list[LmsRow]) -> None:
     text = table.column("feedback to learner", "feedback to user")
     if text is None:
         return

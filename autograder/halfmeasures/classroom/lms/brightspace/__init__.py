@@ -1,1 +1,1 @@
-"""Brightspace: the hand-ins that come from it, and the grades that go back."""
+"""Brightspace: the submissions that come from it, and the grades that go back."""

@@ -5,7 +5,7 @@ from collections import Counter
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.dates import read_stamp
-from halfmeasures.classroom.intake.groups import Clues, Entry, Folder, Group
+from halfmeasures.classroom.intake.groups import Clues, Folder, Group, ParsedName
 from halfmeasures.classroom.intake.naming import Sender
 
 DESCRIPTION = "a Brightspace download"
@@ -18,7 +18,7 @@ _NAME = re.compile(
 )
 
 
-def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
+def recognise(folder: Folder, clues: Clues) -> dict[str, ParsedName]:
     entries, matches = {}, list(filter(None, map(_NAME.fullmatch, folder.given())))
     names = Counter(number for number, _ in {(m["id"], m["name"].strip()) for m in matches})
     for found in matches:
@@ -27,10 +27,10 @@ def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
         sender = Sender(naming.BRIGHTSPACE, naming.safe_id(name), name, number)
         stamp = read_stamp(f"{found['day']} {found['hour']}:{found['minute']}{found['half']}")
         notes = () if stamp else ("The date in its name cannot be read.",)
-        entries[found[0]] = Entry(sender, found["file"] or "", stamp, notes)
+        entries[found[0]] = ParsedName(sender, found["file"] or "", stamp, notes)
     return entries
 
 
-def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Group]:
+def submissions(folder: Folder, entries: dict[str, ParsedName], clues: Clues) -> list[Group]:
     files = [each for name, entry in entries.items() for each in folder.place(name, entry)]
     return [Group(DESCRIPTION, folder.root, files, is_one_assignment=True)]

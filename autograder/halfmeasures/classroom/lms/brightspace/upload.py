@@ -8,7 +8,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from halfmeasures.classroom.exports import gradebooks, matching, numbers, returned_pages
-from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, Row
+from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, LmsRow
 from halfmeasures.classroom.exports.sheet import Export, Request, as_text
 from halfmeasures.classroom.handout.wheel import zipped
 from halfmeasures.classroom.intake import naming
@@ -53,7 +53,7 @@ def _from_record(request: Request, export: Export) -> Gradebook:
         columns.append(Column(lesson, len(header), points or term.course.points(lesson)))
         header.append(as_text(title if _HEADING.fullmatch(title) else f"{title} Points Grade"))
     rows = [
-        Row(_keys([own], [person]), own, [person], [f"#{own}", *[""] * len(columns), "#"])
+        LmsRow(_keys([own], [person]), own, [person], [f"#{own}", *[""] * len(columns), "#"])
         for person in term.students
         if person.listed
         and (own := person.listed.username if by_username else _org_id(person.listed))
@@ -79,7 +79,7 @@ def _from_worksheet(request: Request, path: Path, export: Export) -> Gradebook:
     for read, raw in zip(table.rows, table.raw_rows, strict=True):
         if ids := matching.ids_in(read, places):
             people = matching.with_ids(term, [*ids, *matching.ids_in(read, [email])])
-            rows.append(Row(_keys(ids, people), ids[-1], people, [*raw, "#"], read))
+            rows.append(LmsRow(_keys(ids, people), ids[-1], people, [*raw, "#"], read))
     kept = [*(n for n in places if n is not None), len(table.header)]
     no_row = "is not in the worksheet under any id of theirs. Try the worksheet as --roster too."
     return Gradebook(_BRIGHTSPACE, [*table.raw_header, _END], rows, columns, kept, no_row=no_row)
@@ -104,13 +104,16 @@ def feedback(request: Request) -> Export:
     """Brightspace knows a file by the start of the name that it gave to the download."""
     lesson, export, files = request.one_lesson(), Export(), {}
     places = {
-        handin.number: place
-        for handin in request.term.handins.values()
-        if handin.sender.kind == naming.BRIGHTSPACE and (place := _place(handin.path, lesson))
+        submission.number: place
+        for submission in request.term.submissions.values()
+        if submission.sender.kind == naming.BRIGHTSPACE
+        and (place := _place(submission.path, lesson))
     }
-    handins = [request.term.handins[number] for number in sorted(places)]
-    for handin, page in returned_pages.by_handin(request, "Brightspace", handins, export):
-        files[places[handin.number]] = page
+    submissions = [request.term.submissions[number] for number in sorted(places)]
+    for submission, page in returned_pages.by_submission(
+        request, "Brightspace", submissions, export
+    ):
+        files[places[submission.number]] = page
     export.content = zipped(files)
     export.notices.append("In the assignment's submissions, choose Add Feedback Files.")
     return export

@@ -1,1 +1,1 @@
-"""Canvas: the hand-ins that come from it, and the grades that go back."""
+"""Canvas: the submissions that come from it, and the grades that go back."""

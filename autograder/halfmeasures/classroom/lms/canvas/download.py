@@ -3,7 +3,7 @@
 import re
 
 from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.intake.groups import Clues, Entry, Folder, Group, Placed
+from halfmeasures.classroom.intake.groups import Clues, Folder, Group, ParsedName, Placed
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.errors import HalfMeasuresError
 
@@ -21,13 +21,15 @@ _ANONYMOUS = re.compile(
 _YEARS = range(2020, 2050)
 
 
-def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
+def recognise(folder: Folder, clues: Clues) -> dict[str, ParsedName]:
     entries = {name: entry for name in folder.given() if (entry := _entry(name, clues))}
     is_sure = any(each.is_sure for each in entries.values())
     return {} if not is_sure and _hold_downloads(folder, entries, clues, 1) else entries
 
 
-def _hold_downloads(folder: Folder, entries: dict[str, Entry], clues: Clues, senders: int) -> bool:
+def _hold_downloads(
+    folder: Folder, entries: dict[str, ParsedName], clues: Clues, senders: int
+) -> bool:
     """Whether these are all downloads that the instructor has named, as cs_101_4711_week1.zip."""
     if any(part.lower().endswith(".zip") for part in folder.root):
         return False
@@ -36,7 +38,7 @@ def _hold_downloads(folder: Folder, entries: dict[str, Entry], clues: Clues, sen
     return all(clues.count_senders(folder.inside(name)) >= senders for name in entries)
 
 
-def _entry(part: str, clues: Clues) -> Entry | None:
+def _entry(part: str, clues: Clues) -> ParsedName | None:
     found = _ANONYMOUS.fullmatch(part) or _NAME.fullmatch(part)
     # Canvas keeps numbers out of the student's name, since it finds the ids by them.
     if not found or "." not in part or any(map(str.isdigit, found["name"].split("_")[1:])):
@@ -45,10 +47,10 @@ def _entry(part: str, clues: Clues) -> Entry | None:
     student = naming.safe_id(f"{name[:20] if len(name.encode()) > 80 else name}_{number}")
     late, attachment = bool(found["early"] or found["late"]), int(found["attachment"] or 0)
     sender = Sender(naming.CANVAS, student, name, number, late, attachment)
-    return Entry(sender, found["file"] or part, is_sure=clues.is_known(sender))
+    return ParsedName(sender, found["file"] or part, is_sure=clues.is_known(sender))
 
 
-def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Group]:
+def submissions(folder: Folder, entries: dict[str, ParsedName], clues: Clues) -> list[Group]:
     files = [each for name, entry in entries.items() for each in folder.place(name, entry)]
     if not clues.chosen and not (_could_be(entries, files) and _is(folder, entries, files, clues)):
         return []
@@ -60,7 +62,7 @@ def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Gr
     return [Group(DESCRIPTION, folder.root, files, is_one_assignment=True, renames_copies=True)]
 
 
-def _could_be(entries: dict[str, Entry], files: list[Placed]) -> bool:
+def _could_be(entries: dict[str, ParsedName], files: list[Placed]) -> bool:
     """Any name with two numbers in it looks like Canvas's, so the whole download has to agree."""
     senders = [each.sender for each in entries.values() if each.sender.attachment]
     return not (
@@ -72,7 +74,7 @@ def _could_be(entries: dict[str, Entry], files: list[Placed]) -> bool:
     )
 
 
-def _is(folder: Folder, entries: dict[str, Entry], files: list[Placed], clues: Clues) -> bool:
+def _is(folder: Folder, entries: dict[str, ParsedName], files: list[Placed], clues: Clues) -> bool:
     """Whether the notebooks beside these, and their own names, leave no doubt. Raises in doubt."""
     notebooks = [each for each in files if each.source in clues.notebooks]
     beside = (folder.file(name) for name in folder.entries if name not in entries)

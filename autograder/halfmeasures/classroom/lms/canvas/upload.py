@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from halfmeasures.classroom.exports import gradebooks, matching, numbers, returned_pages
-from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, Row
+from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, LmsRow
 from halfmeasures.classroom.exports.sheet import Export, Request, as_text
 from halfmeasures.classroom.handout.wheel import zipped
 from halfmeasures.classroom.intake import naming
@@ -49,7 +49,7 @@ def _from_record(request: Request, export: Export) -> Gradebook:
         own = person.listed
         more = (own.sis_user_id, own.sis_login_id, own.section) if own else ("", "", "")
         cells = [*map(as_text, (person.name, person.canvas_id, *more)), *[""] * len(columns)]
-        rows.append(Row([f"canvas:{person.canvas_id}"], person.name, [person], cells))
+        rows.append(LmsRow([f"canvas:{person.canvas_id}"], person.name, [person], cells))
     no_id = "has no Canvas id. Add one to the roster."
     return Gradebook(_CANVAS, header, rows, columns, range(len(_FIXED)), [top], no_id)
 
@@ -82,7 +82,7 @@ def _points_row(table: Table) -> Sequence[str]:
     return found.pop()
 
 
-def _rows(term: Term, table: Table) -> list[Row]:
+def _rows(term: Term, table: Table) -> list[LmsRow]:
     """A SIS id places a student who has no Canvas id here."""
     known = {person.canvas_id: person for person in term.people.everyone if person.canvas_id}
     places, rows = [table.column(name) for name in _FIXED], []
@@ -94,7 +94,7 @@ def _rows(term: Term, table: Table) -> list[Row]:
         name, _, *more = ("" if n is None else raw[n] for n in places)
         fixed = [as_text(name), number, *more]
         called = f"{name.strip()}, Canvas id {number}".lstrip(", ")
-        rows.append(Row([f"canvas:{number}"], called, people, [*fixed, *raw], [*fixed, *read]))
+        rows.append(LmsRow([f"canvas:{number}"], called, people, [*fixed, *raw], [*fixed, *read]))
     return rows
 
 
@@ -105,11 +105,11 @@ def feedback(request: Request) -> Export:
     """
     request.one_lesson()
     export, files = Export(), {}
-    named = (h for h in request.term.handins.values() if h.sender.name != naming.ANONYMOUS)
+    named = (h for h in request.term.submissions.values() if h.sender.name != naming.ANONYMOUS)
     sent = (h for h in named if h.sender.kind == naming.CANVAS and h.sender.attachment)
-    handins = sorted(sent, key=lambda handin: handin.sender.attachment)
-    for handin, page in returned_pages.by_handin(request, "Canvas", handins, export):
-        sender = handin.sender
+    submissions = sorted(sent, key=lambda submission: submission.sender.attachment)
+    for submission, page in returned_pages.by_submission(request, "Canvas", submissions, export):
+        sender = submission.sender
         name = re.sub(r"[\W_]", "", sender.name)[:60]
         name = "student" if name.isdigit() else name
         files[f"{name}_{sender.lms_id}_{sender.attachment}_feedback.html"] = page

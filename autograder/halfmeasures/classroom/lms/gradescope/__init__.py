@@ -1,1 +1,1 @@
-"""Gradescope: the hand-ins that come from it, and the grades that go back."""
+"""Gradescope: the submissions that come from it, and the grades that go back."""

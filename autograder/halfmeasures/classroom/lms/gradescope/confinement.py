@@ -7,8 +7,8 @@ from pathlib import Path
 
 from halfmeasures import resources
 from halfmeasures.classroom.workers.isolation import other_user, sandbox
-from halfmeasures.classroom.workers.isolation.limits import Limits
-from halfmeasures.classroom.workers.jobs import Plan
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
+from halfmeasures.classroom.workers.jobs import WorkerPlan
 from halfmeasures.errors import HalfMeasuresError
 
 _FOR_KERNELS = ("venv", "python")  # setup.sh puts their Python in these.
@@ -23,11 +23,11 @@ for path in (sys.argv[1], sys.prefix, *halfmeasures.__path__):
 """
 
 
-def plan_for(root: Path, limits: Limits) -> Plan:
+def plan_for(root: Path, limits: KernelLimits) -> WorkerPlan:
     """bubblewrap if it works here, or else another user. Raises if that cannot be done either."""
     private = [path for path in root.iterdir() if path.name not in _FOR_KERNELS]
     if not (no_sandbox := sandbox.why_unusable()):
-        return Plan(limits=limits, hidden=tuple(map(str, private)))
+        return WorkerPlan(limits=limits, hidden=tuple(map(str, private)))
     private = [*filter(Path.exists, private), resources.course_root() / "solutions"]
     private.append(resources.JUDGES)
     if no_user := _why_no_other_user(root, private):
@@ -36,7 +36,7 @@ def plan_for(root: Path, limits: Limits) -> Plan:
             f"For the instructor: {no_sandbox}, and it cannot run as another user ({no_user})."
         )
     os.umask(0o002)  # So that a kernel may change the files that came with its notebook.
-    return Plan(limits=limits, sandbox=False, other_user=True)
+    return WorkerPlan(limits=limits, sandbox=False, other_user=True)
 
 
 def _why_no_other_user(root: Path, private: list[Path]) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.dates import read_stamp
-from halfmeasures.classroom.intake.groups import Clues, Entry, Folder, Group
+from halfmeasures.classroom.intake.groups import Clues, Folder, Group, ParsedName
 from halfmeasures.classroom.intake.naming import Sender
 from halfmeasures.classroom.intake.sources import Source
 from halfmeasures.errors import HalfMeasuresError
@@ -19,18 +19,18 @@ _MAX_DEPTH, _MAX_KEPT = 100, 2_000_000
 _UNUSED = (":results", ":history")
 
 
-def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
+def recognise(folder: Folder, clues: Clues) -> dict[str, ParsedName]:
     is_named = folder.root and re.fullmatch(r"assignment_\d+_export", folder.root[-1])
     if not (folder.file(METADATA) or (is_named and len(folder.entries) > 1)):
         return {}
     return {
-        name: Entry(Sender(naming.GRADESCOPE, name, name, name))
+        name: ParsedName(Sender(naming.GRADESCOPE, name, name, name))
         for name in folder.given()
         if re.fullmatch(r"submission_[0-9]{1,18}", name)
     }
 
 
-def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Group]:
+def submissions(folder: Folder, entries: dict[str, ParsedName], clues: Clues) -> list[Group]:
     if not (source := folder.file(METADATA)):
         raise HalfMeasuresError(
             f"{folder.root[-1]} has no {METADATA}, which says whose each submission is. "
@@ -45,7 +45,7 @@ def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Gr
         notes = () if stamp else (f"{METADATA} gives no time for it that can be read.",)
         notes = notes if senders else (f"{METADATA} does not say whose it is.",)
         for sender in senders or [unnamed.sender]:
-            group.files += folder.place(name, Entry(sender, "", stamp, notes))
+            group.files += folder.place(name, ParsedName(sender, "", stamp, notes))
     return [group]
 
 

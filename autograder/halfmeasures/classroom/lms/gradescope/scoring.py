@@ -10,8 +10,8 @@ from typing import Any
 from halfmeasures.classroom.intake import downloads, naming, notebooks
 from halfmeasures.classroom.lms.gradescope import confinement
 from halfmeasures.classroom.workers import machine
-from halfmeasures.classroom.workers.isolation.limits import Limits
-from halfmeasures.classroom.workers.jobs import Job, Outcome
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
+from halfmeasures.classroom.workers.jobs import Job, JobOutcome
 from halfmeasures.classroom.workers.pool import LocalPool
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
@@ -28,7 +28,9 @@ _METADATA = "submission_metadata.json"
 _OUT_OF_TIME = "The autograder was stopped before it finished. Its timeout or memory is too low."
 
 
-def results(root: Path, lesson: str, points: float, limits: Limits, secret: str) -> dict[str, Any]:
+def results(
+    root: Path, lesson: str, points: float, limits: KernelLimits, secret: str
+) -> dict[str, Any]:
     """results.json. What cannot be graded gets its cause and no `score`."""
     try:
         outcome = _grade(root, lesson, limits, secret)
@@ -51,7 +53,7 @@ def results(root: Path, lesson: str, points: float, limits: Limits, secret: str)
     return {"score": score, "output": output, "output_format": "text", "tests": tests}
 
 
-def _grade(root: Path, lesson: str, limits: Limits, secret: str) -> Outcome:
+def _grade(root: Path, lesson: str, limits: KernelLimits, secret: str) -> JobOutcome:
     memory = machine.memory_limit() >> 20
     if find_lesson(lesson).training and memory < LEAST_MEMORY_MB:
         raise HalfMeasuresError(
@@ -107,7 +109,7 @@ def _jobs(root: Path, lesson: str, keys: list[str]) -> tuple[list[Job], str | No
     return jobs, next(problems, None)
 
 
-def _is_untouched(outcome: Outcome) -> bool:
+def _is_untouched(outcome: JobOutcome) -> bool:
     return bool(outcome.exercises) and all(each["untouched"] for each in outcome.exercises)
 
 
@@ -123,7 +125,7 @@ def main(root: Path) -> None:
     path = root / "results" / "results.json"
     write_atomically(path, json.dumps(_not_graded(_OUT_OF_TIME)))
     given = json.loads((root / "source" / SETTINGS).read_bytes())
-    limits = Limits(**given["limits"])
+    limits = KernelLimits(**given["limits"])
     verdict = results(root, given["lesson"], given["points"], limits, given["secret"])
     write_atomically(path, json.dumps(verdict, indent=1))
     print(verdict["output"])

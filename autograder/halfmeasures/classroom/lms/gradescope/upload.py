@@ -6,12 +6,12 @@ from collections import defaultdict
 from importlib import resources
 
 from halfmeasures.classroom.exports import comments, gradebooks, numbers
-from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, Row
+from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, LmsRow
 from halfmeasures.classroom.exports.sheet import Export, Request, label
 from halfmeasures.classroom.handout.wheel import zipped
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.records.people import Person, id_key
-from halfmeasures.classroom.records.standings import GRADED, Standing, Term, points_of
+from halfmeasures.classroom.records.standings import GRADED, GradeStanding, Term, points_of
 from halfmeasures.errors import HalfMeasuresError
 
 _GRADESCOPE = Lms("Gradescope", "It is reported as it is.", replaces_all=True)
@@ -39,7 +39,7 @@ def grades(request: Request) -> Export:
     for person in term.students:
         for address in _addresses(person):
             owners[address].append(person)
-    rows = [Row([id_key(address)], address, people, [""]) for address, people in owners.items()]
+    rows = [LmsRow([id_key(address)], address, people, [""]) for address, people in owners.items()]
     column = Column(lesson, 0, term.course.points(lesson) or sum(points_of(lesson).values()))
     no_address = "has no e-mail address. Add the one in Gradescope to the roster."
     gradebooks.fill(request, Gradebook(_GRADESCOPE, [], rows, [column], no_row=no_address), export)
@@ -67,19 +67,19 @@ def _addresses(person: Person) -> list[str]:
     return [text.casefold() for text in (*own, person.email) if text][:1]
 
 
-def _results(standing: Standing, grade: str) -> dict[str, object]:
+def _results(standing: GradeStanding, grade: str) -> dict[str, object]:
     """Without a `score`, Gradescope shows an error, and not a grade."""
     score = {"score": numbers.read(grade)} if grade else {}
     lines = comments.lines_for(standing)
     return {**score, "output": "\n".join(lines)} if lines else {}
 
 
-def _out_of_reach(term: Term, lesson: str, standings: list[Standing]) -> list[str]:
+def _out_of_reach(term: Term, lesson: str, standings: list[GradeStanding]) -> list[str]:
     """Gradescope has one score for each submission, and none for a student without one."""
     groups: dict[object, list[Person]] = defaultdict(list)
-    for handin in term.handins.values():
-        if handin.sender.kind == naming.GRADESCOPE and handin.assignment == lesson:
-            groups[handin.upload] += term.people.owners[handin.number]
+    for submission in term.submissions.values():
+        if submission.sender.kind == naming.GRADESCOPE and submission.assignment == lesson:
+            groups[submission.upload] += term.people.owners[submission.number]
     latest = {person: members for members in groups.values() for person in members}
     lines = []
     for each in (each for each in standings if each.status == GRADED and latest):

@@ -1,1 +1,1 @@
-"""Moodle: the hand-ins that come from it, and the grades that go back."""
+"""Moodle: the submissions that come from it, and the grades that go back."""

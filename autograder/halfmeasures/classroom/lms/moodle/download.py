@@ -3,7 +3,7 @@
 import re
 
 from halfmeasures.classroom.intake import naming
-from halfmeasures.classroom.intake.groups import Clues, Entry, Folder, Group
+from halfmeasures.classroom.intake.groups import Clues, Folder, Group, ParsedName
 from halfmeasures.classroom.intake.naming import Sender
 
 DESCRIPTION = "a Moodle download"
@@ -13,15 +13,15 @@ _NAME = re.compile(
 )
 
 
-def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
+def recognise(folder: Folder, clues: Clues) -> dict[str, ParsedName]:
     entries = {}
     for found in filter(None, map(_NAME.fullmatch, folder.given())):
         name, number = found["name"], found["id"]
         sender = Sender(naming.MOODLE, naming.safe_id(name or number or ""), name, number)
-        entries[found[0]] = Entry(sender, found["file"] or "")
+        entries[found[0]] = ParsedName(sender, found["file"] or "")
     return entries
 
 
-def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Group]:
+def submissions(folder: Folder, entries: dict[str, ParsedName], clues: Clues) -> list[Group]:
     files = [each for name, entry in entries.items() for each in folder.place(name, entry)]
     return [Group(DESCRIPTION, folder.root, files, is_one_assignment=True)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from halfmeasures.classroom.exports import gradebooks, numbers, returned_pages
 from halfmeasures.classroom.exports.comments import Comments
-from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, Row
+from halfmeasures.classroom.exports.gradebooks import Column, Gradebook, Lms, LmsRow
 from halfmeasures.classroom.exports.sent import Sent
 from halfmeasures.classroom.exports.sheet import Export, Request, as_text, label, verbatim_csv
 from halfmeasures.classroom.handout.wheel import zipped
@@ -46,7 +46,7 @@ def grades(request: Request) -> Export:
             standing = term.standing(person, lesson) if person else None
             cells[comments] = ours.updated(raw[comments], standing)
         key = f"moodle:{lesson}:{who.number}"
-        rows.append(Row([key], who.name, [person] if person else [], cells, read))
+        rows.append(LmsRow([key], who.name, [person] if person else [], cells, read))
     gradebooks.fill(request, Gradebook(_MOODLE, table.header, rows, [column]), export)
     export.content = verbatim_csv(table.raw_header, [row.cells for row in rows])
     return export

@@ -6,20 +6,20 @@ from datetime import datetime
 from halfmeasures.classroom import paths
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.dates import read_stamp
-from halfmeasures.classroom.intake.groups import Clues, Entry, Folder, Group, Placed
+from halfmeasures.classroom.intake.groups import Clues, Folder, Group, ParsedName, Placed
 from halfmeasures.classroom.intake.times import Stamp
 from halfmeasures.grading.reading import Refused
 
 DESCRIPTION = "nbgrader's submitted folder"
 
 
-def recognise(folder: Folder, clues: Clues) -> dict[str, Entry]:
+def recognise(folder: Folder, clues: Clues) -> dict[str, ParsedName]:
     students = [name for name in folder.entries if _homes(folder, name, clues)]
     # Anyone can put a timestamp.txt in their own folder. The exchange puts one in everyone's.
     if not clues.chosen and folder.root[-1:] != ("submitted",) and students:
         with_work = sum(any(s in clues.notebooks for s in fs) for fs in folder.entries.values())
         students = students if 2 * len(students) > with_work else []
-    return {name: Entry(naming.plain_sender(naming.NBGRADER, name)) for name in students}
+    return {name: ParsedName(naming.plain_sender(naming.NBGRADER, name)) for name in students}
 
 
 def _homes(folder: Folder, student: str, clues: Clues) -> list[Folder]:
@@ -42,7 +42,7 @@ def _homes(folder: Folder, student: str, clues: Clues) -> list[Folder]:
     return homes
 
 
-def hand_ins(folder: Folder, entries: dict[str, Entry], clues: Clues) -> list[Group]:
+def submissions(folder: Folder, entries: dict[str, ParsedName], clues: Clues) -> list[Group]:
     groups: dict[str, Group] = {}
     for student, entry in entries.items():
         for home in _homes(folder, student, clues):

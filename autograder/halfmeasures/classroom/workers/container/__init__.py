@@ -1,1 +1,1 @@
-"""One Podman or Docker container for each hand-in, where there is no bubblewrap."""
+"""One Podman or Docker container for each submission, where there is no bubblewrap."""

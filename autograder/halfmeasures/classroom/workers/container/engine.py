@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from halfmeasures.classroom.workers.container import image
-from halfmeasures.classroom.workers.isolation.limits import Limits
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
 from halfmeasures.errors import HalfMeasuresError
 
 PROGRAMS = ("podman", "docker")
@@ -23,7 +23,7 @@ class Engine:
     `traits` are what can change a score in its containers, and `jobs` is how many fit at once.
     """
 
-    def __init__(self, program: str, limits: Limits, say: Callable[[str], None]) -> None:
+    def __init__(self, program: str, limits: KernelLimits, say: Callable[[str], None]) -> None:
         self.program, self.say = program, say
         if not (path := shutil.which(program)):
             raise HalfMeasuresError(f"{program} is not installed")
@@ -50,7 +50,7 @@ class Engine:
                 self._call("could not build the image", build, seconds=None)
         return name
 
-    def command(self, name: str, task: str, limits: Limits, *options: str) -> list[str]:
+    def command(self, name: str, task: str, limits: KernelLimits, *options: str) -> list[str]:
         """The grader inside holds a kernel to its limits. These are for what slips past it."""
         disk_mb = 2 * limits.disk_mb + 64
         memory = f"{limits.memory_mb + disk_mb + _GRADERS_MEMORY_MB}m"

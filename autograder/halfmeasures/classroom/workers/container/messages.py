@@ -4,12 +4,12 @@ import json
 from base64 import b64decode, b64encode
 from dataclasses import asdict
 
-from halfmeasures.classroom.workers.isolation.limits import Limits
-from halfmeasures.classroom.workers.jobs import Job, Plan
+from halfmeasures.classroom.workers.isolation.limits import KernelLimits
+from halfmeasures.classroom.workers.jobs import Job, WorkerPlan
 from halfmeasures.grading.runs import Settings
 
 
-def pack(plan: Plan, job: Job, master: bytes, judges: bytes) -> bytes:
+def pack(plan: WorkerPlan, job: Job, master: bytes, judges: bytes) -> bytes:
     """`master` is the lesson's, for its hidden tests, or empty. `judges` is that package's zip."""
     settings = plan.settings
     message = {
@@ -23,12 +23,12 @@ def pack(plan: Plan, job: Job, master: bytes, judges: bytes) -> bytes:
     return json.dumps(message, default=lambda content: b64encode(content).decode()).encode() + b"\n"
 
 
-def unpack(line: bytes) -> tuple[Plan, Job, bytes, bytes]:
+def unpack(line: bytes) -> tuple[WorkerPlan, Job, bytes, bytes]:
     """The plan has no sandbox, since the container is one."""
     message = json.loads(line)
-    settings, limits = Settings(**message["settings"]), Limits(**message["limits"])
+    settings, limits = Settings(**message["settings"]), KernelLimits(**message["limits"])
     job = message["job"]
     job["content"] = b64decode(job["content"])
     job["files"] = {name: b64decode(content) for name, content in job["files"].items()}
-    plan = Plan(settings, limits, sandbox=False, fork=message["fork"])
+    plan = WorkerPlan(settings, limits, sandbox=False, fork=message["fork"])
     return plan, Job(**job), b64decode(message["master"]), b64decode(message["judges"])

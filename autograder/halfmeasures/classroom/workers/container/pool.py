@@ -14,7 +14,7 @@ from halfmeasures import resources
 from halfmeasures.classroom.handout import wheel
 from halfmeasures.classroom.workers.container import messages
 from halfmeasures.classroom.workers.container.engine import Engine, last_lines
-from halfmeasures.classroom.workers.jobs import MAX_OUTCOME, Job, Outcome, Plan
+from halfmeasures.classroom.workers.jobs import MAX_OUTCOME, Job, JobOutcome, WorkerPlan
 from halfmeasures.grading.client import START_SECONDS
 from halfmeasures.grading.runner import NOTEBOOK_FACTOR, PATIENCE
 
@@ -22,16 +22,18 @@ from halfmeasures.grading.runner import NOTEBOOK_FACTOR, PATIENCE
 class ContainerPool:
     """`images` has each lesson's, and `size` containers run at once."""
 
-    def __init__(self, plan: Plan, engine: Engine, images: Mapping[str, str], size: int) -> None:
+    def __init__(
+        self, plan: WorkerPlan, engine: Engine, images: Mapping[str, str], size: int
+    ) -> None:
         self.plan, self.engine, self.images, self.size = plan, engine, images, size
         self.threads = ThreadPoolExecutor(size)
         self.running: dict[str, subprocess.Popen[bytes]] = {}
         self.closed, self.judges = False, wheel.judges()
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, Outcome]]:
+    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, JobOutcome]]:
         """Each job's key and outcome. A job is read only when there is room for it."""
         waiting = iter(jobs)
-        sent: dict[Future[Outcome], str] = {}
+        sent: dict[Future[JobOutcome], str] = {}
         while True:
             for job in itertools.islice(waiting, self.size - len(sent)):
                 sent[self.threads.submit(self._grade, job)] = job.cache_key
@@ -41,16 +43,16 @@ class ContainerPool:
             for future in wait(sent, timeout=1, return_when=FIRST_COMPLETED).done:
                 yield sent.pop(future), future.result()
 
-    def _grade(self, job: Job) -> Outcome:
+    def _grade(self, job: Job) -> JobOutcome:
         master = resources.solution_notebook(job.lesson)
         hidden_tests = master.read_bytes() if master.exists() else b""
         line = messages.pack(self.plan, job, hidden_tests, self.judges)
         answer, complaint = self._exchange(self.images[job.lesson], line)
         try:
-            return Outcome(**json.loads(answer))
+            return JobOutcome(**json.loads(answer))
         except (ValueError, TypeError, RecursionError):
             cause = complaint or "It may have passed the limit on memory or on time."
-            return Outcome(refusal=f"Its container gave no result. {cause}")
+            return JobOutcome(refusal=f"Its container gave no result. {cause}")
 
     def _exchange(self, image: str, line: bytes) -> tuple[bytes, str]:
         """stdin stays open to the end: the container leaves when it closes, as after a crash."""

@@ -18,7 +18,7 @@ from jupyter_client.kernelspec import KernelSpec
 
 from halfmeasures.classroom.workers.isolation import limits, other_user, sandbox
 from halfmeasures.classroom.workers.isolation.forking import CannotFork, ForkServer, Provisioner
-from halfmeasures.classroom.workers.jobs import Plan
+from halfmeasures.classroom.workers.jobs import WorkerPlan
 from halfmeasures.files import write_atomically
 from halfmeasures.grading.kernels import Host, Kernel, kernel_spec, python_of
 
@@ -60,7 +60,11 @@ class _Confined(Kernel):
     """It writes in `box`/own."""
 
     def __init__(
-        self, spec: KernelSpec, box: Path, environment: Mapping[str, str], bounds: limits.Limits
+        self,
+        spec: KernelSpec,
+        box: Path,
+        environment: Mapping[str, str],
+        bounds: limits.KernelLimits,
     ) -> None:
         self.box, self.own, self.bounds = box, box / "own", bounds
         for folder in (self.own / "work", self.own / "shm"):
@@ -93,7 +97,7 @@ def _home(folder: Path) -> dict[str, str]:
 class ConfinedHost(Host):
     """One worker's kernels."""
 
-    def __init__(self, plan: Plan, folder: Path, gpu: str | None) -> None:
+    def __init__(self, plan: WorkerPlan, folder: Path, gpu: str | None) -> None:
         super().__init__()
         self.plan, self.folder, self.gpu = plan, folder, gpu
         self.framework = "numpy"

@@ -21,7 +21,7 @@ _LEAST_FREE_DISK = 16 * _MB
 
 
 @dataclass(frozen=True)
-class Limits:
+class KernelLimits:
     memory_mb: int = 4096
     disk_mb: int = 512
     files: int = 10_000

@@ -56,7 +56,7 @@ class _Requester(Requester):
         self._session = session
 
 
-class Client:
+class CanvasClient:
     """Each call raises `CanvasError` if it fails."""
 
     def __init__(self, address: Address, token: str) -> None:
@@ -77,13 +77,15 @@ class Client:
         options = {"enrollment_type": ["student"], "include": ["email"]}
         return self._every(replies.User, f"{self._course}/users", **options)
 
-    def submissions(self) -> list[replies.Submission]:
+    def submissions(self) -> list[replies.CanvasSubmission]:
         include = ["submission_comments", "user"]
-        return self._every(replies.Submission, f"{self._assignment}/submissions", include=include)
+        return self._every(
+            replies.CanvasSubmission, f"{self._assignment}/submissions", include=include
+        )
 
-    def submission(self, user: int) -> replies.Submission:
+    def submission(self, user: int) -> replies.CanvasSubmission:
         path = f"{self._assignment}/submissions/{user}"
-        return self._one(replies.Submission, "GET", path, include=["submission_comments"])
+        return self._one(replies.CanvasSubmission, "GET", path, include=["submission_comments"])
 
     def groups(self, category: int) -> list[set[int]]:
         """Each group's members."""
@@ -124,9 +126,9 @@ class Client:
             response.raise_for_status()
             return replies.Numbered.model_validate(response.json()).id
 
-    def edit(self, user: int, **changes: dict[str, Any]) -> replies.Submission:
+    def edit(self, user: int, **changes: dict[str, Any]) -> replies.CanvasSubmission:
         path = f"{self._assignment}/submissions/{user}"
-        return self._one(replies.Submission, "PUT", path, **changes)
+        return self._one(replies.CanvasSubmission, "PUT", path, **changes)
 
     def _one(self, kind: type[Reply], method: str, path: str, **options: Any) -> Reply:
         with self._explained():

@@ -9,11 +9,11 @@ from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.intake.downloads import Found
 from halfmeasures.classroom.intake.sources import MAX_INNER_ZIP
 from halfmeasures.classroom.intake.times import Stamp
-from halfmeasures.classroom.lms.canvas.api.client import Client, Patience
-from halfmeasures.classroom.lms.canvas.api.replies import Attachment, Submission, User
-from halfmeasures.classroom.lms.canvas.api.snapshot import Snapshot
+from halfmeasures.classroom.lms.canvas.api.client import CanvasClient, Patience
+from halfmeasures.classroom.lms.canvas.api.replies import Attachment, CanvasSubmission, User
+from halfmeasures.classroom.lms.canvas.api.snapshot import CanvasSnapshot
 from halfmeasures.classroom.lms.canvas.api.transport import CanvasError
-from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.records.entries import Submission
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.grading.reading import MAX_BYTES
 
@@ -28,7 +28,7 @@ class Fetched:
     `failures` says, by student, why their attempt could not be fetched this time.
     """
 
-    snapshot: Snapshot
+    snapshot: CanvasSnapshot
     folder: Path
     problems: dict[str, str] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
@@ -53,16 +53,16 @@ class Fetched:
 
 
 def fetch(
-    client: Client,
-    snapshot: Snapshot,
+    client: CanvasClient,
+    snapshot: CanvasSnapshot,
     folder: Path,
-    recorded: Iterable[HandIn],
+    recorded: Iterable[Submission],
     advance: Callable[[], None],
 ) -> Fetched:
     """An attempt is fetched whole or not at all, since a notebook may need the files beside it.
 
     One that fails is entered with no score, so that no older attempt counts in its place, unless
-    it is among the hand-ins that were `recorded` before.
+    it is among the submissions that were `recorded` before.
     """
     fetched, patience = Fetched(snapshot, folder), Patience()
     known = {(h.sender.lms_id, h.sender.attachment) for h in recorded if h.sha256}
@@ -95,7 +95,7 @@ def fetch(
 class _Downloads:
     """A group's members have the same attachments, which are downloaded once."""
 
-    def __init__(self, client: Client, folder: Path) -> None:
+    def __init__(self, client: CanvasClient, folder: Path) -> None:
         self._client, self._folder = client, folder
         self._saved: dict[int, Path] = {}
         self._failed: dict[int, str] = {}
@@ -140,7 +140,7 @@ def _may_be_the_work(name: str) -> bool:
     return ".ipynb" in name.lower() or name.lower().endswith(".zip")
 
 
-def _start_of_name(user: User, submission: Submission) -> str:
+def _start_of_name(user: User, submission: CanvasSubmission) -> str:
     name = re.sub(r"[\W_]", "", (user.sortable_name or user.name).lower())
     name = name.encode()[: _MOST_NAME_BYTES[0]].decode(errors="ignore")
     name = name if name not in ("", naming.ANONYMOUS) else "student"

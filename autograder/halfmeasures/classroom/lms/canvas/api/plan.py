@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from halfmeasures.classroom.intake import naming
 from halfmeasures.classroom.lms.canvas.api import ledger
-from halfmeasures.classroom.lms.canvas.api.replies import Submission
-from halfmeasures.classroom.lms.canvas.api.snapshot import Snapshot
-from halfmeasures.classroom.records.entries import HandIn
+from halfmeasures.classroom.lms.canvas.api.replies import CanvasSubmission
+from halfmeasures.classroom.lms.canvas.api.snapshot import CanvasSnapshot
+from halfmeasures.classroom.records.entries import Submission
 from halfmeasures.classroom.records.people import Person
-from halfmeasures.classroom.records.standings import EXCUSED, GRADED, MISSING, Standing, Term
+from halfmeasures.classroom.records.standings import EXCUSED, GRADED, MISSING, GradeStanding, Term
 from halfmeasures.errors import HalfMeasuresError
 
 NO_GRADE = ""  # A grade is this, EXCUSED, or a number of points as `_points` writes it.
@@ -22,25 +22,25 @@ _PAGE_MARK = re.compile(r"\(Half Measures ([0-9a-f]{10})\)")
 
 
 @dataclass
-class Change:
+class GradeChange:
     """`grade` is what Canvas should hold, and `page` the mark of the page that it should have.
 
     Each is None where Canvas is to be left alone. `seen` is the submission as it was fetched.
     """
 
-    standing: Standing
-    seen: Submission
+    standing: GradeStanding
+    seen: CanvasSubmission
     grade: str | None
     page: str | None
     replaces_anothers: bool
 
-    def needs_grade(self, now: Submission) -> bool:
+    def needs_grade(self, now: CanvasSubmission) -> bool:
         # Canvas lists a new attempt as ungraded until it is given a grade, even the same one.
         is_for_older = now.grade_matches_current_submission is False
         is_due_again = is_for_older and self.grade not in (NO_GRADE, EXCUSED)
         return self.grade is not None and (self.grade != grade_in(now) or is_due_again)
 
-    def needs_page(self, now: Submission) -> bool:
+    def needs_page(self, now: CanvasSubmission) -> bool:
         return self.page is not None and self.page != _page_in(now)
 
     def __str__(self) -> str:
@@ -53,20 +53,20 @@ class Change:
 
 
 @dataclass
-class Plan:
+class PostPlan:
     """`left_out` needs the instructor, and `notes` do not.
 
     `agreed` are grades that Canvas holds already, and that the record does not list as posted.
     """
 
     lesson: str
-    changes: list[Change] = field(default_factory=list)
+    changes: list[GradeChange] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     agreed: dict[int, str] = field(default_factory=dict)
 
 
-def grade_in(submission: Submission) -> str:
+def grade_in(submission: CanvasSubmission) -> str:
     if submission.excused:
         return EXCUSED
     return NO_GRADE if submission.entered_score is None else _points(submission.entered_score)
@@ -83,7 +83,7 @@ def comment_for(lesson: str, page: str) -> str:
     )
 
 
-def _page_in(submission: Submission) -> str | None:
+def _page_in(submission: CanvasSubmission) -> str | None:
     """The mark of the latest page. Anyone's counts but the student's own."""
     comments = sorted(submission.submission_comments, key=lambda each: each.id)
     texts = (each.comment or "" for each in comments if each.author_id != submission.user_id)
@@ -91,20 +91,22 @@ def _page_in(submission: Submission) -> str | None:
     return marks[-1] if marks else None
 
 
-def _page_of(standing: Standing, submission: Submission) -> str:
+def _page_of(standing: GradeStanding, submission: CanvasSubmission) -> str:
     """The same in every marker's folder, so it leaves out what differs from one run to the next."""
     numbers = standing.scores | {"=": standing.grade, "/": standing.out_of, "-": standing.penalty}
     said = [
         standing.lesson,
         submission.attempt,
-        standing.handin and standing.handin.sha256,
+        standing.submission and standing.submission.sha256,
         {name: _points(number or 0) for name, number in numbers.items()},
         standing.comments,
     ]
     return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def make_plan(term: Term, lesson: str, snapshot: Snapshot, failures: Mapping[int, str]) -> Plan:
+def make_plan(
+    term: Term, lesson: str, snapshot: CanvasSnapshot, failures: Mapping[int, str]
+) -> PostPlan:
     """`failures` says, by Canvas's number for a student, why their attempt was not fetched."""
     if snapshot.deducts_for_lateness and term.course.late.percent_per_day:
         raise HalfMeasuresError(
@@ -117,14 +119,17 @@ def make_plan(term: Term, lesson: str, snapshot: Snapshot, failures: Mapping[int
 
 class _Planner:
     def __init__(
-        self, term: Term, lesson: str, snapshot: Snapshot, failures: Mapping[int, str]
+        self, term: Term, lesson: str, snapshot: CanvasSnapshot, failures: Mapping[int, str]
     ) -> None:
         self.term, self.lesson, self.snapshot, self.failures = term, lesson, snapshot, failures
-        self.made, self.posted = Plan(lesson), ledger.posted_before(term.record, snapshot.address)
+        self.made, self.posted = (
+            PostPlan(lesson),
+            ledger.posted_before(term.record, snapshot.address),
+        )
         is_numeric = snapshot.assignment.grading_type in _NUMERIC
         self.points = (snapshot.assignment.points_possible or 0) if is_numeric else 0
 
-    def plan(self) -> Plan:
+    def plan(self) -> PostPlan:
         made, people, wanted = self.made, self._people(), {}
         if not self.points:
             made.left_out.append(
@@ -164,7 +169,7 @@ class _Planner:
     def _leave_out(self, person: Person, why: str) -> None:
         self.made.left_out.append(f"{person.label}: {why}")
 
-    def _change(self, standing: Standing, seen: Submission) -> Change | None:
+    def _change(self, standing: GradeStanding, seen: CanvasSubmission) -> GradeChange | None:
         person, there = standing.person, grade_in(seen)
         is_ours = there in self.posted[seen.user_id]
         if there == EXCUSED and not is_ours:
@@ -184,23 +189,27 @@ class _Planner:
             grade = NO_GRADE if is_ours or there == NO_GRADE else None
             stays = f" Canvas's {there} was not posted from here, and stays." * (grade is None)
             if standing.status != MISSING or seen.submitted_at:
-                why = standing.waits_for or standing.refusal or "No hand-in counts as theirs."
+                why = standing.waits_for or standing.refusal or "No submission counts as theirs."
                 self._leave_out(person, why + stays)
-        return Change(standing, seen, grade, page, not is_ours and there not in (NO_GRADE, grade))
+        return GradeChange(
+            standing, seen, grade, page, not is_ours and there not in (NO_GRADE, grade)
+        )
 
-    def _reason_to_wait(self, standing: Standing, seen: Submission) -> str | None:
+    def _reason_to_wait(self, standing: GradeStanding, seen: CanvasSubmission) -> str | None:
         """The instructor's own ruling holds whichever file there is."""
         if standing.ruling:
             return None
         if failure := self.failures.get(seen.user_id):
             return f"Their attempt could not be fetched. {failure} Run the command again."
-        handin = standing.handin
-        is_from_canvas = handin and handin.sender.kind == naming.CANVAS and not handin.is_stray
+        submission = standing.submission
+        is_from_canvas = (
+            submission and submission.sender.kind == naming.CANVAS and not submission.is_stray
+        )
         if is_from_canvas and not seen.submitted_at and not standing.chosen:
             return f"Their {self.lesson} was not handed in to this assignment."
         return None
 
-    def _keep_groups_whole(self, wanted: dict[int, Change]) -> None:
+    def _keep_groups_whole(self, wanted: dict[int, GradeChange]) -> None:
         """Canvas gives one member's grade to all who are not excused, so they have to agree."""
         submissions = self.snapshot.submissions
         for group in self.snapshot.groups:
@@ -217,7 +226,7 @@ class _Planner:
                         'Tick "Assign grades to each student individually" in the assignment.',
                     )
 
-    def _add(self, change: Change) -> None:
+    def _add(self, change: GradeChange) -> None:
         made, number, grade = self.made, change.seen.user_id, change.grade
         if change.needs_grade(change.seen) or change.needs_page(change.seen):
             made.changes.append(change)
@@ -226,16 +235,18 @@ class _Planner:
         if grade is not None and is_unrecorded and not change.needs_grade(change.seen):
             made.agreed[number] = grade
 
-    def _notes_on(self, change: Change) -> list[str]:
+    def _notes_on(self, change: GradeChange) -> list[str]:
         standing, notes = change.standing, []
         if change.grade and (standing.share or 0) > 1:
             notes.append(f"gets {change.grade}, above the maximum of {self.points:g}")
-        if change.page and not standing.ruling and not _is_latest(standing.handin, change.seen):
+        if change.page and not standing.ruling and not _is_latest(standing.submission, change.seen):
             notes.append("is graded on a file that is not their latest in Canvas")
         if change.page and change.seen.late and self.snapshot.deducts_for_lateness:
             notes.append("was late, and Canvas will apply its own late policy")
         return [f"{standing.person.label} {note}." for note in notes]
 
 
-def _is_latest(handin: HandIn | None, submission: Submission) -> bool:
-    return bool(handin and handin.sender.attachment in {each.id for each in submission.attachments})
+def _is_latest(submission: Submission | None, seen: CanvasSubmission) -> bool:
+    return bool(
+        submission and submission.sender.attachment in {each.id for each in seen.attachments}
+    )

@@ -5,9 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from halfmeasures.classroom.lms.canvas.api import ledger
-from halfmeasures.classroom.lms.canvas.api.client import Client, Patience
-from halfmeasures.classroom.lms.canvas.api.plan import NO_GRADE, Change, Plan, comment_for, grade_in
-from halfmeasures.classroom.lms.canvas.api.replies import Assignment, Submission
+from halfmeasures.classroom.lms.canvas.api.client import CanvasClient, Patience
+from halfmeasures.classroom.lms.canvas.api.plan import (
+    NO_GRADE,
+    GradeChange,
+    PostPlan,
+    comment_for,
+    grade_in,
+)
+from halfmeasures.classroom.lms.canvas.api.replies import Assignment, CanvasSubmission
 from halfmeasures.classroom.lms.canvas.api.transport import CanvasError
 from halfmeasures.classroom.pages.feedback import feedback_of, render
 from halfmeasures.classroom.records.standings import EXCUSED, Term
@@ -16,19 +22,19 @@ _RESUBMITTED = "They have handed in again since their work was fetched."
 
 
 @dataclass
-class Progress:
+class PostProgress:
     """What has come of the changes so far. `failed` has a line for each."""
 
-    posted: list[Change] = field(default_factory=list)
+    posted: list[GradeChange] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
 
 
 def post(
-    client: Client,
+    client: CanvasClient,
     term: Term,
     assignment: Assignment,
-    plan: Plan,
-    progress: Progress,
+    plan: PostPlan,
+    progress: PostProgress,
     advance: Callable[[], None],
 ) -> None:
     """It stops early in an outage. `progress` is right even if it is interrupted."""
@@ -51,11 +57,13 @@ def post(
         ledger.enter(record, ledger.POSTED, address, lesson, plan.agreed | _grades(progress.posted))
 
 
-def _grades(changes: list[Change]) -> dict[int, str]:
+def _grades(changes: list[GradeChange]) -> dict[int, str]:
     return {each.seen.user_id: each.grade for each in changes if each.grade is not None}
 
 
-def _post_one(client: Client, term: Term, assignment: Assignment, change: Change) -> None:
+def _post_one(
+    client: CanvasClient, term: Term, assignment: Assignment, change: GradeChange
+) -> None:
     """The grade and the comment go in one request."""
     user, lesson, seen = change.seen.user_id, change.standing.lesson, change.seen
     file = None
@@ -82,7 +90,7 @@ def _post_one(client: Client, term: Term, assignment: Assignment, change: Change
         raise CanvasError(f"Canvas holds {grade_in(after) or 'no grade'}, and not what was sent.")
 
 
-def _require_unchanged(change: Change, now: Submission) -> None:
+def _require_unchanged(change: GradeChange, now: CanvasSubmission) -> None:
     """The yes was for what was shown."""
     if now.attempt != change.seen.attempt:
         raise CanvasError(_RESUBMITTED)

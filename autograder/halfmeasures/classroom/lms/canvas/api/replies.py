@@ -52,7 +52,7 @@ class Comment(BaseModel):
     comment: str | None = None
 
 
-class Submission(BaseModel):
+class CanvasSubmission(BaseModel):
     """A student's latest attempt, if any. `entered_score` is before Canvas's own late penalty."""
 
     user_id: int

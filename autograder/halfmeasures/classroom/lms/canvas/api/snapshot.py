@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from halfmeasures.classroom.lms.canvas.api.client import Address, Client
-from halfmeasures.classroom.lms.canvas.api.replies import Assignment, Submission, User
+from halfmeasures.classroom.lms.canvas.api.client import Address, CanvasClient
+from halfmeasures.classroom.lms.canvas.api.replies import Assignment, CanvasSubmission, User
 from halfmeasures.errors import HalfMeasuresError
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class CanvasSnapshot:
     """`students` and their `submissions` are by Canvas's number for the student.
 
     `others` names those who handed in and are not students. `groups` are those whose members
@@ -18,13 +18,13 @@ class Snapshot:
     address: Address
     assignment: Assignment
     students: dict[int, User]
-    submissions: dict[int, Submission]
+    submissions: dict[int, CanvasSubmission]
     others: list[str]
     groups: list[set[int]]
     deducts_for_lateness: bool
 
 
-def take_snapshot(client: Client) -> Snapshot:
+def take_snapshot(client: CanvasClient) -> CanvasSnapshot:
     assignment = client.assignment()
     is_moderated = assignment.moderated_grading and not assignment.grades_published
     if assignment.hides_names or is_moderated:
@@ -37,7 +37,7 @@ def take_snapshot(client: Client) -> Snapshot:
     others = [each for each in every if each.submitted_at and each.user_id not in students]
     category = assignment.group_category_id
     shares_grades = not assignment.grade_group_students_individually
-    return Snapshot(
+    return CanvasSnapshot(
         client.address,
         assignment,
         students,

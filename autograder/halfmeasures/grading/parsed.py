@@ -78,7 +78,7 @@ class Cell:
 
 
 @dataclass
-class Submission:
+class ParsedNotebook:
     """`code` and `texts` are in the notebook's order.
 
     `answers` has, for each exercise, its own cell and then its copies. Where the notebook has
@@ -156,13 +156,13 @@ def _as_check(arguments: list[ast.expr]) -> list[tuple[str, Check]]:
     return []
 
 
-def identify(submitted: list[Submitted], lesson: Lesson) -> Submission:
+def identify(submitted: list[Submitted], lesson: Lesson) -> ParsedNotebook:
     """Give each cell its role. Every line that the learner wrote is kept."""
     master = released(lesson.id).cells
     answers = {cells.exercise(c): i for i, c in enumerate(master) if cells.role(c) == cells.ANSWER}
     by_id = {cell.id: index for index, cell in enumerate(master)} | answers
     by_source = {(c.cell_type == "code", gist(c.source)): i for i, c in enumerate(master)}
-    found = Submission(lesson, answers={exercise: [] for exercise in answers})
+    found = ParsedNotebook(lesson, answers={exercise: [] for exercise in answers})
     position, unchanged = 0, set()
     for number, saved in enumerate(submitted, 1):
         if _LEFTOVER_TAGS & set(saved.tags) or not saved.source.strip():
