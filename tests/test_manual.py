@@ -5,13 +5,16 @@ import doctest
 import inspect
 import re
 import tomllib
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from halfmeasures import cli, lab, numerics
+from halfmeasures.authoring.verify import Proof
 from halfmeasures.classroom import course_schema
 from halfmeasures.classroom.course import read_course
+from halfmeasures.classroom.records.report import Result
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,6 +53,17 @@ def test_every_link_resolves(page):
     assert [link for link in links(page) if not resolves(link)] == []
 
 
+def test_the_manual_is_short_enough_to_finish():
+    """Words are counted as `wc -w README.md docs/*.md` counts them."""
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES) <= 16_000
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_one_thing_has_one_name(page):
+    """They are submissions and probes."""
+    assert re.findall(r"\bhand-ins?\b|\b(?:a|close) look\b", prose(page), re.I) == []
+
+
 def test_the_readme_links_to_every_page():
     linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
     assert [page.name for page in PAGES[1:] if page not in linked] == []
@@ -58,13 +72,15 @@ def test_the_readme_links_to_every_page():
 @pytest.mark.parametrize("package", [lab, numerics], ids=["lab", "numerics"])
 def test_the_reference_has_every_public_name(package):
     section = read("reference.md").split(f"\n## {package.__name__}\n")[1].split("\n## ")[0]
-    described = re.findall(r"^(?:###|\|) `(\w+)", section, re.M)
+    described = re.findall(r"^[-|] `(\w+)", section, re.M)
     assert [name for name in package.__all__ if name not in described] == []
 
 
 def test_the_reference_gives_the_real_parameters():
     public = {name: getattr(each, name) for each in (lab, numerics) for name in each.__all__}
-    for name, shown in re.findall(r"^### `([\w.]+)\((.*)\)`", read("reference.md"), re.M):
+    calls = re.findall(r"^- `([\w.]+)\(([^`]*)\)`", read("reference.md"), re.M)
+    assert calls
+    for name, shown in calls:
         owner, _, method = name.partition(".")
         function = getattr(public[owner], method) if method else public[owner]
         real = [each for each in inspect.signature(function).parameters if each != "self"]
@@ -100,20 +116,42 @@ def commands(monkeypatch):
     return next(each.choices for each in built[0]._actions if isinstance(each.choices, dict))
 
 
-def test_every_command_is_documented_with_exactly_its_options(commands):
-    sections = dict(re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", read("commands.md"), re.S | re.M))
-    decisions = re.findall(r"^\| `([a-z][a-z-]*) ", sections["Decisions"], re.M)
-    options = {heading: set() for heading in sections}
-    for name, parser in commands.items():
-        heading = "Decisions" if name in decisions else name
-        assert heading in sections, name
-        for action in parser._actions:
-            options[heading] |= set(action.option_strings) - {"-h", "--help"}
-            for choice in action.choices or ():
-                assert f"{choice}`" in sections[heading] + sections["grade"], (name, choice)
-    for heading, section in sections.items():
-        first_column = " ".join(re.findall(r"^\| (`--.*?) \|", section, re.M))
-        assert set(re.findall(r"--[a-z-]+", first_column)) == options[heading], heading
+def test_every_command_is_listed(commands):
+    assert set(re.findall(r"^\| `([a-z-]+)` \|", read("commands.md"), re.M)) == set(commands)
+
+
+def test_help_explains_every_option(commands):
+    """The manual leaves them to it."""
+    unexplained = [
+        (name, action.option_strings)
+        for name, parser in commands.items()
+        for action in parser._actions
+        if action.option_strings and not (action.help or action.choices)
+    ]
+    assert unexplained == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_line_has_real_options(page, commands):
+    text = page.read_text(encoding="utf-8")
+    code = "\n".join([*blocks(text, "sh"), *re.findall(r"`([^`]+)`", prose(page))])
+    for name, rest in re.findall(r"(?:halfmeasures|run\.py) ([a-z-]+)([^#\n]*)", code):
+        ours = rest.partition("train.py")[0]
+        if name != "test":
+            known = commands[name]._option_string_actions
+            assert set(re.findall(r"--[a-z-]+", ours)) <= set(known), (name, rest)
+
+
+@pytest.mark.parametrize("command, option", [("grade", "--layout"), ("export", "--format")])
+def test_every_lms_format_is_described(commands, command, option):
+    table = read("lms.md").split(f"\n| `{option}` |")[1].split("\n\n")[0]
+    choices = commands[command]._option_string_actions[option].choices
+    assert set(re.findall(r"^\| `([a-z-]+)` \|", table, re.M)) == set(choices)
+
+
+@pytest.mark.parametrize("page, entry", [("record.md", Result), ("commands.md", Proof)])
+def test_every_key_of_a_report_is_named(page, entry):
+    assert [each.name for each in fields(entry) if f"`{each.name}`" not in read(page)] == []
 
 
 def test_the_course_files_example_is_valid_and_has_every_setting(tmp_path):
@@ -125,4 +163,4 @@ def test_the_course_files_example_is_valid_and_has_every_setting(tmp_path):
     for table in (given, given.late, given.limits, *given.lessons.values()):
         assert table.model_fields_set == set(type(table).model_fields)
         settings = table.model_fields_set - {"late", "lessons", "limits"}
-        assert [name for name in settings if f"\n| `{name}` |" not in page] == []
+        assert [name for name in settings if not re.search(rf"`{name}\b", page)] == []

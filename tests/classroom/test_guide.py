@@ -10,32 +10,35 @@ import pytest
 from classroom.support import read_csv, run, standing
 
 ROOT = Path(__file__).parents[2]
+GUIDE = (ROOT / "docs/instructor.md").read_text(encoding="utf-8")
+TERM = GUIDE[GUIDE.index("A week takes") : GUIDE.index("## Marking by hand")]
 
 
 def words(text):
-    """Without the times, which are the reader's own."""
-    return " ".join(re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d|\.\.\.", "", text).split())
+    return " ".join(text.split())
 
 
-@pytest.mark.usefixtures("run_once")
-def test_the_guides_term(tmp_path, capsys):
+@pytest.fixture
+def sample_term(run_once, tmp_path):
     runpy.run_path(str(ROOT / "scripts/sample_term.py"))["main"](tmp_path)
-    guide = (ROOT / "docs/instructor.md").read_text()
-    term = guide[guide.index("## Week 1") : guide.index("## Marks and")]
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", term, re.S):
+
+
+@pytest.mark.usefixtures("sample_term")
+def test_the_guides_term(capsys):
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", TERM, re.S):
         if language == "text":
-            assert words(block) in words(capsys.readouterr().out)
+            printed = words(capsys.readouterr().out)
+            for part in block.split("..."):
+                assert words(part) in printed
         for line in block.splitlines() if language == "sh" else ():
-            assert run(*shlex.split(line)[1:]) == ("week2.zip" in line), line
+            assert run(*shlex.split(line, comments=True)[1:]) == ("week2.zip" in line), line
     assert list(standing().values()) == [18, 10, 20, "refused", 18, "excused"]
 
 
-@pytest.mark.usefixtures("run_once")
-def test_the_guides_one_week_needs_only_a_download(tmp_path):
-    runpy.run_path(str(ROOT / "scripts/sample_term.py"))["main"](tmp_path)
+@pytest.mark.usefixtures("sample_term")
+def test_the_guides_one_week_needs_only_a_download():
     for name in ("course.toml", "roster.csv"):
         Path(name).unlink()
-    week = re.search(r"```sh\n(.*?)```", (ROOT / "docs/instructor.md").read_text(), re.S)[1]
-    for line in week.splitlines():
+    for line in re.search(r"```sh\n(.*?)```", TERM, re.S)[1].splitlines():
         assert run(*shlex.split(line, comments=True)[1:]) == 0, line
     assert [row[5] for row in read_csv(Path("grades/grades.csv"))[1:]] == ["10", "7"]

@@ -2,7 +2,6 @@
 
 import importlib.util
 import re
-import textwrap
 from pathlib import Path
 
 import keras
@@ -24,10 +23,20 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 def assert_quotes_are_raised(heading, attempts):
     section = SYMPTOMS.split(f"## {heading}")[1].split("\n## ")[0]
-    quotes = re.findall(r"^\| (`+)(.+?) ?\1 \|", section, re.MULTILINE)
+    quotes = re.findall(r"^### (`+)(.+?) ?\1$", section, re.MULTILINE)
     for (_, quote), attempt in zip(quotes, attempts, strict=True):
         with pytest.raises(Exception, match=re.escape(quote)):
             attempt()
+
+
+def assert_shows(printed, shown):
+    """A line of dots stands for lines left out. Another processor may find other figures."""
+
+    def words(text):
+        return " ".join(re.sub(r"(?<![:.\w])\d[\d.,e+]*", "", text).split())
+
+    for part in re.split(r"^\.\.\.$", shown, flags=re.MULTILINE):
+        assert words(part) in words(printed)
 
 
 def test_tensorflow_messages():
@@ -99,7 +108,7 @@ def test_pytorch_messages_and_their_causes():
     ]
     assert_quotes_are_raised("PyTorch errors", attempts)
     section = SYMPTOMS.split("## PyTorch errors")[1].split("\n## ")[0]
-    for cause, attempt in zip(re.findall(r"\| `([a-z-]+)`:", section), attempts, strict=True):
+    for cause, attempt in zip(re.findall(r"\(`([a-z-]+)`\)", section), attempts, strict=True):
         model = torch.nn.Identity()
         report, _ = watched(model, lambda run=attempt, model=model: (model(half) * 2, run()))
         assert [finding.cause for finding in report.findings] == [cause], report
@@ -108,19 +117,14 @@ def test_pytorch_messages_and_their_causes():
 def test_the_pytorch_example_prints_the_report_below_it(capsys):
     example, shown = re.findall(r"```\w+\n(.*?)```", WATCH, re.DOTALL)
     exec(compile(example, "train.py", "exec"), {})
-    # Another processor may round differently, and so find other figures.
-    printed, expected = (
-        re.sub(r"(?<!:)\d[\d.,e+]*", "", t) for t in (capsys.readouterr().out, shown)
-    )
-    assert printed.split() == expected.split()
+    assert_shows(capsys.readouterr().out, shown)
 
 
 @pytest.mark.sweep
 def test_the_first_example_prints_the_fix_below_it(capsys):
     shown, names = re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1], {}
     exec(EXAMPLES[0], names)
-    assert all(textwrap.indent(each.code, "    ") in shown for each in names["report"].remedies)
-    assert names["report"].headline in shown
+    assert_shows(capsys.readouterr().out, shown)
     exec(EXAMPLES[1], names)
 
 
