@@ -3,7 +3,8 @@
     python benchmarks/stock_models.py keras | transformers | pretrained [NAME ...]
 
 `keras` and `transformers` train freshly initialised models. `pretrained` downloads its weights,
-and one of its runs is known to overflow. The exit status is 1 if any verdict is wrong.
+and one of its runs is known to overflow. PyTorch's models go to a GPU if there is one.
+The exit status is 1 if any verdict is wrong.
 """
 
 import argparse
@@ -72,11 +73,13 @@ def application(name: str, format: str) -> Report:
 def train(model: Any, batch: dict[str, Any], format: str, rate: float, steps: int) -> Report:
     import torch
 
-    optimizer = torch.optim.AdamW(model.train().parameters(), rate)
-    scaler = torch.amp.GradScaler("cpu", enabled=format == "float16")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    batch = {name: each.to(device) for name, each in batch.items()}
+    optimizer = torch.optim.AdamW(model.to(device).train().parameters(), rate)
+    scaler = torch.amp.GradScaler(device, enabled=format == "float16")
     with halfmeasures.watch(model) as watching:
         for _ in range(steps):
-            with torch.autocast("cpu", getattr(torch, format)):
+            with torch.autocast(device, getattr(torch, format)):
                 loss = model(**batch).loss
             optimizer.zero_grad()
             scaler.scale(loss).backward()

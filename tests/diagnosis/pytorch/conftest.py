@@ -1,5 +1,22 @@
+import warnings
+
 import pytest
 import torch
+
+from device import DEVICE
+
+
+@pytest.fixture(autouse=True)
+def _new_tensors_are_on_the_device():
+    """Unlike `set_default_device`, this puts no mode on PyTorch's stack, where ours go."""
+    if DEVICE == "cpu":
+        yield
+        return
+    with warnings.catch_warnings(action="ignore"):
+        torch.set_default_tensor_type(f"torch.{DEVICE}.FloatTensor")
+    torch.backends.cudnn.deterministic = True
+    yield
+    torch.set_default_tensor_type("torch.FloatTensor")
 
 
 @pytest.fixture(autouse=True)

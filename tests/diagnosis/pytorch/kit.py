@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from device import DEVICE
 from halfmeasures import watch
 
 
@@ -42,16 +43,16 @@ def net(**middle):
 
 def batches(steps, large=None):
     """Each is the same, but for the one numbered `large`."""
-    x = torch.randn(32, 6, generator=torch.Generator().manual_seed(1))
+    x = torch.randn(32, 6, generator=torch.Generator(DEVICE).manual_seed(1))
     y = x[:, :1] * x[:, 1:2]
     return [(x * 300 if step == large else x, y) for step in range(steps)]
 
 
 def fit(model, data, *, dtype=torch.float16, scaled=True, optimizer=None, loss_of=F.mse_loss):
     optimizer = optimizer or torch.optim.Adam(model.parameters(), 1e-2)
-    scaler, losses = torch.amp.GradScaler("cpu", 256.0, enabled=scaled), []
+    scaler, losses = torch.amp.GradScaler(DEVICE, 256.0, enabled=scaled), []
     for x, y in data:
-        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+        with torch.autocast(DEVICE, dtype, enabled=dtype != torch.float32):
             loss = loss_of(model(x), y)
         optimizer.zero_grad()
         scaler.scale(loss).backward()

@@ -19,6 +19,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from device import DEVICE
+
 
 @dataclass(frozen=True)
 class Case:
@@ -48,11 +50,11 @@ def ends_far_worse(values, fixed_values):
 
 
 def autocast(dtype):
-    return torch.autocast("cpu", dtype, enabled=dtype != torch.float32)
+    return torch.autocast(DEVICE, dtype, enabled=dtype != torch.float32)
 
 
 def grad_scaler(dtype):
-    return torch.amp.GradScaler("cpu", enabled=dtype == torch.float16)
+    return torch.amp.GradScaler(DEVICE, enabled=dtype == torch.float16)
 
 
 def stack(**layers):
@@ -331,7 +333,12 @@ def merged_peak_masses(dtype, fixed):
         data = torch.utils.data.TensorDataset(masses, heights, kind)
         history = []
         for _ in range(6):
-            for mass, height, label in torch.utils.data.DataLoader(data, 64, shuffle=True):
+            for mass, height, label in torch.utils.data.DataLoader(
+                data,
+                64,
+                shuffle=True,
+                generator=None if DEVICE == "cpu" else torch.Generator(DEVICE),
+            ):
                 mass, height = mass if fixed else mass.to(dtype), height.to(dtype)
                 loss = F.cross_entropy(model(mass, height).float(), label)
                 opt.zero_grad()
@@ -374,7 +381,7 @@ def half_field_without_scaler(dtype, fixed):
     def train():
         opt = torch.optim.Adam(model.parameters(), lr=2e-2, eps=1e-15)
         schedule = torch.optim.lr_scheduler.ExponentialLR(opt, 0.99)
-        scaler = torch.amp.GradScaler("cpu", enabled=fixed)
+        scaler = torch.amp.GradScaler(DEVICE, enabled=fixed)
         history = []
         for _ in range(120):
             cells = torch.randint(64, (192, 8))

@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from device import DEVICE
 from diagnosis.pytorch.reported import Case
 
 
@@ -35,11 +36,11 @@ def reads_far_too_low(values, fixed_values):
 
 
 def autocast(dtype):
-    return torch.autocast("cpu", dtype, enabled=dtype != torch.float32)
+    return torch.autocast(DEVICE, dtype, enabled=dtype != torch.float32)
 
 
 def grad_scaler(dtype, **options):
-    return torch.amp.GradScaler("cpu", enabled=dtype == torch.float16, **options)
+    return torch.amp.GradScaler(DEVICE, enabled=dtype == torch.float16, **options)
 
 
 def stack(**layers):
@@ -352,7 +353,7 @@ def two_zero_draws(dtype, fixed):
     """
     torch.manual_seed(0)
     gain = torch.randn(4, 2) / 2
-    draws = torch.Generator().manual_seed(92)  # chosen so that it happens within the run
+    draws = torch.Generator(DEVICE).manual_seed(92)  # chosen so that it happens within the run
 
     class TimeSampler(nn.Module):
         def forward(self, like):
@@ -860,7 +861,7 @@ def scale_worn_down(dtype, fixed):
 
     def train():
         opt = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.8)
-        scaler = torch.amp.GradScaler("cpu")
+        scaler = torch.amp.GradScaler(DEVICE)
         history = []
         for step in range(800):
             x = torch.randn(32, 6)

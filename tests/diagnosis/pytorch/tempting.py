@@ -12,13 +12,15 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from device import DEVICE
+
 
 def autocast(dtype):
-    return torch.autocast("cpu", dtype, enabled=dtype != torch.float32)
+    return torch.autocast(DEVICE, dtype, enabled=dtype != torch.float32)
 
 
 def grad_scaler(dtype, **options):
-    return torch.amp.GradScaler("cpu", enabled=dtype == torch.float16, **options)
+    return torch.amp.GradScaler(DEVICE, enabled=dtype == torch.float16, **options)
 
 
 def penalty_and_two_optimizers(dtype):

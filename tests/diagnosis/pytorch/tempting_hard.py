@@ -14,13 +14,15 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from device import DEVICE
+
 
 def autocast(dtype):
-    return torch.autocast("cpu", dtype, enabled=dtype != torch.float32)
+    return torch.autocast(DEVICE, dtype, enabled=dtype != torch.float32)
 
 
 def grad_scaler(dtype, **options):
-    return torch.amp.GradScaler("cpu", enabled=dtype == torch.float16, **options)
+    return torch.amp.GradScaler(DEVICE, enabled=dtype == torch.float16, **options)
 
 
 def update(scaler, opt, loss):
@@ -498,13 +500,13 @@ def checkpointed_attention(dtype):
 
     class Swish(torch.autograd.Function):
         @staticmethod
-        @torch.amp.custom_fwd(device_type="cpu")
+        @torch.amp.custom_fwd(device_type=DEVICE)
         def forward(ctx, h):
             ctx.save_for_backward(h)
             return h / (1 + (-h).exp())
 
         @staticmethod
-        @torch.amp.custom_bwd(device_type="cpu")
+        @torch.amp.custom_bwd(device_type=DEVICE)
         def backward(ctx, grad):
             (h,) = ctx.saved_tensors
             return grad * h.sigmoid() * (1 + h * (-h).sigmoid())

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import halfmeasures
+from device import DEVICE
 from diagnosis.pytorch.kit import batches, fit, net
 from halfmeasures import find_fix
 from halfmeasures.diagnosis.experiment.shrinking import fewest
@@ -259,7 +260,7 @@ def trained(model, x, optimizer):
     def run():
         rule, losses = optimizer(model.parameters(), 1e-2), []
         for _ in range(15):
-            with torch.autocast("cpu", torch.bfloat16, enabled=x.dtype == torch.float32):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=x.dtype == torch.float32):
                 out = model(x)
             loss = (out[0].float() - x[0] / 4).square().mean()
             rule.zero_grad()

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 
+from device import DEVICE
 from halfmeasures import find_fix
 from sweeps import sweep
 
@@ -52,7 +53,7 @@ def embedding(dtype):
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     "narrowed",
-    [{"dtype": torch.float16}, {"block": lambda: torch.autocast("cpu", torch.float16)}],
+    [{"dtype": torch.float16}, {"block": lambda: torch.autocast(DEVICE, torch.float16)}],
     ids=["half", "autocast"],
 )
 def test_flan_t5_gives_float32s_answers_again(narrowed):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from device import DEVICE
 from diagnosis.pytorch.kit import causes, watched
 from halfmeasures.lessons.l10_float8.layers import Delayed, digits_in_blocks, make_net, train
 from halfmeasures.numerics import FLOAT8_E4M3, FLOAT8_E5M2
@@ -25,8 +26,8 @@ def plain(dtype):
 
 
 def report_of(forward, backward, steps=20, zero_start=False, **options):
-    net = make_net("cpu", 0, forward, backward, zero_start=zero_start)
-    return watched(net, lambda: train(net, digits_in_blocks("cpu"), 0, steps=steps, **options))
+    net = make_net(DEVICE, 0, forward, backward, zero_start=zero_start)
+    return watched(net, lambda: train(net, digits_in_blocks(DEVICE), 0, steps=steps, **options))
 
 
 @pytest.mark.parametrize(
@@ -56,8 +57,8 @@ def test_a_harmful_cast_is_named(forward, backward, options, found, words):
 
 def test_a_sound_run_is_healthy_and_has_the_same_numbers():
     report, losses = report_of(scaled(E4M3), scaled(E5M2, 1.3), steps=70, zero_start=True)
-    net = make_net("cpu", 0, scaled(E4M3), scaled(E5M2, 1.3), zero_start=True)
-    assert losses == train(net, digits_in_blocks("cpu"), 0, steps=70)
+    net = make_net(DEVICE, 0, scaled(E4M3), scaled(E5M2, 1.3), zero_start=True)
+    assert losses == train(net, digits_in_blocks(DEVICE), 0, steps=70)
     assert report.status == "healthy", report
     assert "cast to float8_e5m2 in" in report.remark
     assert "past its largest value" in report.remark
@@ -74,9 +75,9 @@ def test_an_overflow_between_looks_is_never_called_sound():
     def from_last_step(x, history):
         return (x / history[-1] * 57344).to(E5M2), history[-1] / 57344
 
-    net = make_net("cpu", 0)
+    net = make_net(DEVICE, 0)
     net.second.casts["gradients"] = Delayed(from_last_step)
-    report, losses = watched(net, lambda: train(net, digits_in_blocks("cpu"), 0, steps=20))
+    report, losses = watched(net, lambda: train(net, digits_in_blocks(DEVICE), 0, steps=20))
     assert losses[-1] != losses[-1]
     assert "clamped to the format's range" in report.summary.replace("\n", " ") or report.findings
     assert report.status == "inconclusive" or causes(report) == [("forward-overflow", "second")]
@@ -108,7 +109,7 @@ def test_each_format_is_drawn_against_its_own_limits():
 
     def fit():
         for _ in range(20):
-            with torch.autocast("cpu", torch.bfloat16):
+            with torch.autocast(DEVICE, torch.bfloat16):
                 loss = nn.functional.mse_loss(net(x).float(), x[:, :16])
             optimizer.zero_grad()
             loss.backward()

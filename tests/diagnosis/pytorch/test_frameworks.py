@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from device import DEVICE
 from diagnosis.pytorch.kit import SQUARING_LINE, batches, causes, fit, net, watched
 from sweeps import sweep
 
@@ -92,7 +93,7 @@ def test_the_trainer_of_transformers(tmp_path, dtype, expected):
             learning_rate=2e-5,
             gradient_accumulation_steps=2,
             bf16=True,
-            use_cpu=True,
+            use_cpu=DEVICE == "cpu",
             eval_strategy="steps",
             eval_steps=10,
             save_strategy="no",
@@ -131,10 +132,10 @@ def test_lightning(tmp_path, in_training, in_validation):
             return torch.optim.Adam(self.parameters(), 1e-2)
 
     def train(model):
-        scaler = torch.amp.GradScaler("cpu", 256.0)
+        scaler = torch.amp.GradScaler(DEVICE, 256.0)
         trainer = lightning.Trainer(
-            accelerator="cpu",
-            plugins=[lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", scaler)],
+            accelerator=DEVICE,
+            plugins=[lightning.pytorch.plugins.MixedPrecision("16-mixed", DEVICE, scaler)],
             max_epochs=2,
             barebones=True,
             default_root_dir=tmp_path,

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from device import DEVICE
 from diagnosis.pytorch import inferring
 from diagnosis.pytorch.inferring import FAILURES, SOUND, Apply, over, stack
 from diagnosis.pytorch.kit import batches, causes, fit, net, watched
@@ -51,7 +52,7 @@ def test_a_healthy_report_gives_the_distance_from_float32(dtype):
     torch.manual_seed(0)
     model, x = stack(up=nn.Linear(8, 32), act=nn.GELU(), out=nn.Linear(32, 8)), torch.randn(64, 8)
     with torch.no_grad():
-        report, outputs = watched(model, torch.autocast("cpu", dtype)(lambda: model(x)))
+        report, outputs = watched(model, torch.autocast(DEVICE, dtype)(lambda: model(x)))
         assert report.error == pytest.approx(distance(outputs, model(x)), rel=1e-3)
     assert f"{report.error:.2%} away from float32's, in the 1 of 1 calls" in report.remark
 

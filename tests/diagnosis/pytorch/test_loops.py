@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from device import DEVICE
 from diagnosis.pytorch.kit import SQUARING_LINE, batches, causes, fit, net, watched
 from halfmeasures import diagnose, watch
 from halfmeasures.errors import HalfMeasuresError
@@ -62,7 +63,7 @@ def test_a_gradient_that_is_nan_between_looks_while_the_loss_is_finite():
 def test_a_fault_in_validation_alone(mode, large, steps):
     def train(model):
         fit(model, batches(steps))
-        with mode(), torch.autocast("cpu", torch.float16):
+        with mode(), torch.autocast(DEVICE, torch.float16):
             scores = [F.mse_loss(model.eval()(x), y).item() for x, y in batches(12, large)]
         return scores + fit(model.train(), batches(3))
 
@@ -78,7 +79,7 @@ def test_a_loop_that_skips_a_loss_which_is_not_finite():
     def train():
         optimizer = torch.optim.SGD(model.parameters(), 0.01)
         for x, y in batches(40, large=30):
-            with torch.autocast("cpu", torch.float16):
+            with torch.autocast(DEVICE, torch.float16):
                 loss = F.mse_loss(model(x), y)
             if torch.isfinite(loss):
                 optimizer.zero_grad()
@@ -182,7 +183,7 @@ def test_an_average_of_the_weights_outside_the_model(kept_in, dtype, decay, expe
 def test_a_closure():
     def closure():
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16):
             loss = F.mse_loss(model(x), y)
         loss.backward()
         return loss

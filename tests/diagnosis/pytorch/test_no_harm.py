@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from device import DEVICE
 from diagnosis.pytorch.kit import batches, causes, fit, net, watched
 from halfmeasures.diagnosis.torch import gradients, lanes
 from sweeps import sweep
@@ -42,7 +43,7 @@ class Collecting(nn.Module):
 def validating(mode):
     def loop(model, metric):
         fit(model, batches(2))
-        with mode(), torch.autocast("cpu", torch.float16):
+        with mode(), torch.autocast(DEVICE, torch.float16):
             return [metric(model.eval()(x)).item() for x, _ in batches(20)]
 
     return loop
@@ -52,7 +53,7 @@ def dropping_empty_batches(model, metric):
     optimizer, losses = torch.optim.SGD(model.parameters(), 0.01), []
     for step, (x, y) in enumerate(batches(30)):
         labelled = torch.full((32, 1), step % 7 < 6)
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16):
             guess = model(x)
         loss = ((guess - y).square() * labelled).sum() / labelled.sum()
         metric(guess)
@@ -67,7 +68,7 @@ def dropping_empty_batches(model, metric):
 def meeting_batches_with_no_label(model, metric):
     optimizer, criterion = torch.optim.SGD(model.parameters(), 0.01), nn.CrossEntropyLoss()
     for step, (x, _) in enumerate(batches(30)):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16):
             loss = criterion(model(x), torch.full((32,), -100 if step == 9 else 0))
         optimizer.zero_grad()
         loss.backward()
@@ -77,14 +78,14 @@ def meeting_batches_with_no_label(model, metric):
 def returning_inf_on_purpose(model, metric):
     model.head.register_forward_hook(lambda *call: call[2].masked_fill(call[2] < 0, math.inf))
     model.head.bias.data -= 9
-    with torch.no_grad(), torch.autocast("cpu", torch.float16):
+    with torch.no_grad(), torch.autocast(DEVICE, torch.float16):
         return [model(x).min().item() for x, _ in batches(1500)]
 
 
 def scaling_by_hand(model, metric):
     optimizer, scale = torch.optim.SGD(model.parameters(), 0.01), 64.0
     for x, y in batches(40):
-        with torch.autocast("cpu", torch.float16):
+        with torch.autocast(DEVICE, torch.float16):
             loss = F.mse_loss(model(x), y)
         optimizer.zero_grad()
         (loss * scale).backward()
@@ -97,10 +98,10 @@ def scaling_by_hand(model, metric):
 
 
 def penalising_gradients(model, metric):
-    optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler("cpu", 2.0**20)
+    optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler(DEVICE, 2.0**20)
     for x, y in batches(30):
         x = x.clone().requires_grad_()
-        with torch.autocast("cpu", torch.float16):
+        with torch.autocast(DEVICE, torch.float16):
             guess = model(x).float()
         [slope] = torch.autograd.grad(scaler.scale(guess.sum()), x, create_graph=True)
         optimizer.zero_grad()
@@ -159,7 +160,7 @@ def test_a_look_under_inference_mode_keeps_autocast_inside_composite_ops():
             return torch.tensordot(x, self.weight.T, 1)
 
     model, x = Contracting(6, 6), torch.randn(9, 6)
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+    with torch.inference_mode(), torch.autocast(DEVICE, torch.bfloat16):
         report, outputs = watched(model, lambda: model(x))
         assert (outputs.dtype, outputs.is_inference()) == (torch.bfloat16, True)
         assert torch.equal(outputs, model(x))
@@ -217,7 +218,7 @@ def test_an_error_that_the_loop_catches_does_not_blind_it(place, at):
         nonlocal step
         for step, (x, y) in enumerate(batches(40, large=30)):  # noqa: B007
             with contextlib.suppress(RuntimeError):
-                with torch.autocast("cpu", torch.float16):
+                with torch.autocast(DEVICE, torch.float16):
                     loss = F.mse_loss(model(x), y)
                 optimizer.zero_grad()
                 loss.backward()

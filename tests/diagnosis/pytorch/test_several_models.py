@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from device import DEVICE
 from diagnosis.pytorch.kit import batches, causes, fit, net, watched
 from diagnosis.pytorch.reported_hard import box_areas_in_validation
 from halfmeasures.diagnosis.measure.table import RowTotals
@@ -42,7 +43,7 @@ def test_a_copy_that_is_validated_between_steps(mode, large, steps):
     def train(model):
         fit(model, batches(steps))
         average = copy.deepcopy(model).eval()
-        with mode(), torch.autocast("cpu", torch.float16):
+        with mode(), torch.autocast(DEVICE, torch.float16):
             scores = [F.mse_loss(average(x), y).item() for x, y in batches(5, large)]
         return scores + fit(model, batches(3))
 
@@ -62,7 +63,7 @@ def test_a_teacher_that_runs_before_each_step_is_healthy_and_undisturbed(mode):
 
         def taught():
             for x, y in batches(70):
-                with mode(), torch.autocast("cpu", torch.float16):
+                with mode(), torch.autocast(DEVICE, torch.float16):
                     target = teacher(x)
                 yield x, y + target.float()
 

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from device import DEVICE
 from diagnosis.pytorch.inferring import Apply, over, stack
 from diagnosis.pytorch.kit import batches, causes, fit, net, watched
 
@@ -18,7 +19,7 @@ def line_of(finding):
 
 
 def loss_at(model, x, y):
-    with torch.autocast("cpu", torch.float16):
+    with torch.autocast(DEVICE, torch.float16):
         return F.mse_loss(model(x), y)
 
 
@@ -32,7 +33,7 @@ def loss_at(model, x, y):
 )
 def test_a_change_to_scaled_gradients_is_named_at_its_line(change, words):
     model = net()
-    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler("cpu", 4096)
+    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler(DEVICE, 4096)
 
     def train():
         for x, y in batches(4):
@@ -55,7 +56,7 @@ def test_a_new_scaler_for_each_epoch_counts_if_it_costs_many_steps(steps, expect
 
     def train():
         for _ in range(4):
-            scaler = torch.amp.GradScaler("cpu", 2.0**20)
+            scaler = torch.amp.GradScaler(DEVICE, 2.0**20)
             for x, y in batches(steps):
                 optimizer.zero_grad()
                 scaler.scale(loss_at(model, x, y)).backward()
@@ -71,7 +72,7 @@ def test_a_new_scaler_for_each_epoch_counts_if_it_costs_many_steps(steps, expect
 def test_a_first_backward_pass_that_no_scaler_guards_is_not_a_layers_fault(moves):
     model = net()
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    scaler = torch.amp.GradScaler("cpu", 2.0**20)
+    scaler = torch.amp.GradScaler(DEVICE, 2.0**20)
 
     def train():
         for x, y in batches(40):

@@ -23,6 +23,8 @@ from statistics import fmean
 import torch
 from torch import nn
 
+from device import DEVICE
+
 EARLIER = sorted(path.stem for path in Path(__file__).parent.glob("earlier/*.py"))
 LATER = sorted(path.stem for path in Path(__file__).parent.glob("later/*.py"))
 SOUND = [name for name in EARLIER if name.startswith("healthy_")]
@@ -63,16 +65,16 @@ def relative_distance(result, reference):
 
 
 def autocast(dtype, **options):
-    return torch.autocast("cpu", dtype, enabled=dtype != torch.float32, **options)
+    return torch.autocast(DEVICE, dtype, enabled=dtype != torch.float32, **options)
 
 
 def full_precision(wanted=True):
     """Turns autocast off if that is wanted, and otherwise leaves it as it is."""
-    return torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu") and not wanted)
+    return torch.autocast(DEVICE, enabled=torch.is_autocast_enabled(DEVICE) and not wanted)
 
 
 def scaler_for(dtype, **options):
-    return torch.amp.GradScaler("cpu", enabled=dtype == torch.float16, **options)
+    return torch.amp.GradScaler(DEVICE, enabled=dtype == torch.float16, **options)
 
 
 def chain(**layers):

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from device import DEVICE
 from diagnosis.pytorch.cases import autocast, missing_progress, twins
 
 SOURCE = "https://github.com/engichang1467/Open-Rig3R/issues/35"
@@ -29,7 +30,7 @@ def build(dtype, repaired):
     def run():
         """Returns the plain sum of the two terms, in which the light one can be seen."""
         optimizer, losses = torch.optim.Adam(model.parameters(), 2e-2), []
-        scaler = torch.amp.GradScaler("cpu", enabled=repaired and dtype == torch.float16)
+        scaler = torch.amp.GradScaler(DEVICE, enabled=repaired and dtype == torch.float16)
         for _ in range(40):
             optimizer.zero_grad()
             with autocast(dtype):
