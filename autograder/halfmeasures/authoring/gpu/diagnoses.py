@@ -1,8 +1,13 @@
 """`watch` and `find_fix` on small runs whose faults are known. Importing this imports PyTorch."""
 
+import subprocess
+import sys
+import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +20,13 @@ from halfmeasures.authoring.gpu.result import NotRun, Trial
 from halfmeasures.diagnosis import Report, find_fix, watch
 from halfmeasures.lessons.l11_serving.net import pretrained
 from halfmeasures.training.torch_runs import small_digits
+
+_SCRIPT = """
+import sys, torch
+layer = torch.nn.Linear(8, 8).to(sys.argv[1], torch.float16)
+h = 1000 * layer(torch.ones(4, 8, dtype=torch.float16, device=sys.argv[1]))
+print((h * h).mean().sqrt().item())
+"""
 
 
 class _Applies(nn.Module):
@@ -67,6 +79,19 @@ def _fit(
         scaler.update()
         losses.append(loss.item())
     return losses
+
+
+def _cross_entropy(guess: Any, truth: Any) -> Any:
+    return F.binary_cross_entropy(guess.sigmoid(), (truth > 0).float())
+
+
+def _cap_memory_after(run: Callable[[], Any], device: str) -> Any:
+    """Leave this process a tenth more of the card than `run` needs, and give what it returned."""
+    if device == "cpu":
+        raise NotRun("Only a card's memory can be capped.")
+    result, card = run(), torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.set_per_process_memory_fraction(1.1 * torch.cuda.max_memory_reserved() / card)
+    return result
 
 
 def _watched(model: Any, run: Callable[[], object]) -> Report:
@@ -193,13 +218,9 @@ def waits_between_looks(device: str) -> tuple[bool, str]:
 
 def tight_memory(device: str) -> tuple[bool, str]:
     """A look that runs out of memory is given up, and the run goes on unharmed."""
-    if device == "cpu":
-        raise NotRun("Only a card's memory can be capped.")
     x = torch.randn(500_000, 8, device=device)
     batches = [(x, x[:, :1] * x[:, 1:2])] * 3
-    plain = _fit(_net(device), batches)
-    card = torch.cuda.get_device_properties(x.device).total_memory
-    torch.cuda.set_per_process_memory_fraction(1.1 * torch.cuda.max_memory_reserved() / card)
+    plain = _cap_memory_after(lambda: _fit(_net(device), batches), device)
     with watch(model := _net(device)) as watching:
         is_same = _fit(model, batches) == plain
     if is_same and "out of memory" not in watching.report.remark:
@@ -209,15 +230,113 @@ def tight_memory(device: str) -> tuple[bool, str]:
 
 def report_after_an_assert(device: str) -> tuple[bool, str]:
     """`watch` still reports when NaN has tripped an assert on the device."""
-
-    def loss_of(guess: Any, truth: Any) -> Any:
-        return F.binary_cross_entropy(guess.sigmoid(), (truth > 0).float())
-
     model = _net(device, _overflows)
     with suppress(RuntimeError), watch(model) as watching:
-        _fit(model, _batches(device, 3), loss_of=loss_of)
+        _fit(model, _batches(device, 3), loss_of=_cross_entropy)
         return False, "NaN in a binary cross-entropy raised nothing."
     return _names(watching.report, "forward-overflow", "middle")
+
+
+def fix_before_an_assert(device: str) -> tuple[bool, str]:
+    """`find_fix` cures a run whose NaN would trip an assert, in a loss or in sampling."""
+    model, x = _net(device, _overflows), _batches(device, 1)[0][0]
+
+    @torch.no_grad()
+    def samples() -> Any:
+        with torch.autocast(device, torch.float16):
+            chances = model(x).flatten().softmax(0)
+        return chances, torch.multinomial(chances, 1) * 0
+
+    runs = (lambda: _fit(model, _batches(device, 3), loss_of=_cross_entropy), samples)
+    reports = list(map(find_fix, runs))
+    return all(each.remedies for each in reports), " ".join(each.headline for each in reports)
+
+
+def fix_after_an_assert(device: str) -> tuple[bool, str]:
+    """`find_fix` blames nothing when an assert that it did not foresee has ended the trials."""
+    model, x = _net(device), _batches(device, 1)[0][0]
+    past_the_end = torch.ones(len(x), dtype=torch.long, device=device)
+    report = find_fix(
+        torch.autocast(device, torch.float16)(lambda: F.nll_loss(model(x), past_the_end))
+    )
+    return "device-side assert" in report.doubt, f"{report.headline} {report.remark}"
+
+
+def fix_for_a_script(device: str) -> tuple[bool, str]:
+    """`halfmeasures diagnose --fix` reaches the device, though it keeps a script from writing."""
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "serve.py")).write_text(_SCRIPT)
+        command = [sys.executable, "-m", "halfmeasures", "diagnose", "--fix", str(script), device]
+        said = subprocess.run(command, capture_output=True, text=True, cwd=folder).stdout
+    return "forward-overflow" in said and "Fix: " in said, " ".join(said.split())[:300]
+
+
+def fix_with_tight_memory(device: str) -> tuple[bool, str]:
+    """`find_fix` does not take a float32 run that is out of memory for one that fails."""
+    model, x = _net(device, _overflows), torch.randn(2_000_000, 8, device=device)
+    run = torch.no_grad()(torch.autocast(device, torch.float16)(lambda: model(x).mean()))
+    _cap_memory_after(run, device)
+    report = find_fix(run)
+    holds = report.status != "fails-in-float32" and "out of memory" in report.remark
+    return holds, f"{report.headline} {report.remark}"
+
+
+def compiled(device: str) -> tuple[bool, str]:
+    """`watch` calls a compiled model healthy, with CUDA graphs too, and names a late overflow."""
+    data = _batches(device, 24)
+    data[-2] = data[-2][0] * 1e6, data[-2][1]
+    seen = []
+    for mode in ("default", "reduce-overhead"):
+        for batches in (data[:-2], data):
+            model = torch.compile(_net(device, nn.Identity()), mode=mode)
+            report = _watched(model, partial(_fit, model, batches))
+            seen.append(report.findings[0].cause if report.findings else report.status)
+    return seen == ["healthy", "forward-overflow"] * 2, f"{seen}."
+
+
+def captured_graph(device: str) -> tuple[bool, str]:
+    """A loop can capture and replay a CUDA graph under `watch`, which says that it saw less."""
+    if device == "cpu":
+        raise NotRun("Only a card has graphs.")
+    model, x = _net(device).half(), _batches(device, 1)[0][0].half()
+
+    @torch.no_grad()
+    def run() -> Any:
+        graph, given = torch.cuda.CUDAGraph(), torch.zeros_like(x)
+        model(given)
+        with torch.cuda.graph(graph):
+            outputs = model(given)
+        given.copy_(x)
+        graph.replay()
+        return outputs.clone()
+
+    plain = run()
+    with watch(model) as watching:
+        is_same = torch.equal(run(), plain)
+    said = f"{watching.report.headline} {watching.report.remark}"
+    searched = find_fix(run)
+    said += f" `find_fix`: {searched.headline} {searched.remark}"
+    holds = is_same and all("CUDA graph" in each.doubt for each in (watching.report, searched))
+    return holds, f"The same outputs: {is_same}. {said}"
+
+
+def sharded(device: str) -> tuple[bool, str]:
+    """`watch` works under DistributedDataParallel and FSDP, in a group of one process."""
+    from torch.distributed.fsdp import fully_shard
+
+    def shard(model: Any) -> Any:
+        return fully_shard(model, mesh=torch.distributed.init_device_mesh(device, (1,)))
+
+    backend, seen = "gloo" if device == "cpu" else "nccl", []
+    torch.distributed.init_process_group(
+        backend, store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    for wrap in (nn.parallel.DistributedDataParallel, shard):
+        for middle in (torch.tanh, _overflows):
+            model = wrap(_net(device, middle))
+            report = _watched(model, partial(_fit, model, _batches(device, 5)))
+            seen.append(report.findings[0].cause if report.findings else report.status)
+    return seen == ["healthy", "forward-overflow"] * 2, f"{seen}."
 
 
 def data_parallel(device: str) -> tuple[bool, str]:
@@ -241,5 +360,12 @@ TRIALS: list[Trial] = [
     waits_between_looks,
     tight_memory,
     report_after_an_assert,
+    fix_before_an_assert,
+    fix_after_an_assert,
+    fix_for_a_script,
+    fix_with_tight_memory,
+    compiled,
+    captured_graph,
+    sharded,
     data_parallel,
 ]

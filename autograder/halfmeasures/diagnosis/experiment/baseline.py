@@ -8,6 +8,7 @@ from typing import Any
 
 from halfmeasures.diagnosis.experiment import comparison
 from halfmeasures.diagnosis.experiment.trial import IN_FLOAT32, Change, Outcome, Score, Subject
+from halfmeasures.diagnosis.measure.memory import is_out_of_memory
 from halfmeasures.diagnosis.render.text import share
 
 ROUNDED = (
@@ -55,8 +56,8 @@ class Baseline:
     def measure(self) -> None:
         trial = self.subject.trial
         self.plain = first = self.run("as it is", lambda: trial(frozenset(), survey=True))
-        if first.has_unseen_ops:
-            raise Undecidable("Trials cannot change TorchScript's ops. Run the model unscripted.")
+        if first.unseen_ops:
+            raise Undecidable(first.unseen_ops)
         if not first.formats and comparison.is_broken(first):
             raise FailsInFloat32(f"Nothing ran in 16 bits, and yet {fault(first)}.")
         if not first.formats:
@@ -129,7 +130,13 @@ class Baseline:
         return math.inf if math.isnan(gap) else gap
 
     def _reference(self) -> Outcome:
-        if own := self.subject.reference():
+        own = self.subject.reference()
+        if (error := (own or self.twin).error) and is_out_of_memory(error):
+            raise Undecidable(
+                "In float32 the run is out of memory, so there is nothing to compare it with. "
+                "Give `run` a smaller batch that still fails."
+            )
+        if own:
             if comparison.is_broken(own):
                 raise FailsInFloat32(f"In your float32 run, {fault(own)}.")
             return own

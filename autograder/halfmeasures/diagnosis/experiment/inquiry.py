@@ -6,7 +6,14 @@ from functools import partial
 from halfmeasures.diagnosis.advice import Cause, Finding
 from halfmeasures.diagnosis.experiment.baseline import Baseline, FailsInFloat32, Undecidable, fault
 from halfmeasures.diagnosis.experiment.search import Search
-from halfmeasures.diagnosis.experiment.trial import IN_FLOAT32, Change, Changes, OutOfTime, Score
+from halfmeasures.diagnosis.experiment.trial import (
+    IN_FLOAT32,
+    Change,
+    Changes,
+    DeviceLost,
+    OutOfTime,
+    Score,
+)
 from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.render.text import share
 from halfmeasures.diagnosis.report import Report
@@ -29,6 +36,8 @@ class Inquiry:
             found = self._decide()
         except OutOfTime:
             found = replace(empty, doubt="The budget ended before the run could be judged.")
+        except DeviceLost as loss:
+            found = replace(empty, doubt=str(loss))
         except FailsInFloat32 as failure:
             found = replace(empty, float32_failure=str(failure))
         steps, notes = found.steps or base.plain.updates, [*base.notes, *found.notes]

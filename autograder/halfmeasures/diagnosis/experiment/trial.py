@@ -78,8 +78,8 @@ class Outcome:
     low_precision_share: float = 1.0
     places: dict[Change, Place] = field(default_factory=dict)
     """Where it did arithmetic, and its narrow weights. Only a survey lists them."""
-    has_unseen_ops: bool = False
-    """It called a module that was compiled by TorchScript."""
+    unseen_ops: str = ""
+    """Why trials cannot change some of its ops, if they cannot."""
     has_rounded_weights: bool = False
     """Some weights were narrow before it began."""
     kept_narrow: str = ""
@@ -103,6 +103,10 @@ class Score:
 
 class OutOfTime(BaseException):
     """The budget has ended. It is no `Exception`, so that the user's code does not catch it."""
+
+
+class DeviceLost(Exception):
+    """A trial has left the GPU unusable, so that no other can follow."""
 
 
 class Subject(Protocol):

@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from halfmeasures.diagnosis.measure import outputs
 from halfmeasures.diagnosis.measure.evidence import STEP, Origin, Role, Site
+from halfmeasures.diagnosis.measure.memory import is_out_of_memory
 from halfmeasures.diagnosis.measure.origins import History, OpOutput, Suspects, judge
 from halfmeasures.diagnosis.torch import modes, ops, tensors
 from halfmeasures.diagnosis.torch.float8 import Float8Casts
@@ -169,17 +170,19 @@ class Shadows(TorchDispatchMode):
             origin = next(filter(None, (self.lanes.history(t).origin for t in inputs)), None)
             if error is call.error or not self.refusal:
                 self.refusal = Refusal(str(error), call.site, call.runs_in_float32, origin)
-            if error is call.error and not tensors.is_out_of_memory(error):
+            if error is call.error and not is_out_of_memory(error):
                 raise
             call.error = None
             self.give_up(error)
         return call.made if call.has_run else func(*args, **kwargs)
 
-    def give_up(self, error: Exception) -> None:
+    def give_up(self, why: Exception | str) -> None:
         """Free the shadows and make no more, so that the run goes on as if it were not watched."""
         self.lanes.clear()
-        told = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-        self.given_up = "it ran out of memory" if tensors.is_out_of_memory(error) else told
+        if isinstance(why, Exception):
+            told = f"{type(why).__name__}: {' '.join(str(why).split())[:200]}"
+            why = "it ran out of memory" if is_out_of_memory(why) else told
+        self.given_up = why
 
     def _run(self, call: _Call, inputs: list[Any], written: list[Any]) -> Any:
         op, given = call.op, call.given
@@ -287,7 +290,7 @@ class Shadows(TorchDispatchMode):
             lanes = self._lanes_for(inputs)
             return {lane: call.run(functools.partial(change, lane)) for lane in lanes}
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
-            if tensors.is_out_of_memory(error):
+            if is_out_of_memory(error):
                 raise
             return None
 

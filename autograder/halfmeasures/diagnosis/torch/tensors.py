@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -18,7 +17,6 @@ from halfmeasures.numerics import BFLOAT16, FLOAT16
 FORMATS = {torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 _WHOLE = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _FOLLOWED = {*FORMATS, torch.float32, torch.float64, *_WHOLE}
-_NO_MEMORY = re.compile("out of memory|allocate memory|bad_alloc|ALLOC_FAILED|could not create")
 _SAMPLE, _SAMPLE_ROWS = 8192, 64
 HOLD_NO_TENSOR = frozenset({type(None), bool, int, float, str, torch.dtype, torch.device})
 
@@ -117,10 +115,6 @@ def is_weight(tensor: Any) -> bool:
 def has_weights(module: Any) -> bool:
     """Whether a module is a model or a part of one, and not a metric or the like."""
     return bool(module._parameters) or next(module.parameters(), None) is not None
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def norm(tensor: Any) -> float:

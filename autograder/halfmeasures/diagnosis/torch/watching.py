@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
@@ -27,6 +28,9 @@ from halfmeasures.diagnosis.torch.sites import backward_pass
 _COMPILED = (
     "In the steps that were looked at, torch.compile was switched off. So a fault in its own "
     "kernels was not seen, and those steps may round differently."
+)
+_GRAPHED = (
+    "The loop replayed a CUDA graph, whose ops cannot be seen. Watch it again without the graph."
 )
 
 
@@ -53,7 +57,7 @@ class TorchWatcher:
         """The frame of the outermost optimizer step that has begun, and has not returned."""
         self.recorder.is_updating = self._is_in_step
         self._updates = 0
-        self._has_compiled = False
+        self._has_compiled = self._has_replayed_a_graph = self._is_capturing = False
 
     def start(self) -> None:
         enter, scaler = self._patches.enter_context, torch.amp.GradScaler
@@ -75,6 +79,9 @@ class TorchWatcher:
         self._wrap(torch.inference_mode, "__enter__", self._rerouting, in_replays=True)
         self._wrap(torch.inference_mode, "__exit__", self._rerouting, in_replays=True)
         self._wrap(torch._C, "_ForceDispatchKeyGuard", self._keeping_modes_on)
+        self._wrap(torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
+        enter(patch.object(torch.cuda.CUDAGraph, "capture_end", self._end_capture()))
+        self._wrap(torch.cuda.CUDAGraph, "replay", self._replay_graph)
         enter(optimizers.register_optimizer_step_pre_hook(self._before_step))
         enter(optimizers.register_optimizer_step_post_hook(self._after_step))
         self._patches.callback(self._eager.close)
@@ -100,6 +107,8 @@ class TorchWatcher:
         if isinstance(error, Exception):
             judged = refusals.recognise(recorder, error, when)
         judged = judged or verdict.judge_a_watched_run(recorder.evidence, error)
+        if self._has_replayed_a_graph and not self._has_compiled:  # A probe runs that eagerly.
+            judged = replace(judged, float32_failure="", doubt=_GRAPHED)
         rows = recorder.table.finished_rows(recorder.modules.places)
         return verdict.report(recorder.evidence, rows, judged, self._notes())
 
@@ -111,7 +120,7 @@ class TorchWatcher:
 
     def _is_ours(self) -> bool:
         """Whether a call is the loop's. Its backward passes may run on other threads."""
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self._is_capturing:
             return False
         is_ours = threading.get_ident() == self._thread or backward_pass() >= 0
         return is_ours and os.getpid() == self._process
@@ -144,7 +153,7 @@ class TorchWatcher:
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or (self._is_in_module and recorder.probe is None):
                 return original(module, *args, **kwargs)
-            if _is_plumbing(module) or os.getpid() != self._process:
+            if _is_plumbing(module) or self._is_capturing or os.getpid() != self._process:
                 return original(module, *args, **kwargs)
             # In a replay, a module's hooks have had their turn.
             function = module.forward if loop.is_replaying else functools.partial(original, module)
@@ -196,6 +205,31 @@ class TorchWatcher:
     def _enter_compiled(self, call: Any, compiler: Any) -> Any:
         self._has_compiled |= bool(compiler) and self._is_eager
         return call(compiler)
+
+    def _begin_capture(self, call: Any, /, *args: Any, **kwargs: Any) -> None:
+        """To read one value while a CUDA graph is being captured would ruin the capture."""
+        self._stand_aside()
+        call(*args, **kwargs)
+        self._is_capturing = True
+
+    def _end_capture(self) -> Callable[[Any], None]:
+        original = torch.cuda.CUDAGraph.capture_end
+
+        def end(graph: Any) -> None:
+            self._is_capturing = False
+            original(graph)
+
+        return end
+
+    def _replay_graph(self, call: Any, graph: Any) -> None:
+        self._stand_aside()
+        self._has_replayed_a_graph = True
+        call(graph)
+
+    def _stand_aside(self) -> None:
+        self.loop.tape.pause()
+        if self.recorder.probe:
+            self.recorder.shadows.give_up("the loop used a CUDA graph")
 
     def _make_scaler(self, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.recorder.evidence.scalers[ops.SOURCES.here()] += 1

@@ -24,7 +24,7 @@ from halfmeasures.diagnosis.experiment.trial import (
 from halfmeasures.diagnosis.remedy import TRAINABLE
 from halfmeasures.diagnosis.torch import ops, tensors
 from halfmeasures.diagnosis.torch.sites import backward_pass
-from halfmeasures.diagnosis.torch.trials import calls
+from halfmeasures.diagnosis.torch.trials import asserts, calls
 from halfmeasures.diagnosis.torch.trials.calls import NARROW, Function, mapped
 from halfmeasures.diagnosis.torch.trials.models import Models, named_tensors
 from halfmeasures.diagnosis.torch.trials.snapshot import Snapshot
@@ -63,9 +63,15 @@ class Observer(TorchFunctionMode):
             self.outcome.updates += 1
             self.outcome.trains = True
 
+        def refuse_a_graph(*_: object, **__: object) -> None:
+            self.outcome.unseen_ops = "Trials cannot change a CUDA graph's ops. Run without it."
+            raise RuntimeError(self.outcome.unseen_ops)
+
         try:
             with (
                 patch.object(torch.amp.GradScaler, "scale", scaling),
+                patch.object(torch.cuda.graph, "__enter__", refuse_a_graph),
+                patch.object(torch.cuda.CUDAGraph, "replay", refuse_a_graph),
                 register_optimizer_step_post_hook(count),
                 self.models.followed(),
                 calls.everywhere(self),
@@ -78,9 +84,10 @@ class Observer(TorchFunctionMode):
                 place.work /= self._work or 1
 
     def _adopt(self, model: Any, prefix: str) -> None:
-        self.outcome.has_unseen_ops |= any(
-            isinstance(m, torch.jit.ScriptModule) for m in model.modules()
-        )
+        if any(isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
+            self.outcome.unseen_ops = (
+                "Trials cannot change TorchScript's ops. Run the model unscripted."
+            )
         self.first_model = model if self.first_model is None else self.first_model
         for name, module, own_name, tensor in named_tensors(model, prefix):
             self._trainable |= {calls.address(tensor)} if tensor.requires_grad else set()
@@ -102,6 +109,7 @@ class Observer(TorchFunctionMode):
         if time.monotonic() > self.deadline:
             raise OutOfTime
         self._guard(function, args, kwargs)
+        asserts.forestall(function.name, args, kwargs)
         result = self._draw(function, func, args, kwargs) if function.draws else None
         try:
             result = func(*args, **kwargs) if result is None else result

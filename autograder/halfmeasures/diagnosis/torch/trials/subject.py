@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from halfmeasures.diagnosis.experiment import comparison
 from halfmeasures.diagnosis.experiment.overlay import files_protected
-from halfmeasures.diagnosis.experiment.trial import Change, Changes, Outcome
+from halfmeasures.diagnosis.experiment.trial import Change, Changes, DeviceLost, Outcome
 from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.torch import ops
@@ -51,6 +51,7 @@ class TorchSubject:
             observer.outcome.error_line = ops.SOURCES.of(error)
             observer.outcome.error = _without_frames(error)
         finally:
+            _require_the_device()
             self._snapshot.restore()
         return observer
 
@@ -103,11 +104,22 @@ class TorchSubject:
         return self._observed(self._run, remedy.applied()).outcome
 
 
+def _require_the_device() -> None:
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError as error:
+        raise DeviceLost(
+            f"A trial ended in {str(error).partition(chr(10))[0]!r}. After that the GPU runs "
+            "nothing, so no fix could be tried. Restart Python, and give find_fix a run on the CPU."
+        ) from None
+
+
 def _nudge(model: Any, prefix: str) -> None:
     generator = torch.Generator().manual_seed(0)
     for weight in model.parameters():
         if weight.is_floating_point():
-            factors = 1 + 2**-9 * torch.randn(weight.shape, generator=generator)
+            factors = 1 + 2**-9 * torch.randn(weight.shape, generator=generator, device="cpu")
             weight.data = weight.data * factors.to(weight.device)
 
 
