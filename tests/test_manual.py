@@ -14,7 +14,6 @@ from halfmeasures import cli, lab, numerics
 from halfmeasures.authoring.verify import Proof
 from halfmeasures.classroom import course_schema
 from halfmeasures.classroom.course import read_course
-from halfmeasures.classroom.records.report import ReportRow
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -149,9 +148,10 @@ def test_every_lms_format_is_described(commands, command, option):
     assert set(re.findall(r"^\| `([a-z-]+)` \|", table, re.M)) == set(choices)
 
 
-@pytest.mark.parametrize("page, entry", [("record.md", ReportRow), ("commands.md", Proof)])
-def test_every_key_of_a_report_is_named(page, entry):
-    assert [each.name for each in fields(entry) if f"`{each.name}`" not in read(page)] == []
+def test_every_key_of_a_verified_lesson_is_named():
+    assert [
+        each.name for each in fields(Proof) if f"`{each.name}`" not in read("commands.md")
+    ] == []
 
 
 def test_the_course_files_example_is_valid_and_has_every_setting(tmp_path):

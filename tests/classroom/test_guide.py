@@ -1,5 +1,6 @@
 """The instructor's guide, followed from an empty folder, prints what it says that it does."""
 
+import json
 import re
 import runpy
 import shlex
@@ -36,9 +37,15 @@ def test_the_guides_term(capsys):
 
 
 @pytest.mark.usefixtures("sample_term")
-def test_the_guides_one_week_needs_only_a_download():
+def test_the_guides_one_week_needs_only_a_download_and_its_report_is_documented():
     for name in ("course.toml", "roster.csv"):
         Path(name).unlink()
     for line in re.search(r"```sh\n(.*?)```", TERM, re.S)[1].splitlines():
         assert run(*shlex.split(line, comments=True)[1:]) == 0, line
     assert [row[5] for row in read_csv(Path("grades/grades.csv"))[1:]] == ["10", "7"]
+
+    report = json.loads(Path("grades/report.json").read_text(encoding="utf-8"))
+    submission = report["submissions"][0]
+    page = (ROOT / "docs/record.md").read_text(encoding="utf-8")
+    keys = [*report, *submission, *submission["exercises"][0]]
+    assert [key for key in keys if f"`{key}`" not in page] == []
