@@ -9,6 +9,11 @@ from halfmeasures.errors import HalfMeasuresError
 
 _ADDRESS = re.compile(r"(https|file)://[A-Za-z0-9._~:/+%-]+")
 _SETTING = re.compile(r'^repository = ".*"$', re.M)
+_PACKAGE = re.compile(r'^PACKAGE = "git\+(.*?)"', re.M)
+_IMAGES = {
+    "Binder": "https://mybinder.org/badge_logo.svg",
+    "Colab": "https://colab.research.google.com/assets/colab-badge.svg",
+}
 _BADGES = re.compile(r"(<!-- badges -->\n).*?(<!-- /badges -->)", re.S)
 
 _INSTALL = """\
@@ -57,25 +62,35 @@ def install_cell(repository: str, for_the_framework: str = "") -> str:
     return _INSTALL.format(package=package, framework=for_the_framework)
 
 
-def badges(repository: str, notebook: str, binder_opens: str | None = None) -> str:
-    """Markdown badges that open `notebook`, a path in the repository. Colab reads GitHub only."""
+def repository_in(install_cell: str) -> str:
+    """The address that a notebook was built with. A wheel has no other record of it."""
+    found = _PACKAGE.search(install_cell)
+    return valid_repository(found[1]) if found else ""
+
+
+def addresses(repository: str, notebook: str, binder_opens: str | None = None) -> dict[str, str]:
+    """Where Binder and Colab open `notebook`, a path in the repository. Colab reads GitHub only."""
     address = urlsplit(repository)
     if address.scheme != "https":
-        return ""
+        return {}
     on_github = address.hostname == "github.com"
     name = address.path.strip("/").removesuffix(".git")
     spec = f"gh/{name}" if on_github else f"git/{quote(repository, safe='')}"
     opens = quote(f"lab/tree/{binder_opens or notebook}", safe="")
-    links = [
-        "[![Open in Binder](https://mybinder.org/badge_logo.svg)]"
-        f"(https://mybinder.org/v2/{spec}/HEAD?urlpath={opens})"
-    ]
+    found = {"Binder": f"https://mybinder.org/v2/{spec}/HEAD?urlpath={opens}"}
     if on_github:
-        links.append(
-            "[![Open in Colab](https://colab.research.google.com/assets/colab-badge.svg)]"
-            f"(https://colab.research.google.com/github/{name}/blob/main/{notebook})"
-        )
-    return " ".join(links)
+        found["Colab"] = f"https://colab.research.google.com/github/{name}/blob/main/{notebook}"
+    return found
+
+
+def badges(repository: str, notebook: str, binder_opens: str | None = None) -> str:
+    """Those addresses as one line of Markdown."""
+    found = addresses(repository, notebook, binder_opens)
+    return " ".join(f"[![Open in {name}]({_IMAGES[name]})]({url})" for name, url in found.items())
+
+
+def without_badges(title_cell: str) -> str:
+    return title_cell.partition("\n\n[![Open in ")[0]
 
 
 def valid_repository(address: str) -> str:

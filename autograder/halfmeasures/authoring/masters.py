@@ -40,6 +40,14 @@ def _folded(source: str, role: str) -> NotebookNode:
     return _code(source, role, jupyter={"source_hidden": True}, cellView="form")
 
 
+def _install(repository: str, for_the_framework: str = "") -> NotebookNode:
+    return _folded(launch.install_cell(repository, for_the_framework), cells.INSTALL)
+
+
+def _read(source: Path) -> list[NotebookNode]:
+    return [_from_source(cell) for cell in jupytext.read(source, fmt="py:percent").cells]
+
+
 def _from_source(cell: NotebookNode) -> NotebookNode:
     """A source cell with its role, which follows from its tag or its content."""
     if cell.cell_type != "code":
@@ -78,12 +86,12 @@ def _finish(content: list[NotebookNode], metadata: dict[str, Any]) -> NotebookNo
 
 def master_notebook(lesson: Lesson, source: Path, repository: str) -> NotebookNode:
     """The solution: the source's cells, with the common opening and nbgrader's metadata."""
-    title, *rest = map(_from_source, jupytext.read(source, fmt="py:percent").cells)
+    title, *rest = _read(source)
     path = f"{lesson.id}/{lesson.id}.ipynb"
     if links := launch.badges(repository, f"notebooks/{path}", f"course/{path}"):
         title.source += f"\n\n{links}"
     content = [
-        _folded(launch.install_cell(repository, lesson.adapter.first_cell), cells.INSTALL),
+        _install(repository, lesson.adapter.first_cell),
         title,
         _code(_PARAMETERS, cells.PARAMETERS, tags=["parameters"]),
         _code(_OPEN.format(lesson.id), cells.SETUP),
@@ -134,16 +142,16 @@ def learner_notebook(master: NotebookNode) -> NotebookNode:
 
 def proof_notebook(source: Path, repository: str) -> NotebookNode:
     """`halfmeasures prove`, for Colab. It asks for a GPU runtime."""
-    title, *rest = map(_from_source, jupytext.read(source, fmt="py:percent").cells)
-    notebook = _finish([title, _folded(launch.install_cell(repository), cells.INSTALL), *rest], {})
+    title, *rest = _read(source)
+    notebook = _finish([title, _install(repository), *rest], {})
     notebook.metadata.accelerator = "GPU"
     return notebook
 
 
 def welcome_notebook(source: Path) -> NotebookNode:
     """The course map's notebook, which has nothing to grade."""
-    title, *rest = map(_from_source, jupytext.read(source, fmt="py:percent").cells)
-    notebook = _finish([title, course_map := _text(overview.in_markdown(Progress())), *rest], {})
+    title, *rest = _read(source)
+    notebook = _finish([title, _text(overview.in_markdown(Progress())), *rest], {})
+    course_map = notebook.cells[1]
     course_map.id = course_map.metadata.id = overview.MAP_CELL
-    notebook.cells[1] = course_map
     return notebook

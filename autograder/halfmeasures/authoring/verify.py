@@ -24,7 +24,12 @@ OnProgress = Callable[[str, float], None]
 
 @dataclass
 class Proof:
-    """One lesson's entry in report.json. `seconds` and `peak_memory_mb` are the solution's."""
+    """One lesson's entry in report.json. `seconds` and `peak_memory_mb` are the solution's.
+
+    `why_not_gpu` says why a GPU that was present was not used. `check_seconds` has the time of each
+    of the solution's checks. `convergence` is `Convergence.as_json`, or None for a lesson that
+    trains nothing. `problems` says what went wrong, in words.
+    """
 
     lesson: str
     max_score: float

@@ -1,6 +1,9 @@
-"""`verify`, `prove` and `build`."""
+"""`verify`, `prove`, `build` and `site`."""
 
 import argparse
+import shlex
+from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +14,34 @@ if TYPE_CHECKING:
     from halfmeasures.authoring.verify import Proof
     from halfmeasures.lessons import Lesson
 
+# `site` needs these only after minutes of running lessons, so it asks for them first.
+_SITE_MODULES = (
+    "myst_nb", "sphinx_book_theme", "sphinx_copybutton", "latex2mathml",
+    "jupyterlite_pyodide_kernel",
+)  # fmt: skip
+
 
 def register(commands: common.Commands) -> None:
-    verify = commands.add_parser("verify", help="run and score the lessons; prove they converge")
+    verify = commands.add_parser(
+        "verify",
+        help="run and score the lessons; prove they converge",
+        description="Run every cell of each lesson's starter and solution. It succeeds only if "
+        "every starter scores 0, every solution scores in full and converges, and no other cell "
+        "fails or writes to stderr. With no LESSON, those whose framework is not installed are "
+        "named and skipped.",
+    )
     verify.add_argument("lessons", nargs="*", metavar="LESSON", help="id or number (default all)")
     common.add_run_options(verify, out="results")
     verify.set_defaults(run=_verify)
 
-    prove = commands.add_parser("prove", help="run the course on a GPU, and write one report")
+    prove = commands.add_parser(
+        "prove",
+        help="run the course on a GPU, and write one report",
+        description="Run the PyTorch lessons, watch and find_fix on a GPU, and try what they "
+        "assume of CUDA. Each part has a process of its own and at most 5 minutes. A part that "
+        "this machine cannot try is listed as 'not run', and is no pass. The report may hold "
+        "tracebacks, with paths of your machine.",
+    )
     prove.add_argument("--all", action="store_true", help="the core track's lessons too")
     prove.add_argument(
         "--report", type=Path, default=Path("gpu-report.json"), help="(default gpu-report.json)"
@@ -28,21 +51,51 @@ def register(commands: common.Commands) -> None:
     build = commands.add_parser("build", help="regenerate the notebooks from their sources")
     build.add_argument("lessons", nargs="*", metavar="LESSON", help="id or number (default all)")
     build.add_argument("--check", action="store_true", help="write nothing; fail if any is stale")
-    build.add_argument("--repository", metavar="URL", help="the address for badges and set-up")
+    build.add_argument(
+        "--repository",
+        metavar="URL",
+        help="your fork's address, for the Colab and Binder badges; an empty one clears it; "
+        "name no lesson with it",
+    )
     build.set_defaults(run=_build)
+
+    site = commands.add_parser(
+        "site",
+        help="build the course's web site",
+        description="Build a static site with every lesson, the manual and a search. It runs the "
+        "lessons on the CPU, for their outputs. A lesson that is not named, or whose framework is "
+        "not installed, gets its page without outputs. A broken link fails the build.",
+    )
+    site.add_argument("lessons", nargs="*", metavar="LESSON", help="id or number (default all)")
+    site.add_argument(
+        "--out",
+        type=Path,
+        default=Path("site"),
+        metavar="DIR",
+        help="a new or empty folder, or an earlier site (default site)",
+    )
+    site.set_defaults(run=_site)
+
+
+def _lessons_to_run(
+    names: list[str], with_own_kernel: Collection[str] = ()
+) -> tuple[list["Lesson"], list["Lesson"]]:
+    """Those that can run, and those that lack their framework. Naming one of those is an error."""
+    from halfmeasures.lessons import all_lessons, find_lesson
+
+    ids = dict.fromkeys(find_lesson(name).id for name in names)
+    wanted = [find_lesson(name) for name in ids] or all_lessons()
+    # A lesson with a kernel of its own runs on that kernel's packages.
+    absent = [x for x in wanted if x.id not in with_own_kernel and not x.adapter.is_installed()]
+    if ids and absent:
+        raise HalfMeasuresError(f"{absent[0].id}: {absent[0].adapter.missing}")
+    return [x for x in wanted if x not in absent], absent
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    from halfmeasures.lessons import all_lessons, find_lesson
-
-    ids = dict.fromkeys(find_lesson(name).id for name in arguments.lessons)
-    wanted = [find_lesson(name) for name in ids] or all_lessons()
     settings = common.run_settings(arguments)
-    # A lesson with a kernel of its own runs on that kernel's packages.
-    absent = [x for x in wanted if x.id not in settings.kernels and not x.adapter.is_installed()]
-    if ids and absent:
-        raise HalfMeasuresError(f"{absent[0].id}: {absent[0].adapter.missing}")
-    lessons, skipped = [x for x in wanted if x not in absent], [x.id for x in absent]
+    lessons, absent = _lessons_to_run(arguments.lessons, settings.kernels)
+    skipped = [lesson.id for lesson in absent]
     from halfmeasures.authoring.verify import gpu_speed, verify_lesson, write_report
 
     proofs: list[Proof] = []
@@ -160,3 +213,26 @@ def _build(arguments: argparse.Namespace) -> int:
     elif arguments.check:
         print("Run: halfmeasures build")
     return int(arguments.check and bool(stale))
+
+
+def _site(arguments: argparse.Namespace) -> int:
+    lessons, absent = _lessons_to_run(arguments.lessons)
+    if missing := [name for name in _SITE_MODULES if not find_spec(name)]:
+        raise HalfMeasuresError(
+            f"this command needs {missing[0]}, which is not installed. "
+            'In the Half Measures checkout, run: pip install ".[classroom,site]"'
+        )
+    from halfmeasures.website.build import build_site
+
+    with common.progress_bar() as bar:
+        task = bar.add_task("", total=1)
+        build_site(
+            arguments.out,
+            lessons,
+            lambda now, done: bar.update(task, description=now, completed=done),
+        )
+    _print_skipped(absent)
+    print(f"Built, with the outputs of lessons {', '.join(lesson.id[:2] for lesson in lessons)}.")
+    print(f"To read it, open {arguments.out / 'index.html'}")
+    print(f"To serve it: python3 -m http.server -d {shlex.quote(str(arguments.out))}")
+    return 0

@@ -1,0 +1,119 @@
+"""Lesson 00 in the visitor's browser: JupyterLite, with the part of this package that it needs.
+
+Pyodide, with its NumPy, Matplotlib and IPython, comes from Pyodide's own CDN. The rest is on the
+site, so the kernel never asks a package index for anything.
+"""
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+import nbformat
+from wheel.wheelfile import WheelFile
+
+import halfmeasures
+from halfmeasures import resources
+from halfmeasures.authoring import launch
+from halfmeasures.authoring.signposts import NEXT_HEADING
+from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.files import write_atomically
+
+LESSON = "00-float16"
+ADDRESS = f"lite/notebooks/index.html?path={LESSON}.ipynb"
+
+_NOT_IN_PYODIDE = ("comm", "filelock")  # The kernel needs the first, and `lab` the second.
+_REQUIRES = ("numpy", "matplotlib", "filelock")
+# The course's solutions, and the other lessons' judges, which can write a capstone's repair.
+_LEFT_OUT = re.compile(r"(_course|authoring|classroom|cli|grading|website)/|\w+/l(?!00)\d\d_")
+_INSTALL = """\
+import sys
+
+if sys.platform == "emscripten":  # In a browser, the course's site has the package.
+    import piplite
+
+    await piplite.install("halfmeasures")
+set_up()"""
+_SAVING = (
+    "\n\nPython runs in this tab. The first cell fetches it, which can take a minute. Your work is "
+    "kept in this browser alone: to keep it or submit it, choose **File > Download**."
+)
+_KERNEL = "@jupyterlite/pyodide-kernel-extension"
+_SETTINGS = {
+    "appName": "Half Measures",
+    "defaultKernelName": "python",
+    "litePluginSettings": {f"{_KERNEL}:kernel": {"disablePyPIFallback": True}},
+}
+
+
+def build(scratch: Path, site: Path) -> None:
+    write_atomically(scratch / "files" / f"{LESSON}.ipynb", _notebook())
+    write_atomically(scratch / "jupyter-lite.json", json.dumps({"jupyter-config-data": _SETTINGS}))
+    _pack_this_package(scratch / "pypi")
+    for name in _NOT_IN_PYODIDE:
+        _pack_installed(name, scratch / "pypi")
+    options = {
+        "apps": ["notebooks", "tree"],
+        "output_dir": str(site / "lite"),
+        "no_sourcemaps": True,
+        "no_unused_shared_packages": True,
+        "ignore_sys_prefix": True,  # Or it would take every JupyterLab extension installed here.
+        "federated_extensions": [str(_kernel_extension())],
+    }
+    write_atomically(scratch / "jupyter_lite_config.json", json.dumps({"LiteBuildConfig": options}))
+    command = [sys.executable, "-m", "jupyterlite_core", "build"]
+    done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise HalfMeasuresError(f"JupyterLite could not be built:\n{done.stderr[-2000:]}")
+
+
+def _kernel_extension() -> Path:
+    files = metadata.files("jupyterlite-pyodide-kernel") or []
+    [found] = [each for each in files if each.match(f"labextensions/{_KERNEL}/package.json")]
+    return Path(found.locate()).resolve().parent
+
+
+def _notebook() -> str:
+    """The learner's own, so that it can be graded, or taken on to Colab."""
+    notebook = nbformat.read(resources.starter_notebook(LESSON), as_version=4)
+    install, title, *_ = notebook.cells
+    install.source = install.source.removesuffix("set_up()") + _INSTALL
+    title.source = launch.without_badges(title.source) + _SAVING
+    notebook.cells[-1].source = (
+        f"{NEXT_HEADING}\n\nThe other lessons need TensorFlow or PyTorch, which do not run in a "
+        "browser. [The course's site](../../lessons/index.html) has them all."
+    )
+    return str(nbformat.writes(notebook))
+
+
+def _pack_this_package(folder: Path) -> None:
+    top = Path(halfmeasures.__file__).parent
+    names = sorted(path.relative_to(top).as_posix() for path in top.rglob("*.py"))
+    files = {f"halfmeasures/{n}": (top / n).read_bytes() for n in names if not _LEFT_OUT.match(n)}
+    version = halfmeasures.__version__
+    fields = ["Metadata-Version: 2.1", "Name: halfmeasures", f"Version: {version}"]
+    fields += [f"Requires-Dist: {name}" for name in _REQUIRES]
+    info = {
+        "METADATA": "\n".join(fields).encode(),
+        "WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "LICENSE": (resources.course_root() / "LICENSE").read_bytes(),
+    }
+    files |= {f"halfmeasures-{version}.dist-info/{name}": body for name, body in info.items()}
+    _pack(f"halfmeasures-{version}", files, folder)
+
+
+def _pack_installed(name: str, folder: Path) -> None:
+    """A package of pure Python. The files that have no hash are those that the installer added."""
+    installed = metadata.distribution(name)
+    files = {str(each): each.read_binary() for each in installed.files or [] if each.hash}
+    _pack(f"{name}-{installed.version}", files, folder)
+
+
+def _pack(name: str, files: Mapping[str, bytes], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    with WheelFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
+        for path, content in files.items():
+            wheel.writestr(path, content)

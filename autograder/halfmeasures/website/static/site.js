@@ -1,0 +1,1 @@
+document.documentElement.classList.toggle("on-disk", location.protocol === "file:");
