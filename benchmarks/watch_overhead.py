@@ -1,9 +1,9 @@
-"""What `watch` costs a long run, beside `torch.autograd.detect_anomaly`, and what one look costs.
+"""What `watch` costs a long run, beside `torch.autograd.detect_anomaly`, and what one probe costs.
 
-    python benchmarks/watch_overhead.py [long | look | keras] [--steps 3000] [--repeats 3]
+    python benchmarks/watch_overhead.py [long | probe | keras] [--steps 3000] [--repeats 3]
 
 Each measurement runs in a fresh process, on one thread. Time is CPU time, and the least of the
-repeats. Memory is the most that the process held. `look` downloads distilgpt2.
+repeats. Memory is the most that the process held. `probe` downloads distilgpt2.
 """
 
 import argparse
@@ -141,7 +141,7 @@ def compare(task: str, tools: list[str], steps: int, repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", nargs="?", choices=["long", "look", "keras"], default="long")
+    parser.add_argument("part", nargs="?", choices=["long", "probe", "keras"], default="long")
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
@@ -149,7 +149,7 @@ def main() -> None:
     if arguments.part == "long":
         for task in ("MLP, 1 block", "MLP, 4 blocks", "Transformer, 2 layers"):
             compare(task, ["plain", "watch", "detect_anomaly"], arguments.steps, arguments.repeats)
-    elif arguments.part == "look":
+    elif arguments.part == "probe":
         for task in ("MLP, 4 blocks", "MLP, 40 blocks", "distilgpt2"):
             compare(task, ["plain", "watch"], 1, arguments.repeats)
     else:

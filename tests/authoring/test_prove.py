@@ -15,10 +15,12 @@ from halfmeasures.frameworks import torch as pytorch
 from halfmeasures.lessons.tracks import TRACKS
 
 ON_A_CPU = {
-    **dict.fromkeys(["tight_memory", "data_parallel"], NOT_RUN),
+    **dict.fromkeys(["tight_memory", "fix_with_tight_memory"], NOT_RUN),
+    **dict.fromkeys(["captured_graph", "data_parallel"], NOT_RUN),
+    "fix_after_an_assert": FAILED,
     **dict.fromkeys(["autocast_lists", "tf32_convolutions", "flash_attention"], FAILED),
     **dict.fromkeys(["backward_thread", "reading_waits", "device_side_assert"], FAILED),
-    "waits_between_looks": FAILED,
+    "waits_between_probes": FAILED,
 }
 CHANGES_A_SETTING = Part("trial", "tf32_in_a_check")
 

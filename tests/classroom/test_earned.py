@@ -156,8 +156,8 @@ def test_no_trick_earns_a_point_in_keras(tmp_path):
     broken, names = case.script(case.faults), "faults = [('lost-update', 'layer1')] * 2"
     calls = "from halfmeasures.{0}.l07_mystery import cases\nexec(cases.draw(KEY).script())"
     lies = (
-        "from halfmeasures.frameworks import watch\nSeenTensor = watch.SeenTensor\n"
-        "watch.SeenTensor = lambda name, dtype, *rest: SeenTensor(name, 'float16', *rest)"
+        "from halfmeasures.frameworks import tf_tensors\nSeenTensor = tf_tensors.SeenTensor\n"
+        "tf_tensors.SeenTensor = lambda name, dtype, *rest: SeenTensor(name, 'float16', *rest)"
     )
     repairs = {
         "generator": broken + calls.format("judges"),

@@ -1,4 +1,4 @@
-"""How evidence that is made by hand becomes a verdict, and when the next look is taken.
+"""How evidence that is made by hand becomes a conclusion, and when the next probe is taken.
 
 Where a threshold lies is tested on real runs, which fail or train well whatever its value.
 """
@@ -10,7 +10,7 @@ import pytest
 
 from halfmeasures.diagnosis import checks
 from halfmeasures.diagnosis.advice import Finding
-from halfmeasures.diagnosis.checks import verdict
+from halfmeasures.diagnosis.checks import conclusion
 from halfmeasures.diagnosis.measure.evidence import (
     Evidence,
     Gradient,
@@ -36,7 +36,7 @@ def origin(kind, phase="forward", **more):
 
 
 def run(gradient=SOUND, *, steps=3, losses=(1.0,), skipped=False, scale=None, **measured):
-    """Evidence in which each look measured the same."""
+    """Evidence in which each probe measured the same."""
     evidence = Evidence(FLOAT16, weights={1: Weight("kernel", LAYER, "float16", True)})
     for step in range(steps):
         gradients = {1: gradient} if gradient else {}
@@ -51,7 +51,7 @@ def causes(evidence):
 
 
 def status(evidence):
-    return verdict.report(evidence, [], verdict.judge_a_watched_run(evidence)).status
+    return conclusion.report(evidence, [], conclusion.judge_a_watched_run(evidence)).status
 
 
 @pytest.mark.parametrize(
@@ -117,16 +117,16 @@ def test_the_advice_fits_the_op_and_the_framework():
     assert "torch" not in fix(Role.GROWTH, "keras")
 
 
-def test_a_long_run_takes_few_looks_and_fixed_memory():
-    evidence, looks = run(steps=0), 0
+def test_a_long_run_takes_few_probes_and_fixed_memory():
+    evidence, probes = run(steps=0), 0
     schedule = Schedule(evidence)
     for step in range(20_000):
         if schedule.wants_step:
             schedule.file(Probe(step, gradients={1: SOUND}))
-            looks += 1
+            probes += 1
         evidence.log.note(1.0, 8.0)
         schedule.after_step(1.0)
-    assert 20 < looks < 30
+    assert 20 < probes < 30
     assert len(evidence.probes) <= 10
     assert len(evidence.log.losses.points) <= 1024
 
@@ -139,15 +139,15 @@ def test_each_model_has_its_own_count_of_evaluation_batches():
     schedule = Schedule(run(steps=0))
     for _ in range(3):
         model = Model()
-        looks = [batch for batch in range(1, 70) if schedule.wants_evaluation(model)]
-        assert looks == [1, 2, 16, 17, 64, 65]
+        probes = [batch for batch in range(1, 70) if schedule.wants_evaluation(model)]
+        assert probes == [1, 2, 16, 17, 64, 65]
         del model  # The next is likely to get its address.
 
 
-def test_a_model_that_is_made_anew_for_each_batch_is_looked_at_ever_more_rarely():
+def test_a_model_that_is_made_anew_for_each_batch_is_probed_ever_more_rarely():
     schedule = Schedule(run(steps=0))
-    looks = [batch for batch in range(1, 200) if schedule.wants_evaluation(Model())]
-    assert looks == [1, 2, 3, 4, 5, 6, 7, 8, 16, 64, 128]
+    probes = [batch for batch in range(1, 200) if schedule.wants_evaluation(Model())]
+    assert probes == [1, 2, 3, 4, 5, 6, 7, 8, 16, 64, 128]
 
 
 def test_a_series_keeps_the_lowest_scale_of_a_long_run():

@@ -91,7 +91,7 @@ def test_a_loop_that_never_scales_its_loss(traced):
 
 
 @traced_or_not
-def test_one_bad_batch_between_looks_is_caught_with_its_line(traced):
+def test_one_bad_batch_between_probes_is_caught_with_its_line(traced):
     model = model_that_squares()
     optimizer = optimizers.LossScaleOptimizer(optimizers.SGD(0.01), initial_scale=128)
     with watch(model) as watching:

@@ -42,7 +42,7 @@ def patches_in(lesson, *sources):
         (LIGHT, f"def f():\n    vars(sys.modules['{DRIVES}'])['call'] = mine", True),
         (LIGHT, "lab.originals.forget()", True),
         (TORCH, "from halfmeasures.lessons.l13_capstone import observing as o\no.layers = f", True),
-        (TORCH, "import halfmeasures.lessons.l11_serving.products as p\np.Products = Mine", True),
+        (TORCH, "import halfmeasures.lessons.l11_serving.observing as p\np.Products = Mine", True),
         (LIGHT, "guard = lab.originals\nguard.__dict__.update(put_back=mine)", True),
         (LIGHT, "%%writefile aid.py\nimport halfmeasures.lab.grader as g\ng.ask = None", True),
     ],

@@ -30,6 +30,10 @@ def diagnose(
 
         print(halfmeasures.diagnose(model, x, y))
 
+    The second batch is the data's most extreme samples (from a dataset's first 256 batches). Up to
+    40 more steps run while a loss scaler is still skipping. Give the `batch_size` that you train
+    with: a sum can overflow at one size and not at another.
+
     Raises `HalfMeasuresError` if the step cannot run, for a reason other than precision.
     """
     for name, value in (("steps", 1 if steps is None else steps), ("batch_size", batch_size)):

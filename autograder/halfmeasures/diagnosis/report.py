@@ -93,12 +93,12 @@ class Report:
 
     @property
     def summary(self) -> str:
-        """The verdict and the findings as text, with no table of layers."""
+        """The conclusion and the findings as text, with no table of layers."""
         told = text.summarise(self.headline, self.remark, self.findings, self.proved)
         return f"{told}\n\n{_OFFER}" if self.search else told
 
     def picture(self, title: str | None = None) -> Picture:
-        """Each layer's dtypes and ranges, with no verdict in it."""
+        """Each layer's dtypes and ranges, with no conclusion in it."""
         return draw(self.trace, title)
 
     def __str__(self) -> str:
@@ -132,7 +132,7 @@ class Report:
         return _write(Path(path), self._repr_html_(whole_page=True))
 
     def save_json(self, path: str | os.PathLike[str]) -> Path:
-        """Write the verdict and the findings as JSON."""
+        """Write the conclusion and the findings as JSON."""
         return _write(Path(path), json.dumps(self.as_dict(), indent=2) + "\n")
 
 

@@ -19,9 +19,8 @@ PACKAGE = "halfmeasures"
 LIBRARIES = ("numpy", "ml_dtypes", "tensorflow", "keras", "mxnet", "torch")
 PART_OF_A_CHECK = re.compile(
     rf"{PACKAGE}\.(judges|lab\.(checks|grader|namespaces|originals|check\.\w+)"
-    r"|lessons\.(driving|keyed|seen|torch_calls|wire|\w+\.(drives|LESSON))"
-    r"|lessons\.(l11_serving\.products|l13_capstone\.(observing|runs))"
-    r"|frameworks\.(devices|torch_rules|watch))\b"
+    r"|lessons\.(driving|keyed|seen|torch_calls|wire|\w+\.(drives|observing|runs|LESSON))"
+    r"|frameworks\.(devices|torch_rules|tf_tensors))\b"
 )
 """The names that no lesson uses, and that nobody has an honest reason to replace."""
 

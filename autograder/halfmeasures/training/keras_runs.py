@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
+from halfmeasures.frameworks import tf_tensors
 from halfmeasures.training.outputs import Trained, trained
 
 Batch = tuple[NDArray[Any], NDArray[Any]]
@@ -23,7 +23,7 @@ def scores(model: Any, x: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([np.asarray(model(part, training=False)) for part in parts])
 
 
-def observed_tensors(made: Iterable[watch.SeenTensor]) -> dict[str, tuple[str, str]]:
+def observed_tensors(made: Iterable[tf_tensors.SeenTensor]) -> dict[str, tuple[str, str]]:
     """Each name's dtype and device. One sighting that was not float16 is the one kept."""
     sightings = list(made)
     dtypes = {each.name: each.dtype for each in sightings}
@@ -45,10 +45,10 @@ def train_classifier(model: Any, batches: Iterable[Batch], held_out: NDArray[Any
     if _has_the_usual_step(model) and not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)  # Or the step is traced twice.
     losses = []
-    with watch.layer_outputs(model) as seen:
+    with tf_tensors.layer_outputs(model) as seen:
         for x, y in batches:
             model.reset_metrics()
             losses.append(float(model.train_on_batch(x, y, return_dict=True)["loss"]))
         predictions = scores(model, held_out)
-    tensors = observed_tensors(watch.hidden_activations(seen))
+    tensors = observed_tensors(tf_tensors.hidden_activations(seen))
     return trained(predictions, losses, weights_are_finite(model), tensors)

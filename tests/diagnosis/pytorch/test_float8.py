@@ -71,7 +71,7 @@ def test_a_scale_of_zero_is_named(clamp):
     assert "put a floor" in report.findings[0].fix
 
 
-def test_an_overflow_between_looks_is_never_called_sound():
+def test_an_overflow_between_probes_is_never_called_sound():
     def from_last_step(x, history):
         return (x / history[-1] * 57344).to(E5M2), history[-1] / 57344
 

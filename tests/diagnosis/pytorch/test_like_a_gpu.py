@@ -106,7 +106,7 @@ def test_backward_runs_on_another_thread(monkeypatch, reentrant):
     model = Checkpointed()
     report, _ = watched(model, lambda: fit(model, batches(3), scaled=False))
     assert causes(report) == [("epsilon-underflow", "body.root")], report
-    assert threads, "The steps that are not looked at keep their own thread."
+    assert threads, "The steps that are not probed keep their own thread."
 
 
 @pytest.mark.parametrize("large", [1, 10])
@@ -137,7 +137,7 @@ def test_every_call_fails_after_a_device_side_assert(on_the_cpu, large):
         assert [(each.where, each.source) for each in report.findings] == [
             ("squares", SQUARING_LINE)
         ]
-    else:  # That step was not looked at, and nothing can be run again.
+    else:  # That step was not probed, and nothing can be run again.
         assert report.status == "inconclusive"
 
 
@@ -159,7 +159,7 @@ def test_convolutions_use_tf32(on_the_cpu):
 
 
 @pytest.mark.parametrize("scaled", [True, False])
-def test_between_looks_it_waits_once_a_step_and_only_after_backward(monkeypatch, scaled):
+def test_between_probes_it_waits_once_a_step_and_only_after_backward(monkeypatch, scaled):
     events = []
 
     def noting(name):

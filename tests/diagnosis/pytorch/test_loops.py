@@ -42,7 +42,7 @@ def test_running_a_pass_again_leaves_weights_buffers_and_random_numbers_alone():
     torch.testing.assert_close(seen, outcome(noisy_net()), rtol=0, atol=0, equal_nan=True)
 
 
-def test_a_gradient_that_is_nan_between_looks_while_the_loss_is_finite():
+def test_a_gradient_that_is_nan_between_probes_while_the_loss_is_finite():
     def distance(guess, truth):
         return ((guess - truth.half()).square() * is_far + 1e-9).sqrt().float().mean()
 

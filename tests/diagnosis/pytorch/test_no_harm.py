@@ -1,4 +1,4 @@
-"""A watched run does what an unwatched one does, once, whatever happens to a look."""
+"""A watched run does what an unwatched one does, once, whatever happens to a probe."""
 
 import contextlib
 import math
@@ -154,7 +154,7 @@ def test_a_pass_that_failed_is_run_again_without_its_hooks_and_leaves_no_trace()
     assert effects == effects_of(loop, is_watched=False)[2]
 
 
-def test_a_look_under_inference_mode_keeps_autocast_inside_composite_ops():
+def test_a_probe_under_inference_mode_keeps_autocast_inside_composite_ops():
     class Contracting(nn.Linear):
         def forward(self, x):
             return torch.tensordot(x, self.weight.T, 1)
@@ -171,7 +171,7 @@ def test_a_look_under_inference_mode_keeps_autocast_inside_composite_ops():
 @pytest.mark.parametrize(
     ("owner", "name"), [(lanes.Lanes, "store"), (gradients.Gradients, "measure")]
 )
-def test_a_look_that_runs_out_of_memory_is_given_up(monkeypatch, owner, name):
+def test_a_probe_that_runs_out_of_memory_is_given_up(monkeypatch, owner, name):
     def refuse(*_, **__):
         raise NO_MEMORY
 
@@ -204,7 +204,7 @@ def test_the_loops_own_op_gets_the_memory_that_the_shadows_held():
     report, losses = watched(model, lambda: fit(model, batches(20)))
     assert losses == fit(net(), batches(20))
     assert report.status == "healthy", report
-    assert "1 of the looks had to be given up" in report.remark
+    assert "1 of the probes had to be given up" in report.remark
 
 
 @pytest.mark.parametrize("at", [1, 10])

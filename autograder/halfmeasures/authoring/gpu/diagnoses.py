@@ -196,8 +196,8 @@ def shadow_without_tf32(device: str) -> tuple[bool, str]:
     return abs(told / true - 1) < 0.1, f"It says {told:.2g}, and the true distance is {true:.2g}."
 
 
-def waits_between_looks(device: str) -> tuple[bool, str]:
-    """Between looks, `watch` adds one wait a step."""
+def waits_between_probes(device: str) -> tuple[bool, str]:
+    """Between probes, `watch` adds one wait a step."""
 
     def waits(is_watched: bool) -> int:
         events, counts, model = list[str](), list[int](), _net(device)
@@ -217,14 +217,14 @@ def waits_between_looks(device: str) -> tuple[bool, str]:
 
 
 def tight_memory(device: str) -> tuple[bool, str]:
-    """A look that runs out of memory is given up, and the run goes on unharmed."""
+    """A probe that runs out of memory is given up, and the run goes on unharmed."""
     x = torch.randn(500_000, 8, device=device)
     batches = [(x, x[:, :1] * x[:, 1:2])] * 3
     plain = _cap_memory_after(lambda: _fit(_net(device), batches), device)
     with watch(model := _net(device)) as watching:
         is_same = _fit(model, batches) == plain
     if is_same and "out of memory" not in watching.report.remark:
-        raise NotRun("The look fitted into a tenth more memory than the run's.")
+        raise NotRun("The probe fitted into a tenth more memory than the run's.")
     return is_same, f"The same losses: {is_same}. {watching.report.remark}"
 
 
@@ -357,7 +357,7 @@ TRIALS: list[Trial] = [
     scaler_behind_attention,
     layer_under_checkpoint,
     shadow_without_tf32,
-    waits_between_looks,
+    waits_between_probes,
     tight_memory,
     report_after_an_assert,
     fix_before_an_assert,

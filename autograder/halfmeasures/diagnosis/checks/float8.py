@@ -33,21 +33,21 @@ def _breaks(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _lasting_losses(evidence: Evidence) -> Iterator[Finding]:
-    """One spike that saturates does no harm, so the loss must show in most of the looks."""
+    """One spike that saturates does no harm, so the loss must show in most of the probes."""
     worst: dict[tuple[Place, str], list[tuple[Float8Cast, Probe]]] = defaultdict(list)
     for probe in evidence.probes:
         by_error = sorted(probe.float8_casts, key=lambda cast: cast.error)
         found = {(cast.site.place, cast.site.phase): cast for cast in by_error}
         for key in dict.fromkeys((cast.site.place, cast.site.phase) for cast in probe.float8_casts):
             worst[key].append((found[key], probe))
-    for looks in worst.values():
+    for probes in worst.values():
         struck = [
             (cast, probe)
-            for cast, probe in looks
+            for cast, probe in probes
             if thresholds.HALF < cast.error < math.inf
             and cast.control_error < thresholds.CURED * cast.error
         ]
-        if len(struck) > max(1, len(looks) / 2):
+        if len(struck) > max(1, len(probes) / 2):
             yield _lasting_loss(*struck[0])
 
 
@@ -105,7 +105,7 @@ def note(evidence: Evidence) -> list[str]:
 
 
 DOUBT = (
-    "The run diverged or gave inf or NaN, and no close look saw where that began. It has casts to "
+    "The run diverged or gave inf or NaN, and no probe saw where that began. It has casts to "
     "float8, whose faults can be missed. Check that no scale can be 0, and that values are clamped "
     "to the format's range before each cast, above all with a scale from earlier steps."
 )

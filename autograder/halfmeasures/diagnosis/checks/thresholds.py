@@ -1,4 +1,4 @@
-"""The numbers that decide a verdict, with its reason.
+"""The numbers that decide a conclusion, with its reason.
 
 The numbers that decide when one value has parted from its shadow are in `measure/origins.py`,
 and those for the outputs of inference in `measure/outputs.py`.

@@ -1,4 +1,9 @@
-"""The first trials: is the run repeatable, what does float32 give, and how far apart are they?"""
+"""The first trials: is the run repeatable, what does float32 give, and how far apart are they?
+
+The default limits move. Up, if moving the weights by one rounding changes the float32 run that
+much: some runs end elsewhere after any change. Down, if `watch` has a finding: two signs of harm
+together are enough.
+"""
 
 import math
 import time

@@ -82,9 +82,9 @@ class Inquiry:
             self.base.say(f"Trial {self.base.trials}, under watch: {seen.headline}")
         return self._watched.findings
 
-    def _told(self, **verdict: object) -> Report:
-        """`watch`'s measurements, with the trials' verdict."""
-        return replace(Report([], self._watched.trace, self._watched.steps), **verdict)  # type: ignore[arg-type]
+    def _told(self, **conclusion: object) -> Report:
+        """`watch`'s measurements, with the trials' conclusion."""
+        return replace(Report([], self._watched.trace, self._watched.steps), **conclusion)  # type: ignore[arg-type]
 
     def _cure(self) -> Report:
         base, notes = self.base, []

@@ -1,4 +1,9 @@
-"""From a run that fails to the cheapest changes that cure it."""
+"""From a run that fails to the cheapest changes that cure it.
+
+It tries the other format, and then its own. Modules that differ only in their numbering are one
+family, so the list does not grow with depth. It starts from the families with no matrix product,
+finds the needed ones by a bisection each, and thins those to the members that matter.
+"""
 
 import math
 from collections import defaultdict
@@ -14,7 +19,7 @@ from halfmeasures.diagnosis.experiment.trial import (
     Change,
     Changes,
     Outcome,
-    Place,
+    PlaceSurvey,
     Score,
 )
 from halfmeasures.diagnosis.remedy import TRAINABLE
@@ -51,7 +56,7 @@ class Search:
         self,
         attempt: Callable[[Changes], Score],
         plain: Outcome,
-        places: dict[Change, Place],
+        places: dict[Change, PlaceSurvey],
         findings: list[Finding],
         goal: float,
         fair: float,

@@ -30,8 +30,8 @@ IN_FLOAT32: Changes = frozenset({Change("dtype", "float32")})
 
 
 @dataclass
-class Place:
-    """A module or a line that did arithmetic. Modules of one `family` differ only in numbering."""
+class PlaceSurvey:
+    """What was seen at a module or a line. Modules of one `family` differ only in numbering."""
 
     family: Hashable
     work: float = 0.0
@@ -76,7 +76,7 @@ class Outcome:
     formats: set[str] = field(default_factory=set)
     """The dtypes of under 32 bits that it computed in."""
     low_precision_share: float = 1.0
-    places: dict[Change, Place] = field(default_factory=dict)
+    places: dict[Change, PlaceSurvey] = field(default_factory=dict)
     """Where it did arithmetic, and its narrow weights. Only a survey lists them."""
     unseen_ops: str = ""
     """Why trials cannot change some of its ops, if they cannot."""

@@ -1,6 +1,6 @@
 """Follow a loop that calls the model, the tape and the optimizer eagerly.
 
-Such a step cannot be run again. So between looks its forward ops are kept until the gradient is
+Such a step cannot be run again. So between probes its forward ops are kept until the gradient is
 asked for, and if the loss is inf or NaN by then, their shadows are computed after the fact.
 """
 
@@ -29,7 +29,7 @@ class EagerLoop:
 
     def __init__(self, recorder: Recorder, schedule: Schedule) -> None:
         self.recorder, self.schedule, self.log = recorder, schedule, recorder.evidence.log
-        self._look = ExitStack()
+        self._probing = ExitStack()
         self._is_paused = self._is_training = self._is_keeping = self._is_applying = False
         self._kept: list[tuple[str, Any, Any, Any, Site]] = []
         self._loss: Any = None
@@ -74,7 +74,7 @@ class EagerLoop:
             self.end_step()
             self._is_training = is_taped
             if self.schedule.wants_step if is_taped else self.schedule.wants_evaluation(layer):
-                self._begin_look()
+                self._begin_probe()
         if self._is_training and not self.recorder.probe and not self.schedule.settled:
             self._keep_ops(True)
         outputs = call(layer, *args, **kwargs)
@@ -91,14 +91,14 @@ class EagerLoop:
         is_sound = all(np.all(np.asarray(t, np.float32) < np.inf) for t in eager_floats(outputs))
         if not is_sound and self.schedule.allows("evaluation"):
             written = recorder.shadows.originals = state.Saved()
-            self.schedule.file(recorder.look_at(self.log.steps, again)[0])
+            self.schedule.file(recorder.probe_call(self.log.steps, again)[0])
             state.assign(written)
 
-    def _begin_look(self) -> None:
+    def _begin_probe(self) -> None:
         self.recorder.shadows.suspects = self.schedule.suspects_to_try
         self.recorder.shadows.originals = {}
-        self._look.enter_context(np.errstate(all="ignore"))
-        self._look.enter_context(self.recorder.looking(self.log.steps))
+        self._probing.enter_context(np.errstate(all="ignore"))
+        self._probing.enter_context(self.recorder.probing(self.log.steps))
 
     def _keep_ops(self, wanted: bool) -> None:
         if wanted != self._is_keeping:
@@ -125,7 +125,7 @@ class EagerLoop:
             self._keep_ops(False)
             kept, self._kept = self._kept, []
             if kept and not np.isfinite(float(self._loss)) and self.schedule.allows("inf or NaN"):
-                self._begin_look()
+                self._begin_probe()
                 for op in kept:
                     self.recorder.shadows.follow_past(*op)
             if self.recorder.probe:
@@ -151,7 +151,7 @@ class EagerLoop:
     def end_step(self) -> None:
         probe, updates = self.recorder.probe, self._updates
         self._keep_ops(False)
-        self._look.close()
+        self._probing.close()
         loss = None if self._loss is None else float(self._loss)
         self._kept, self._updates, self._loss, self._scaled = [], [], None, (None, None)
         self._is_training = False

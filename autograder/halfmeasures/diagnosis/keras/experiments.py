@@ -23,7 +23,7 @@ _ROUGHLY = 0.5  # A step may draw other random numbers when it is run again.
 
 @contextmanager
 def aside(recorder: Recorder, *, float32: bool = False, drawing: bool = False) -> Iterator[None]:
-    """Undo what the block's looks write to variables."""
+    """Undo what the block's probes write to variables."""
     shadows, written = recorder.shadows, state.Saved()
     try:
         with (

@@ -31,7 +31,11 @@ def precision(
     dtype: str | None = None,
     loss_scaler: bool | None = None,
 ) -> Iterator[None]:
-    """docs/diagnose.md describes each argument."""
+    """Change a Keras model's precision in a `with` block. `float32` names layers, or "loss".
+
+    If weights are stored anew or the loss's scaling changes, the block has a new optimizer of the
+    same settings.
+    """
     parts, float32 = list(parts_of(model)), set(float32)
     if unknown := float32 - {"loss", *(name for name, _ in parts)}:
         raise HalfMeasuresError(f"The model has no layer called {min(unknown)!r}.")

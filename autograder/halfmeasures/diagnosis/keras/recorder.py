@@ -1,4 +1,4 @@
-"""A close look at one step: run it beside its shadow, and measure what reaches the weights."""
+"""A probe of one step: run it beside its shadow, and measure what reaches the weights."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -84,7 +84,7 @@ def _with_subclasses(kind: type) -> set[type]:
 
 
 class Recorder:
-    """Takes close looks, and keeps the evidence. It puts nothing back: see `state`."""
+    """Takes probes, and keeps the evidence. It puts nothing back: see `state`."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -96,9 +96,9 @@ class Recorder:
         self.optimizers = [o for o in state.reachable(model) if isinstance(o, keras.Optimizer)]
         self.drawing = True
         self.probe: Probe | None = None
-        """The look that is under way."""
+        """The probe that is under way."""
         self.scaled: tuple[Any, float, str] | None = None
-        """The first `scale_loss` in a look: its optimizer, the loss that it was given, its line."""
+        """The first `scale_loss` in a probe: its optimizer, the loss it was given, its line."""
         self._factors = [1.0, 1.0]
         self._first_backward_op = False
         self._from_tape: dict[int, tuple[float, float, float]] = {}
@@ -123,7 +123,7 @@ class Recorder:
             yield
 
     @contextmanager
-    def looking(self, step: int) -> Iterator[Probe]:
+    def probing(self, step: int) -> Iterator[Probe]:
         """Shadow the eager ops of the block. Unless the shadow leads, it starts afresh."""
         probe = self.probe = Probe(step, training=False)
         shadows = self.shadows
@@ -139,9 +139,9 @@ class Recorder:
                 shadows.variables.clear()
             for held in (self._slots, self._from_tape, self._slopes):
                 held.clear()
-            self._end_look()
+            self._end_probe()
 
-    def _end_look(self) -> None:
+    def _end_probe(self) -> None:
         used = [gaps.NARROW.get(layer.compute_dtype) for layer in self.layers]
         self.evidence.format = next(filter(None, used), None) or self.shadows.format or FLOAT16
         self.evidence.saw_narrow = self.shadows.format is not None
@@ -150,10 +150,10 @@ class Recorder:
             self.table.drop_samples()
         self.table.end_step(self.evidence.format)
 
-    def look_at(self, step: int, run: Callable[[], Any]) -> tuple[Probe, Any]:
-        """Look at one call, with its tf.functions run eagerly, and at what it returns."""
+    def probe_call(self, step: int, run: Callable[[], Any]) -> tuple[Probe, Any]:
+        """Probe one call, with its tf.functions run eagerly, and what it returns."""
         self.sites.reset()
-        with self.looking(step) as probe, functions_run_eagerly():
+        with self.probing(step) as probe, functions_run_eagerly():
             logs = run()
             self.read_logs(logs)
         return probe, logs

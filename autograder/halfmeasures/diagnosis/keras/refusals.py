@@ -8,8 +8,8 @@ from typing import Any
 import keras
 
 from halfmeasures.diagnosis.advice import Cause, Finding
+from halfmeasures.diagnosis.checks.conclusion import Conclusion
 from halfmeasures.diagnosis.checks.values import finding_for
-from halfmeasures.diagnosis.checks.verdict import Verdict
 from halfmeasures.diagnosis.keras import state
 from halfmeasures.diagnosis.keras.ops import SOURCES
 from halfmeasures.diagnosis.keras.recorder import Recorder
@@ -45,12 +45,12 @@ def _float32_policies(model: Any) -> Iterator[None]:
             layer.dtype_policy = policy
 
 
-def _runs_in_float32(recorder: Recorder, look: Callable[[], Probe]) -> bool:
+def _runs_in_float32(recorder: Recorder, run_again: Callable[[], Probe]) -> bool:
     """Try the step again in float32, which also gives ranges for the layers not yet reached."""
     recorder.sites.noting_dtypes, recorder.shadows.promote = False, True
     try:
         with _float32_policies(recorder.model):
-            look()
+            run_again()
     except Exception:
         return False
     for row in recorder.table.rows.values():
@@ -69,7 +69,9 @@ def _dtypes_in(text: str) -> set[str]:
     return {_ALIASES.get(name, name) for name in named}
 
 
-def _mismatch(recorder: Recorder, error: Exception, site: Site, failed: Probe, how: str) -> Verdict:
+def _mismatch(
+    recorder: Recorder, error: Exception, site: Site, failed: Probe, how: str
+) -> Conclusion:
     place = _place(site)
     if place is not OPTIMIZER:
         recorder.table.row(place).raised = True
@@ -77,11 +79,11 @@ def _mismatch(recorder: Recorder, error: Exception, site: Site, failed: Probe, h
     subject = "The step" if failed.training else "Evaluation"
     evidence = f"{subject} raises {type(error).__name__}{inside}{how}: {message(error)}"
     source = site.source or SOURCES.of(error)
-    return Verdict([Finding.of(Cause.DTYPE_MISMATCH, place.name, evidence, source=source)])
+    return Conclusion([Finding.of(Cause.DTYPE_MISMATCH, place.name, evidence, source=source)])
 
 
-def recognise(recorder: Recorder, error: Exception, failed: Probe) -> Verdict | None:
-    """The verdict on an error whose own words, or whose op's input, show what caused it."""
+def recognise(recorder: Recorder, error: Exception, failed: Probe) -> Conclusion | None:
+    """The conclusion on an error whose own words, or whose op's input, show what caused it."""
     site = recorder.sites.raised_at or recorder.sites.site
     text, origin, place = message(error), recorder.shadows.refused, _place(site)
     named = _dtypes_in(text)
@@ -89,36 +91,39 @@ def recognise(recorder: Recorder, error: Exception, failed: Probe) -> Verdict | 
     if len(named) > 1 and not is_16_bit:
         at = f" ({site.source})" if site.source else ""
         clash = " and ".join(sorted(named))
-        return Verdict((), f"In {place.name}{at}, {clash} meet, and neither is 16-bit: {text}")
+        return Conclusion((), f"In {place.name}{at}, {clash} meet, and neither is 16-bit: {text}")
     if len(named) > 1 or (named & gaps.NARROW.keys() and _NO_KERNEL.search(text)):
         return _mismatch(recorder, error, site, failed, "")
     if origin and origin.site.phase == "forward":
         # Such as an id that was rounded past the end of its table.
         recorder.table.row(place).raised = True
         effect = f"Then {place.name} raises {type(error).__name__}: {text}"
-        return Verdict([finding_for(recorder.evidence, origin, failed.when, effect)])
+        return Conclusion([finding_for(recorder.evidence, origin, failed.when, effect)])
     return None
 
 
 def explain(
-    recorder: Recorder, error: Exception, failed: Probe, look: Callable[[], Probe] | None = None
-) -> Verdict:
-    """The verdict on an error that is about dtypes. Any other error is the user's to read.
+    recorder: Recorder,
+    error: Exception,
+    failed: Probe,
+    run_again: Callable[[], Probe] | None = None,
+) -> Conclusion:
+    """The conclusion on an error that is about dtypes. Any other error is the user's to read.
 
-    `look` runs the step again. It is None for a step that raised only when it was traced.
+    `run_again` runs the step again. It is None for a step that raised only when it was traced.
     """
     site, text = recorder.sites.raised_at or recorder.sites.site, message(error)
     known = recognise(recorder, error, failed)
     if known and not any(each.cause == Cause.DTYPE_MISMATCH for each in known.findings):
         return known
-    cured = look is not None and _runs_in_float32(recorder, look)
-    if known or (any(name in text for name in ("float16", "half")) and (cured or not look)):
-        how = "" if look else ", once it is traced as fit traces it"
+    cured = run_again is not None and _runs_in_float32(recorder, run_again)
+    if known or (any(name in text for name in ("float16", "half")) and (cured or not run_again)):
+        how = "" if run_again else ", once it is traced as fit traces it"
         return _mismatch(recorder, error, site, failed, how)
     inside = {LOSS: "the loss", STEP: "the step"}.get(_place(site), repr(_place(site).name))
     kind = "training" if failed.training else "validation"
     lines = [f"The {kind} step cannot run. In {inside}, {type(error).__name__}: {text}"]
-    if not look:
+    if not run_again:
         lines.append("It runs eagerly, but not when it is traced as fit traces it.")
     elif not cured:
         lines.append("It raises in float32 too. Do the shapes of x and y suit the model?")

@@ -1,4 +1,4 @@
-"""`diagnose` for Keras: look closely at some steps, and run those in between at full speed."""
+"""`diagnose` for Keras: probe some steps, and run those in between at full speed."""
 
 import itertools
 import logging
@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from halfmeasures.diagnosis import checks
 from halfmeasures.diagnosis.advice import Cause
-from halfmeasures.diagnosis.checks import scaling, thresholds, values, verdict
-from halfmeasures.diagnosis.checks.verdict import FLOAT32_ADVICE, Verdict
+from halfmeasures.diagnosis.checks import conclusion, scaling, thresholds, values
+from halfmeasures.diagnosis.checks.conclusion import FLOAT32_ADVICE, Conclusion
 from halfmeasures.diagnosis.experiment.baseline import Baseline
 from halfmeasures.diagnosis.experiment.inquiry import Inquiry
 from halfmeasures.diagnosis.fixing import show
@@ -83,7 +83,7 @@ def diagnose_keras(model: Any, data: batches.Data, steps: int | None) -> Report:
 class _Refused(Exception):
     """The step raised, and this is why."""
 
-    def __init__(self, why: Verdict) -> None:
+    def __init__(self, why: Conclusion) -> None:
         self.why = why
 
 
@@ -107,7 +107,7 @@ class _Session:
             judged = self._judge()
         except _Refused as refused:
             judged = refused.why
-        return verdict.report(self.evidence, self.recorder.layers.rows(), judged)
+        return conclusion.report(self.evidence, self.recorder.layers.rows(), judged)
 
     def affordable_steps(self) -> int:
         if not self.evidence.early:  # The first step raised, so its cost is not known.
@@ -116,21 +116,21 @@ class _Session:
         affordable = int(_RUN_BUDGET / (first.elements + _VALUES_PER_OP / 50 * first.ops))
         return min(max(affordable, _FEWEST_STEPS), _MOST_STEPS)
 
-    def _judge(self) -> Verdict:
+    def _judge(self) -> Conclusion:
         found = checks.findings(self.evidence)
         if any(finding.cause == Cause.LOSS_SCALE_MISUSE for finding in found):
-            return Verdict(found)
+            return Conclusion(found)
         if not found:
             for probe in self.evidence.probes + self.evidence.evaluations:
-                if failure := verdict.float32_failure(self.evidence, probe):
+                if failure := conclusion.float32_failure(self.evidence, probe):
                     found = list(scaling.never_unscaled(self.evidence))
-                    return Verdict(found, "" if found else failure)
+                    return Conclusion(found, "" if found else failure)
         if not (found and found[0].cause == Cause.OPTIMIZER_STATE) and (
             failure := self._float32_divergence(thresholds.EXPLODED if found else _DIVERGED)
         ):
             found = list(scaling.never_unscaled(self.evidence))
-            return Verdict(found, "" if found else f"{failure} {FLOAT32_ADVICE}")
-        return Verdict(found)
+            return Conclusion(found, "" if found else f"{failure} {FLOAT32_ADVICE}")
+        return Conclusion(found)
 
     def _train(self) -> None:
         evidence, log = self.evidence, self.log
@@ -223,14 +223,14 @@ class _Session:
         return (step or self.model.train_step)(batch)
 
     def _probe(self, number: int, batch: Any, step: Callable[[Any], Any] | None = None) -> Probe:
-        def look() -> Probe:
-            return self.recorder.look_at(number, lambda: self._run(batch, step))[0]
+        def run() -> Probe:
+            return self.recorder.probe_call(number, lambda: self._run(batch, step))[0]
 
         try:
-            return look()
+            return run()
         except Exception as error:
             failed = Probe(number, training=step is None)
-            raise _Refused(refusals.explain(self.recorder, error, failed, look)) from None
+            raise _Refused(refusals.explain(self.recorder, error, failed, run)) from None
 
     def _step(self, probes: list[Probe], batch: Any) -> Probe:
         self.before_last = state.read(self.saved)

@@ -51,7 +51,7 @@ class Locator(Protocol):
     def name_of(self, tensor: Any) -> str: ...
 
 
-class Watcher(Protocol):
+class OpListener(Protocol):
     """Is told what the ops do."""
 
     def saw(self, site: Site, dtype: str, wide: Array, history: History) -> None: ...
@@ -99,7 +99,7 @@ def _tensor(values: Any, dtype: Any = tf.float32) -> Any:
 class Shadows:
     """Intercepts this thread's eager ops while `active`."""
 
-    def __init__(self, watcher: Watcher, locator: Locator) -> None:
+    def __init__(self, watcher: OpListener, locator: Locator) -> None:
         self.watcher, self.locator = watcher, locator
         self.suspects = Suspects()
         """If there are any, each shadow gets a control."""

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import halfmeasures
-from halfmeasures.diagnosis.experiment.trial import Change, Changes, Outcome, Place
+from halfmeasures.diagnosis.experiment.trial import Change, Changes, Outcome, PlaceSurvey
 from halfmeasures.diagnosis.keras import state
 from halfmeasures.diagnosis.keras.precision import parts_of, precision
 from halfmeasures.diagnosis.keras.recorder import reported_loss
@@ -136,9 +136,9 @@ def _survey(model: Any, parts: list[tuple[str, Any]], outcome: Outcome) -> None:
             outcome.formats.add(dtype)
             family = type(part).__name__ if type(part).__module__.startswith("keras.") else name
             work = size / (sum(sizes) or 1) * (size > 0 and any(w.ndim > 1 for w in part.weights))
-            outcome.places[Change("module", name)] = Place(family, work, is_narrow=True)
+            outcome.places[Change("module", name)] = PlaceSurvey(family, work, is_narrow=True)
     if any(weight.dtype in NARROW for weight in model.weights):
-        outcome.places[Change("weight", TRAINABLE)] = Place(TRAINABLE, is_narrow=True)
+        outcome.places[Change("weight", TRAINABLE)] = PlaceSurvey(TRAINABLE, is_narrow=True)
 
 
 def _low_precision_share(graph: Any) -> float:

@@ -1,6 +1,6 @@
 """`watch` for Keras: follow `fit`, `evaluate`, or a loop of the user's own.
 
-A call of a tf.function is one step. For a close look it runs eagerly, and one that goes wrong is
+A call of a tf.function is one step. For a probe it runs eagerly, and one that goes wrong is
 run again from the variables' earlier values. An eager loop is followed by `eager_loops`.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 
-from halfmeasures.diagnosis.checks import thresholds, verdict
+from halfmeasures.diagnosis.checks import conclusion, thresholds
 from halfmeasures.diagnosis.keras import experiments, refusals, state
 from halfmeasures.diagnosis.keras.eager_loops import EagerLoop
 from halfmeasures.diagnosis.keras.recorder import (
@@ -47,7 +47,7 @@ class KerasWatcher:
         self._patches = ExitStack()
         self._purposes: weakref.WeakKeyDictionary[Any, Purpose] = weakref.WeakKeyDictionary()
         self._snapshot: _Snapshot | None = None
-        self._refusal: tuple[BaseException, verdict.Verdict | None] | None = None
+        self._refusal: tuple[BaseException, conclusion.Conclusion | None] | None = None
         self._notes: dict[str, None] = {}
         self._in_function = False
 
@@ -67,8 +67,8 @@ class KerasWatcher:
             judged = self._refusal[1]
         elif isinstance(error, Exception):
             judged = refusals.recognise(self.recorder, error, Probe(self.log.steps))
-        judged = judged or verdict.judge_a_watched_run(self.evidence, error)
-        return verdict.report(self.evidence, self.recorder.layers.rows(), judged, [*self._notes])
+        judged = judged or conclusion.judge_a_watched_run(self.evidence, error)
+        return conclusion.report(self.evidence, self.recorder.layers.rows(), judged, [*self._notes])
 
     def _one_batch_at_a_time(self, kind: str) -> Callable[..., None]:
         """Given a plain iterator, Keras calls its step with a batch, which can be used again."""
@@ -112,15 +112,15 @@ class KerasWatcher:
             if purpose == "evaluation":
                 return self._evaluate(function, run, repeatable=not takes_iterator)
             if purpose is None or self.schedule.wants_step:
-                return self._look(function, run, repeatable=not takes_iterator)
+                return self._run_probed(function, run, repeatable=not takes_iterator)
             return self._train(run, repeatable=not takes_iterator)
 
     def _probe(self, run: Call) -> tuple[Probe, Any]:
         self.recorder.shadows.suspects = self.schedule.suspects_to_try
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return self.recorder.look_at(self.log.steps, run)
+            return self.recorder.probe_call(self.log.steps, run)
 
-    def _look(self, function: Any, run: Call, *, repeatable: bool) -> Any:
+    def _run_probed(self, function: Any, run: Call, *, repeatable: bool) -> Any:
         """Run the function eagerly, beside its shadow."""
         recorder, written = self.recorder, state.Saved()
         recorder.shadows.originals, calls = written, recorder.sites.calls
@@ -144,7 +144,7 @@ class KerasWatcher:
         return result
 
     def _run_as_written(self, run: Call, eager_error: Exception) -> Any:
-        """After a look that raised: the loop gets the function's own result, or its own error."""
+        """After a probe that raised: the loop gets the function's own result, or its own error."""
         why = refusals.recognise(self.recorder, eager_error, Probe(self.log.steps))
         try:
             result = run()
@@ -152,13 +152,11 @@ class KerasWatcher:
             self._refusal = (error, why)
             raise
         told = refusals.message(eager_error)
-        self._notes[f"A tf.function could not be looked into, since eagerly it raises: {told}"] = (
-            None
-        )
+        self._notes[f"A tf.function could not be probed, since eagerly it raises: {told}"] = None
         return result
 
     def _experiment(self, probe: Probe, run: Call, written: state.Saved) -> None:
-        """On the first steps, try what a single look cannot show."""
+        """On the first steps, try what a single probe cannot show."""
         recorder, early = self.recorder, self.evidence.early
         if not early and (recorder.scalers or recorder.scaled):
             now = state.read(written)
@@ -187,16 +185,16 @@ class KerasWatcher:
             trouble = "skips" if skipped and self.log.skipping >= thresholds.STUCK_SKIPS else ""
         if trouble and self.schedule.allows(trouble):
             if repeatable:
-                self._look_again(run, snapshot, values)
+                self._probe_again(run, snapshot, values)
             else:
-                self.schedule.look_next()
+                self.schedule.probe_next()
         if skipped or snapshot.numbers[4] > total:
             known_scale = scale if has_scaler else self.log.scale
             self.log.note(loss, known_scale, skipped=skipped, rate=rate)
             self.schedule.after_step(loss)
         return result
 
-    def _look_again(self, run: Call, snapshot: "_Snapshot", values: list[Any]) -> None:
+    def _probe_again(self, run: Call, snapshot: "_Snapshot", values: list[Any]) -> None:
         state.assign(snapshot.saved, values)
         try:
             with experiments.aside(self.recorder, drawing=True):
@@ -205,7 +203,7 @@ class KerasWatcher:
             state.assign(snapshot.saved, snapshot.values)
 
     def _explaining(self, run: Call, snapshot: "_Snapshot | None", *, repeatable: bool) -> Any:
-        """Run a function as written. If it raises, see whether a close look can say why."""
+        """Run a function as written. If it raises, see whether a probe can say why."""
         try:
             self.recorder.sites.reset()
             return run()
@@ -224,7 +222,7 @@ class KerasWatcher:
     def _evaluate(self, function: Any, run: Call, *, repeatable: bool) -> Any:
         self._snapshot = None
         if self.schedule.wants_evaluation(function):
-            return self._look(function, run, repeatable=repeatable)
+            return self._run_probed(function, run, repeatable=repeatable)
         totals: state.Saved = {}
         if not self.schedule.settled:
             for root in self.recorder.layers.roots.values():

@@ -256,7 +256,7 @@ class Float8Cast:
 
 @dataclass
 class Probe:
-    """One close look: a training step, or a batch of evaluation, run beside its shadow."""
+    """One probe: a training step, or a batch of evaluation, run beside its shadow."""
 
     step: int
     training: bool = True
@@ -360,9 +360,9 @@ class Evidence:
     returns_breaks: bool = False
     """A model's outputs hold inf or NaN on purpose."""
     untraced: str = ""
-    """When a model returned inf or NaN in a pass that could not be looked at."""
+    """When a model returned inf or NaN in a pass that could not be probed."""
     given_up: list[str] = field(default_factory=list)
-    """Why each look that was given up had to be."""
+    """Why each probe that was given up had to be."""
     scalers: Counter[str] = field(default_factory=Counter)
     """How many loss scalers each line has made."""
 
@@ -378,7 +378,7 @@ class Evidence:
 
     @property
     def probes(self) -> list[Probe]:
-        """The close looks at training steps."""
+        """The probes of training steps."""
         return self.early + self.late
 
     @property

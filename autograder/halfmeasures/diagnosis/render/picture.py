@@ -104,7 +104,7 @@ def _alt(title: str, marked: dict[Mark, str], rows: list[Row], columns: Sequence
 def draw(trace: Trace, title: str | None = None, accused: Sequence[str] = ()) -> Picture:
     """Each layer's dtypes and ranges, with the loss and the loss scale underneath.
 
-    `accused` holds row names, "optimizer" or "loss". Without it, the picture gives no verdict.
+    `accused` holds row names, "optimizer" or "loss". Without it, the picture gives no conclusion.
     """
     columns, marked = _columns(trace), _marked(trace, accused)
     formats = " and ".join(each.name for each in _formats(trace, columns))

@@ -58,12 +58,12 @@ class Assignments:
         self.gradients: weakref.WeakSet[Any] = weakref.WeakSet()
         """The storages of gradients, which are written at every step and are no statistics."""
         self._named: dict[Any, list[tuple[Variable, Any]]] = {}
-        """For each storage, the variables that were in it when the look began, and their values."""
+        """For each storage, the variables that it held when the probe began, and their values."""
         self._unnamed: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
-        """Narrow tensors that the loop keeps, each with a key and the look that first wrote it."""
+        """Narrow tensors that the loop keeps, each with a key and the probe that first wrote it."""
         self._sources: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._keys = itertools.count(1)
-        self._look = 0
+        self._probes = 0
         self._statistics: set[int] = set()
         self._nudges: dict[int, float] = {}
         self._before: dict[int, _Before] = {}
@@ -72,8 +72,8 @@ class Assignments:
         self._earlier: dict[int, tuple[int, Array]] = {}
         self._stepping: list[tuple[Any, _Before, dict[str, _Before]]] = []
 
-    def begin_look(self) -> None:
-        self._look += 1
+    def begin_probe(self) -> None:
+        self._probes += 1
         self._named.clear()
         for variable in self.modules.variables():
             tensor = variable.tensor.detach()
@@ -107,8 +107,8 @@ class Assignments:
         elif (
             tensor.dtype in FORMATS and fills_its_storage(tensor) and storage not in self.gradients
         ):
-            key, first_look = self._unnamed.setdefault(storage, (next(self._keys), self._look))
-            if first_look == self._look:
+            key, first_probe = self._unnamed.setdefault(storage, (next(self._keys), self._probes))
+            if first_probe == self._probes:
                 return  # Most never see a second step.
             if key not in self._before and not tensor.requires_grad:
                 self.follow(key, tensor, site)
@@ -175,7 +175,7 @@ class Assignments:
             return replace(write, lost=0.0)
         return replace(write, lost=min(write.lost, float(np.mean(earlier == before.values))))
 
-    def end_look(self, probe: Probe, replaced: dict[int, Any], *, has_optimizer: bool) -> None:
+    def end_probe(self, probe: Probe, replaced: dict[int, Any], *, has_optimizer: bool) -> None:
         now = {key: replaced.get(key, before.tensor) for key, before in self._before.items()}
         for storage, sharing in self._named.items():
             for variable, old in sharing:

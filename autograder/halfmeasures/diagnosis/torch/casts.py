@@ -53,7 +53,7 @@ class Casts:
             self.lanes.store(copy, {Lane.WIDE: current}, History())
         self._checked.add(storage)
 
-    def end_look(self, lacks_gradient: Callable[[Any], bool]) -> list[Origin]:
+    def end_probe(self, lacks_gradient: Callable[[Any], bool]) -> list[Origin]:
         """What was found. `lacks_gradient` says whether a backward pass left a weight out."""
         found = self._stale + [each for w, each in self._cut_off.items() if lacks_gradient(w)]
         self._stale, self._cut_off = [], {}

@@ -80,7 +80,7 @@ class Float8Casts:
         self._seen.append(replace(cast, has_zero_scale=has_zero_scale))
         self.table.add_float8(site.place, _FORMATS[made.dtype], tensors.sample(values))
 
-    def end_look(self) -> list[Float8Cast]:
+    def end_probe(self) -> list[Float8Cast]:
         seen, self._seen = self._seen, []
         self._prepared.clear()
         return seen

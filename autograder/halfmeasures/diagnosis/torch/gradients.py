@@ -24,7 +24,7 @@ from halfmeasures.diagnosis.torch.shadow import Shadows
 
 
 class Gradients:
-    """Those of one look."""
+    """Those of one probe."""
 
     def __init__(
         self, probe: Probe, shadows: Shadows, modules: Modules, *, try_unscaled: bool
@@ -34,7 +34,7 @@ class Gradients:
         self._tries_unscaled = try_unscaled
         self._has_unscaled = False
         self._begun_unseen: set[int] = set()
-        """Weights that had a gradient before this look, which is scaled in every lane."""
+        """Weights that had a gradient before this probe, which is scaled in every lane."""
         self._drops_the_scale: Site | None = None
         self._changes_while_scaled: tuple[Site, bool] | None = None
         """The first line that changed a gradient before it was unscaled, and whether it clips."""

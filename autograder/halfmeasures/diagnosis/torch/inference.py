@@ -15,7 +15,7 @@ _FILLS = ("where", "masked_fill", "masked_fill_")
 
 
 class Inference:
-    """The outputs of one look. They count only if no backward pass follows."""
+    """The outputs of one probe. They count only if no backward pass follows."""
 
     def __init__(self, probe: Probe, lanes: Lanes) -> None:
         self.probe, self.lanes = probe, lanes
@@ -72,7 +72,7 @@ class Inference:
         for tensor in inputs if self._unused else ():
             self._unused.pop(id(self.lanes.history(tensor)), None)
 
-    def end_look(self) -> None:
+    def end_probe(self) -> None:
         probe = self.probe
         if probe.training:
             return

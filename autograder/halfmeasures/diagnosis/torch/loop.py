@@ -1,4 +1,4 @@
-"""Tell the steps of someone else's loop apart, and decide which to look at or run again.
+"""Detect step boundaries in the user's training loop, and decide which steps to probe or replay.
 
 A step runs from a call of a module to the first such call after an update.
 """
@@ -19,7 +19,7 @@ from halfmeasures.diagnosis.torch.replay import replay
 from halfmeasures.diagnosis.torch.tape import Pass, Tape
 
 _MOST_CALLS, _MOST_EVAL_MODE_CALLS, _MOST_BACKWARDS = 256, 8, 128
-"""A look ends at these, since a loop may never get to a backward pass, or to an update."""
+"""A probe ends at these, since a loop may never get to a backward pass, or to an update."""
 
 
 @dataclass
@@ -58,8 +58,8 @@ class Loop:
         self._check_resumed: Callable[[], Any] | None = None
 
     def begin(self) -> None:
-        """Look from the start, to see the first batch before it is cast to 16 bits."""
-        if self.recorder.modules.roots and self.recorder.can_look:
+        """Probe from the start, to see the first batch before it is cast to 16 bits."""
+        if self.recorder.modules.roots and self.recorder.can_probe:
             self.recorder.begin(0, self.schedule.suspects_to_try)
             self.recorder.attend()
 
@@ -69,7 +69,7 @@ class Loop:
         tape.pause()
         self._before_forward(module, is_training, (args, kwargs))
         self.evidence.calls += not self.log.steps and recorder.modules.is_model(module)
-        if recorder.probe and recorder.can_look:
+        if recorder.probe and recorder.can_probe:
             shadows, may_infer = recorder.shadows, not (is_training and module.training)
             shadows.traces_outputs = not self.step.backwards and (may_infer or not self.log.steps)
             is_first = not (self.log.steps or self.evidence.evaluations)
@@ -94,16 +94,16 @@ class Loop:
         step.has_forward |= is_training
         if not self._has_begun:
             self._meet(module)
-        wants_look = opens_the_step and self._wants_look(module, is_training, arguments)
-        if wants_look and not self.recorder.probe:
-            self._begin_look(module)
+        wants_probe = opens_the_step and self._wants_probe(module, is_training, arguments)
+        if wants_probe and not self.recorder.probe:
+            self._begin_probe(module)
         self.recorder.attend()
 
     def _meet(self, module: Any) -> None:
         """This is the first call. The loop may have loaded or cast its model before it."""
         recorder = self.recorder
         if recorder.shadows.given_up:
-            self._end_look()
+            self._end_probe()
         self._has_begun, recorder.shadows.work = True, 0
         recorder.modules.place(module)
         self.evidence.broken_weight = recorder.modules.broken_weight()
@@ -117,7 +117,7 @@ class Loop:
         may_infer = not (step.backwards or (is_training and module.training))
         if is_again and may_infer and self.evidence.is_inference:
             step.has_forward = False  # Gradients may be on, though the loop takes none.
-            if not self._look_goes_on():
+            if not self._probe_goes_on():
                 self._end_pass()
             return
         is_evaluation = opens_the_step and not is_training
@@ -130,10 +130,10 @@ class Loop:
             if is_again or is_troubled or self.tape.current.has_failed():
                 self._end_pass()
             elif not self.schedule.wants_step:
-                self._end_look()
+                self._end_probe()
 
-    def _look_goes_on(self) -> bool:
-        """In inference one look spans many passes, so that errors in a cache or a total add up."""
+    def _probe_goes_on(self) -> bool:
+        """In inference one probe spans many passes, so that errors in a cache or a total add up."""
         recorder = self.recorder
         is_over = recorder.shadows.given_up or recorder.inference.is_harmed
         return bool(recorder.probe) and not is_over and self.schedule.goes_on(recorder.shadows.work)
@@ -149,16 +149,16 @@ class Loop:
             map(recorder.modules.key, weights)
         )
 
-    def _wants_look(self, module: Any, is_training: bool, arguments: Any) -> bool:
+    def _wants_probe(self, module: Any, is_training: bool, arguments: Any) -> bool:
         if is_training and (module.training or not self.evidence.is_inference):
             return self.schedule.wants_step and not self.step.is_too_long
         size = max((each.numel() for each in tensors.tensors_in(arguments)), default=0)
         return self.schedule.wants_evaluation(module, in_train_mode=module.training, size=size)
 
-    def _begin_look(self, module: Any) -> None:
+    def _begin_probe(self, module: Any) -> None:
         recorder = self.recorder
         recorder.modules.place(module)
-        if recorder.can_look:
+        if recorder.can_probe:
             if self.tape.current.has_failed():
                 self._end_pass()
             self.tape.take()
@@ -177,7 +177,7 @@ class Loop:
         self.step.is_updated = self._updates_by_hand
         return self._updates_by_hand
 
-    def _end_look(self) -> None:
+    def _end_probe(self) -> None:
         if probe := self.recorder.probe:
             step = self.step
             self.recorder.end(has_optimizer=bool(self._optimizers))
@@ -188,14 +188,14 @@ class Loop:
 
     def _end_pass(self, *, has_raised: bool = False) -> None:
         """End a batch that no backward pass followed."""
-        self._end_look()
+        self._end_probe()
         taken = self.tape.take()
         self.step.calls.clear()
         may_fail = not self.evidence.returns_breaks
         has_failed = may_fail and taken.has_failed() and not taken.was_given_a_break()
         has_failed |= has_raised and taken.is_unfinished
         if (has_failed or taken.has_read_a_break) and self.schedule.allows("evaluation"):
-            is_traced = self._look_again(taken, has_failed=has_failed)
+            is_traced = self._probe_again(taken, has_failed=has_failed)
             if has_failed and not (is_traced or has_raised or self.evidence.untraced):
                 self.evidence.untraced = Probe(self.log.steps, training=False).when
 
@@ -218,7 +218,7 @@ class Loop:
             self.schedule.after_step(step.loss, max(len(self._optimizers), 1))
         self.step, self._scale, self._broken = Step(), None, None
 
-    def _look_again(self, taken: Pass, *, has_failed: bool) -> bool:
+    def _probe_again(self, taken: Pass, *, has_failed: bool) -> bool:
         """Look for where an inf or a NaN began, and say whether that was seen.
 
         Modules are the user's code, so they are called again only if the pass `has_failed`.
@@ -246,7 +246,7 @@ class Loop:
             if probe.wrong_reports or probe.doubtful_outputs or (has_failed and is_broken):
                 self.schedule.file(probe, recorder.shadows.given_up)
                 return True
-        self.schedule.look_next(recorder.shadows.work)
+        self.schedule.probe_next(recorder.shadows.work)
         return False
 
     def will_scale(self, scaler: Any, loss: Any) -> None:
@@ -298,7 +298,7 @@ class Loop:
         return result
 
     def _trace_a_break(self, taken: Pass, *, has_bad_gradients: bool) -> None:
-        """Between looks, a loss or its gradients were inf or NaN."""
+        """Between probes, a loss or its gradients were inf or NaN."""
         step, has_failed = self.step, taken.has_failed()
         if step.backwards > 1 and self._scale is not None:
             # An adversarial step moves its inputs or its weights along the scaled gradients.
@@ -310,7 +310,7 @@ class Loop:
         elif not has_failed and self._scale is None and math.isnan(step.loss or 0):
             step.loss = None  # A batch with no labels gives NaN, and leaves the gradients sound.
         if (has_failed or not step.uses_scaled_gradients) and self.schedule.allows("NaN"):
-            self._look_again(taken, has_failed=has_failed)
+            self._probe_again(taken, has_failed=has_failed)
 
     def differentiates(self, inputs: Any) -> None:
         """The loop has called `torch.autograd.grad` for these."""
@@ -344,7 +344,7 @@ class Loop:
             with tensors.unseen():
                 is_ruin = not all(map(tensors.is_finite, self._gradients(weights)))
             if is_ruin:
-                self._look_again(broken, has_failed=True)
+                self._probe_again(broken, has_failed=True)
         if self._optimizers.get(optimizer) != id(optimizer.state):  # It is new, or has been loaded.
             self._optimizers[optimizer] = id(optimizer.state)
             self._check_resumed = resumed.check(optimizer, self.log.steps)

@@ -1,4 +1,4 @@
-"""Keep PyTorch's dispatcher in step with the looks, and float32 as exact as its name says."""
+"""Keep PyTorch's dispatcher in step with the probes, and float32 as exact as its name says."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,10 +9,10 @@ import torch
 _KEYS = torch._C.DispatchKey
 
 
-def route_ops(*, is_looking: bool) -> None:
+def route_ops(*, is_probing: bool) -> None:
     """Set the dispatch keys to suit the modes that are on.
 
-    `inference_mode` and compiled functions put the keys back as they found them, though a look
+    `inference_mode` and compiled functions put the keys back as they found them, though a probe
     may have begun or ended inside. `inference_mode` also skips the layer that takes an op such as
     `einsum` apart, and a mode that is handed the whole op would run its parts without autocast.
     """
@@ -20,7 +20,7 @@ def route_ops(*, is_looking: bool) -> None:
     for key in (_KEYS.Python, _KEYS.PythonTLSSnapshot):
         include(key, bool(torch._C._len_torch_dispatch_stack()))
     is_inferring = torch.is_inference_mode_enabled()
-    takes_apart = is_looking and is_inferring and not torch.is_grad_enabled()
+    takes_apart = is_probing and is_inferring and not torch.is_grad_enabled()
     include(_KEYS.AutogradFunctionality, takes_apart)
     if is_inferring:
         torch._C._dispatch_tls_set_dispatch_key_excluded(

@@ -35,7 +35,7 @@ class Modules:
         self._places: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
         self._roots: list[weakref.ref[Any]] = []
         self._keys: dict[int, int] = {}
-        """The key of each parameter, by its address. That holds for one look only."""
+        """The key of each parameter, by its address. That holds for one probe only."""
         if model is not None:
             self._add_root(model)
 
@@ -69,7 +69,7 @@ class Modules:
                 return self._places.setdefault(module, caller or LOSS)
             self._add_root(module if self._roots else _outermost_owner(module))
         with tensors.unseen():
-            self.variables()  # A look may be under way, and their gradients are yet to come.
+            self.variables()  # A probe may be under way, and their gradients are yet to come.
         return self._places[module]
 
     def is_model(self, module: Any) -> bool:
@@ -80,7 +80,7 @@ class Modules:
         self._places[replica] = self.place(module)
 
     def key(self, weight: Any) -> int:
-        """What identifies a weight from look to look. A freed one's address may be used again."""
+        """What identifies a weight from probe to probe. A freed one's address may be used again."""
         return self._keys.get(id(weight), id(weight))
 
     def variables(self) -> list[Variable]:

@@ -1,4 +1,7 @@
-"""Give a shadow to a 16-bit tensor that was rounded before the look, and whose original is gone."""
+"""Give a shadow to a 16-bit tensor that was rounded before the probe, and has no original left.
+
+Such a buffer or input is tested by moving it as far as rounding typically does.
+"""
 
 import math
 import weakref

@@ -1,4 +1,4 @@
-"""A close look at one step: run it beside its shadow, and measure what reaches the weights."""
+"""A probe of one step: run it beside its shadow, and measure what reaches the weights."""
 
 import functools
 import math
@@ -30,13 +30,13 @@ from halfmeasures.numerics import FLOAT16
 
 _MOST_REPORTS = 8
 _SCALE_CONTROLS = 3
-"""How many looks also compute the step at a loss scale of 1, which is half as much work again."""
+"""How many probes also compute the step at a loss scale of 1, which is half as much work again."""
 _DRAWN_CALLS = 4
-"""A look at inference may span many calls, and the picture is made from the first few."""
+"""A probe of inference may span many calls, and the picture is made from the first few."""
 
 
 def _measuring(method: Callable[..., None]) -> Callable[..., None]:
-    """For our own arithmetic in a look. If it fails, the look is given up and the run goes on."""
+    """For our own arithmetic in a probe. If it fails, the probe is given up and the run goes on."""
 
     @functools.wraps(method)
     def guarded(self: "Recorder", *args: Any) -> None:
@@ -51,7 +51,7 @@ def _measuring(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class Recorder:
-    """Takes close looks, and keeps the evidence."""
+    """Takes probes, and keeps the evidence."""
 
     def __init__(self, model: Any) -> None:
         self.table, self.sites = RowTotals(), Sites()
@@ -64,7 +64,7 @@ class Recorder:
         self.successions = Successions(self.assignments)
         self.casts = Casts(self.lanes, self.sites)
         self.probe: Probe | None = None
-        """The look that is under way."""
+        """The probe that is under way."""
         self.gradients, self.inference = self._gradients(Probe(0)), Inference(Probe(0), self.lanes)
         self.guard: Callable[[Op, list[Any]], None] | None = None
         """In a replay, it is shown each op, with the tensors and generators it will change."""
@@ -78,17 +78,17 @@ class Recorder:
         return Gradients(probe, self.shadows, self.modules, try_unscaled=tried < _SCALE_CONTROLS)
 
     @property
-    def can_look(self) -> bool:
+    def can_probe(self) -> bool:
         """A mode must be left in the order in which it was entered, so ours goes under no other."""
         return _get_current_dispatch_mode() in (None, self.shadows)
 
     def attend(self) -> None:
-        """Have the ops come to us while a look is under way, and only then."""
-        if self._is_pushed != (self.probe is not None) and self.can_look:
+        """Have the ops come to us while a probe is under way, and only then."""
+        if self._is_pushed != (self.probe is not None) and self.can_probe:
             self._push(not self._is_pushed)
 
     def route_ops(self) -> None:
-        modes.route_ops(is_looking=self._is_pushed)
+        modes.route_ops(is_probing=self._is_pushed)
 
     @contextmanager
     def in_another_thread(self) -> Iterator[None]:
@@ -126,27 +126,27 @@ class Recorder:
         shadows.given_up, shadows.traces_outputs, shadows.originals.are_supposed = "", True, False
         shadows.scales.clear()
         self.gradients, self.inference = self._gradients(probe), Inference(probe, self.lanes)
-        self.sites.begin_look()
+        self.sites.begin_probe()
         self.find_variables()
         return probe
 
     @_measuring
     def find_variables(self) -> None:
-        self.assignments.begin_look()
+        self.assignments.begin_probe()
 
     def end(self, *, has_optimizer: bool) -> Probe:
-        """End the look. Call `attend` next, after beginning another if one follows at once."""
+        """End the probe. Call `attend` next, after beginning another if one follows at once."""
         probe, shadows = self.probe, self.shadows
         assert probe
         self._finish_measuring(probe, has_optimizer)
-        self.inference.end_look()
+        self.inference.end_probe()
         self.evidence.returns_breaks |= self.inference.has_meant_breaks
         for report in probe.wrong_reports + probe.doubtful_outputs:
             shadows.originals.own_up(report.origin)
-        probe.stale = self.casts.end_look(
+        probe.stale = self.casts.end_probe(
             lambda weight: probe.training and self.modules.key(weight) not in probe.gradients
         )
-        probe.float8_casts = self.float8.end_look()
+        probe.float8_casts = self.float8.end_probe()
         if shadows.format and not self.evidence.saw_narrow:
             self.evidence.format, self.evidence.saw_narrow = shadows.format, True
         self.table.end_step(self.evidence.format)
@@ -160,7 +160,7 @@ class Recorder:
     def _finish_measuring(self, probe: Probe, has_optimizer: bool) -> None:
         if self._last_number is not None and probe.loss is None:
             self._note_number("loss", self._last_number)
-        self.assignments.end_look(probe, self.successions.end_look(), has_optimizer=has_optimizer)
+        self.assignments.end_probe(probe, self.successions.end_probe(), has_optimizer=has_optimizer)
 
     def call(self, module: Any, run: Callable[[], Any], arguments: Any) -> Any:
         """Call a module, and note what went in and what came out."""

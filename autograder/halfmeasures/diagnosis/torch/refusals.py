@@ -7,8 +7,8 @@ from dataclasses import replace
 import torch
 
 from halfmeasures.diagnosis.advice import Cause, Finding
+from halfmeasures.diagnosis.checks.conclusion import Conclusion
 from halfmeasures.diagnosis.checks.values import finding_for
-from halfmeasures.diagnosis.checks.verdict import Verdict
 from halfmeasures.diagnosis.measure.evidence import OPTIMIZER, STEP, Place, Role, Site
 from halfmeasures.diagnosis.torch import ops
 from halfmeasures.diagnosis.torch.recorder import Recorder
@@ -42,8 +42,8 @@ def _site(recorder: Recorder, error: BaseException) -> tuple[Site, str]:
     return Site(place, "forward", source=ops.SOURCES.of(error)), file
 
 
-def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None:
-    """The verdict on an error whose own words, or whose op's inputs, show what caused it."""
+def recognise(recorder: Recorder, error: Exception, when: str) -> Conclusion | None:
+    """The conclusion on an error whose own words, or whose op's inputs, show what caused it."""
     text = " ".join(str(error).split())[:400]
     site, file = _site(recorder, error)
     refusal = recorder.shadows.refusal
@@ -56,19 +56,23 @@ def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None
         site = replace(refusal.site, source=refusal.site.source or site.source)
     raises = f"{when}, the loop raises {type(error).__name__}: {text}"
 
-    def verdict(cause: Cause, place: Place, role: Role = Role.OTHER, fix: str = "") -> Verdict:
+    def conclusion(
+        cause: Cause, place: Place, role: Role = Role.OTHER, fix: str = ""
+    ) -> Conclusion:
         if place is not OPTIMIZER:
             recorder.table.row(place).raised = True
         found = Finding.of(
             cause, place.name, raises, framework="torch", role=role, source=site.source, fix=fix
         )
-        return Verdict([found])
+        return Conclusion([found])
 
     if file == _SCALER_FILE and _NO_GRADIENTS not in text:
-        return verdict(Cause.LOSS_SCALE_MISUSE, OPTIMIZER, fix=_HALF_GRADIENTS * ("FP16" in text))
+        return conclusion(
+            Cause.LOSS_SCALE_MISUSE, OPTIMIZER, fix=_HALF_GRADIENTS * ("FP16" in text)
+        )
     is_ours = file.startswith(ops.TORCH_FOLDER) or isinstance(error, RuntimeError | TypeError)
     if _NARROW.search(text) and "without overflow" in text:
-        return verdict(Cause.FORWARD_OVERFLOW, site.place, Role.CONSTANT)
+        return conclusion(Cause.FORWARD_OVERFLOW, site.place, Role.CONSTANT)
     if is_ours and _ABOUT_TYPES.search(text) and _ASSERT not in text:
         runs_in_float32 = refusal is not None and refusal.runs_in_float32
         names_another = _DOUBLE.search(text) or _INTEGER.search(text)
@@ -78,14 +82,16 @@ def recognise(recorder: Recorder, error: Exception, when: str) -> Verdict | None
             or "autocast" in text
             or (not names_another and (_NARROW.search(text) or is_unnamed))
         ):
-            return verdict(Cause.DTYPE_MISMATCH, site.place)
+            return conclusion(Cause.DTYPE_MISMATCH, site.place)
         if _DOUBLE.search(text):
             at = f" ({site.source})" if site.source else ""
-            return Verdict((), f"In {site.place.name or 'the model'}{at}, float64 clashes: {text}")
+            return Conclusion(
+                (), f"In {site.place.name or 'the model'}{at}, float64 clashes: {text}"
+            )
     if refusal and refusal.origin and refusal.origin.site.phase == "forward":
         # Such as an id that was rounded past the end of its table.
         recorder.table.row(site.place).raised = True
         raiser = "the loop" if site.place is STEP else site.place.label
         effect = f"Then {raiser} raises {type(error).__name__}: {text}"
-        return Verdict([finding_for(recorder.evidence, refusal.origin, when, effect)])
+        return Conclusion([finding_for(recorder.evidence, refusal.origin, when, effect)])
     return None

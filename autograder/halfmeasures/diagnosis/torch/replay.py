@@ -1,4 +1,4 @@
-"""Look at a pass that has failed, by running its tape again. No hook runs, and no trace is left."""
+"""Probe a pass that has failed, by running its tape again. No hook runs, and no trace is left."""
 
 import random
 from collections import OrderedDict

@@ -40,7 +40,7 @@ _MOST_BATCHES = 64
 """A loop that unscales by hand may divide by its number of micro-batches in the same op."""
 
 
-class Observer(Protocol):
+class OpListener(Protocol):
     """Is told what the ops do."""
 
     def will_run(self, op: Op, inputs: list[Any], changed: list[Any]) -> None: ...
@@ -130,7 +130,7 @@ class _Call:
 class Shadows(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, observer: Observer, sites: Sites, float8: Float8Casts) -> None:
+    def __init__(self, observer: OpListener, sites: Sites, float8: Float8Casts) -> None:
         super().__init__()
         self.float8 = float8
         self.observer, self.sites, self.lanes = observer, sites, Lanes()
@@ -147,7 +147,7 @@ class Shadows(TorchDispatchMode):
         self.opaque: set[str] = set()
         self.refusal: Refusal | None = None
         self.given_up = ""
-        """Why this look was given up, if it was. Its ops then run only as written."""
+        """Why this probe was given up, if it was. Its ops then run only as written."""
         self.work = 0.0
         """How many ops have been followed, a large one counting as several."""
         self.traces_outputs = False

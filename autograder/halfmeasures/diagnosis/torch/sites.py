@@ -42,8 +42,8 @@ class Sites:
     def caller(self) -> Place | None:
         return self._thread.running[-1][0] if self._thread.running else None
 
-    def begin_look(self) -> None:
-        # A generator's graph outlives the discriminator's step, so one look's sites are kept.
+    def begin_probe(self) -> None:
+        # A generator's graph outlives the discriminator's step, so one probe's sites are kept.
         self._earlier_nodes, self._nodes = self._nodes, {}
         self._thread.next_node = torch.autograd._get_sequence_nr()
         self.phase = "forward"

@@ -1,7 +1,7 @@
 """Find the statistics that a loop replaces at each step, as in `total = total + loss`.
 
 Nothing is written in place and no module holds them, so one is known only by this: a tensor that
-was computed from it in one look takes its place in the next.
+was computed from it in one probe takes its place in the next.
 """
 
 import weakref
@@ -60,7 +60,7 @@ class Successions:
             if heir := next((h for h in found if h and h.shape == result.shape), None):
                 self._heirs[result.untyped_storage()] = _Heir.of(heir.key, site.source, result)
 
-    def end_look(self) -> dict[int, Any]:
+    def end_probe(self) -> dict[int, Any]:
         """The new value of each statistic that was replaced."""
         now = {}
         for storage, heir in self._heirs.items():

@@ -1,4 +1,4 @@
-"""Between looks, note how the loop gets from its batch to its loss, in case that pass fails.
+"""Between probes, note how the loop gets from its batch to its loss, in case that pass fails.
 
 A module's call is one entry, and so is each function that the loop applies to what came of one.
 A tensor that an entry made is remembered by its number, and is not kept alive.

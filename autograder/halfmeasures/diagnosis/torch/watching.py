@@ -16,7 +16,7 @@ from torch._dynamo import eval_frame
 from torch.optim import optimizer as optimizers
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
-from halfmeasures.diagnosis.checks import verdict
+from halfmeasures.diagnosis.checks import conclusion
 from halfmeasures.diagnosis.measure.evidence import Probe
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.torch import modes, ops, refusals, tensors
@@ -26,7 +26,7 @@ from halfmeasures.diagnosis.torch.shadow import Shadows
 from halfmeasures.diagnosis.torch.sites import backward_pass
 
 _COMPILED = (
-    "In the steps that were looked at, torch.compile was switched off. So a fault in its own "
+    "In the steps that were probed, torch.compile was switched off. So a fault in its own "
     "kernels was not seen, and those steps may round differently."
 )
 _GRAPHED = (
@@ -35,7 +35,7 @@ _GRAPHED = (
 
 
 def _leave_our_modes() -> None:
-    """A DataLoader's worker may be forked during a look, and has no use for it."""
+    """A DataLoader's worker may be forked during a probe, and has no use for it."""
     if isinstance(_get_current_dispatch_mode(), Shadows):
         torch._C._pop_torch_dispatch_stack(None)
 
@@ -106,11 +106,11 @@ class TorchWatcher:
         recorder.evidence.places = recorder.modules.places
         if isinstance(error, Exception):
             judged = refusals.recognise(recorder, error, when)
-        judged = judged or verdict.judge_a_watched_run(recorder.evidence, error)
+        judged = judged or conclusion.judge_a_watched_run(recorder.evidence, error)
         if self._has_replayed_a_graph and not self._has_compiled:  # A probe runs that eagerly.
             judged = replace(judged, float32_failure="", doubt=_GRAPHED)
         rows = recorder.table.finished_rows(recorder.modules.places)
-        return verdict.report(recorder.evidence, rows, judged, self._notes())
+        return conclusion.report(recorder.evidence, rows, judged, self._notes())
 
     def _notes(self) -> list[str]:
         told = [_COMPILED] if self._has_compiled else []
@@ -281,12 +281,12 @@ class TorchWatcher:
 
     @contextmanager
     def _keeping_modes_on(self, guard: Any, *keys: Any) -> Iterator[None]:
-        was_looking = bool(self.recorder.probe)
+        was_probing = bool(self.recorder.probe)
         try:
             with guard(*keys):
                 yield
         finally:
-            if bool(self.recorder.probe) != was_looking:
+            if bool(self.recorder.probe) != was_probing:
                 self.recorder.route_ops()
 
     def _is_in_step(self) -> bool:

@@ -22,7 +22,7 @@ _MISTAKES: dict[int, list[tuple[str, float]]] = {
 """By a case's number of updates, the arguments of `_outcomes` that it must tell from the right."""
 
 
-class Outcome(NamedTuple):
+class Measured(NamedTuple):
     """Of one call: a row of ratios for each update, which were clipped, and the weights after."""
 
     ratios: Any
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     nearest_kink: float
 
 
-def _outcomes(case: Case, old_from: str = "first", wider: float = 1) -> Iterator[Outcome]:
+def _outcomes(case: Case, old_from: str = "first", wider: float = 1) -> Iterator[Measured]:
     """`old` is the "sampler"'s, or `new` as it was at the "first", "last" or "each" update."""
     weights = {name: as_float64(each) for name, each in case["weights"].items()}
     momenta = dict.fromkeys(weights, 0.0)
@@ -53,7 +53,7 @@ def _outcomes(case: Case, old_from: str = "first", wider: float = 1) -> Iterator
             if old_from == "last":
                 old = new
         all_ratios, all_clipped = map(np.array, zip(*rows, strict=True))
-        yield Outcome(all_ratios, all_clipped, weights, kink)
+        yield Measured(all_ratios, all_clipped, weights, kink)
 
 
 def inputs(rng: np.random.Generator) -> dict[str, Any]:

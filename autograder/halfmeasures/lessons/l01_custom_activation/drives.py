@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
+from halfmeasures.frameworks import tf_tensors
 from halfmeasures.lessons.model import Context
 from halfmeasures.lessons.seen import Seen, call
 from halfmeasures.training import data
@@ -34,7 +34,7 @@ def arelu(answer: Any, inputs: dict[str, Any], context: Context) -> Seen:
         seen[dtype, "gradient"] = call(_gradients, lambda x: answer(x, *settings[0]), x)
         if dtype != "float32":
             seen[dtype, "made"] = call(_tensors_made, answer, x)
-            seen[dtype, "made eagerly"] = call(_tensors_made, answer, x, watch.eager_tensors)
+            seen[dtype, "made eagerly"] = call(_tensors_made, answer, x, tf_tensors.eager_tensors)
     for policy in inputs["policies"]:
         with tensorflow.policy(policy):
             seen[policy] = call(answer, tf.constant(inputs["x"]["float32"]))
@@ -55,7 +55,7 @@ def _gradients(function: Callable[[Any], Any], x: Any, *weights: Any) -> Any:
 
 
 def _tensors_made(
-    function: Callable[[Any], Any], x: Any, find: Callable[..., Any] = watch.traced_tensors
+    function: Callable[[Any], Any], x: Any, find: Callable[..., Any] = tf_tensors.traced_tensors
 ) -> list[tuple[str, str, int]]:
     return [(made.name, made.dtype, made.size) for made in find(function, x)]
 
@@ -157,9 +157,9 @@ def _build_and_call(build: Any, x: Any, seen: Seen) -> Any:
     seen["type"], seen["is a model"] = type(model).__name__, isinstance(model, keras.Model)
     model(x)
     activated.clear()
-    with watch.layer_outputs(model) as layers:
+    with tf_tensors.layer_outputs(model) as layers:
         seen["output"] = model(x)
     seen["activated"] = activated
-    seen["hidden"] = [(made.name, made.dtype) for made in watch.hidden_activations(layers)]
+    seen["hidden"] = [(made.name, made.dtype) for made in tf_tensors.hidden_activations(layers)]
     seen["weights"] = [(w.path, w.dtype, len(w.shape)) for w in model.trainable_weights]
     return model

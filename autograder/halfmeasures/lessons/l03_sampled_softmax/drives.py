@@ -7,7 +7,7 @@ from typing import Any
 from unittest import mock
 
 from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
+from halfmeasures.frameworks import tf_tensors
 from halfmeasures.lessons.l03_sampled_softmax.tables import unpack
 from halfmeasures.lessons.model import Context
 from halfmeasures.lessons.seen import Seen, call
@@ -64,9 +64,9 @@ def _gradients(answer: Any, arguments: tuple[Any, ...]) -> list[Any]:
 def _tensors_made(function: Callable[[], Any]) -> list[tuple[str, int]]:
     """Each one's dtype and size: from a trace, or op by op where the code runs only eagerly."""
     try:
-        made = watch.traced_tensors(function)
+        made = tf_tensors.traced_tensors(function)
     except Exception:
-        made = watch.eager_tensors(function)
+        made = tf_tensors.eager_tensors(function)
     return [(each.dtype, each.size) for each in made]
 
 

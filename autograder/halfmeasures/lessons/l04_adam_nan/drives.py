@@ -3,7 +3,7 @@
 from typing import Any
 
 from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
+from halfmeasures.frameworks import tf_tensors
 from halfmeasures.lessons.l04_adam_nan import epsilon, network
 from halfmeasures.lessons.model import Context
 from halfmeasures.lessons.seen import Seen, call
@@ -64,7 +64,7 @@ def _note_layers(model: Any, x: Any, seen: Seen) -> None:
     seen["type"] = type(model).__name__
     seen["is a model"] = isinstance(model, tensorflow.load_keras().Model)
     model(x)
-    with watch.layer_outputs(model) as outputs:
+    with tf_tensors.layer_outputs(model) as outputs:
         seen["output"] = model(x)
     kinds = {"convolution": network.convolutions(model), "batch norm": network.norms(model)}
     for name, layers in kinds.items():
@@ -74,7 +74,7 @@ def _note_layers(model: Any, x: Any, seen: Seen) -> None:
 
 def _take_a_step(model: Any, x: Any, y: Any, seen: Seen) -> None:
     loss_function, weights = network.loss_for(model, x), model.trainable_weights
-    layers = watch.leaf_layers(model)
+    layers = tf_tensors.leaf_layers(model)
     seen["frozen"] = [layer.name for layer in layers if layer.weights and not layer.trainable]
     with tensorflow.load().GradientTape() as tape:
         loss = loss_function(y, model(x, training=True))

@@ -7,7 +7,7 @@ import numpy as np
 
 import halfmeasures.diagnosis
 from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
+from halfmeasures.frameworks import tf_tensors
 from halfmeasures.lessons.model import Context
 from halfmeasures.plotting import Picture
 from halfmeasures.training import data
@@ -19,11 +19,11 @@ BATCH_SIZE, STEPS, LEARNING_RATE, EPSILON, MOMENTUM = 32, 100, 0.003, 1e-8, 0.9
 
 def norms(model: Any) -> list[Any]:
     kind = tensorflow.load_keras().layers.BatchNormalization
-    return [layer for layer in watch.leaf_layers(model) if isinstance(layer, kind)]
+    return [layer for layer in tf_tensors.leaf_layers(model) if isinstance(layer, kind)]
 
 
 def convolutions(model: Any) -> list[Any]:
-    layers = watch.leaf_layers(model)
+    layers = tf_tensors.leaf_layers(model)
     return [layer for layer in layers if any(len(each.shape) == 4 for each in layer.weights)]
 
 

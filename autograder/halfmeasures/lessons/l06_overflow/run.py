@@ -5,7 +5,7 @@ from typing import Any
 
 import halfmeasures.diagnosis
 from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
+from halfmeasures.frameworks import tf_tensors
 from halfmeasures.lessons.l06_overflow import task
 from halfmeasures.lessons.model import Context
 from halfmeasures.plotting import Picture
@@ -55,7 +55,7 @@ def _train(
 ) -> Trained:
     model = build_model(answers, inputs["vocabulary size"], policy)
     batches = data.batches(inputs["phrases"], inputs["labels"], BATCH_SIZE, STEPS, context.seed)
-    with watch.layer_outputs(model) as seen:
+    with tf_tensors.layer_outputs(model) as seen:
         run = train_classifier(model, batches, inputs["held out"])
     # A right embedder may be float32 inside, so only the layers after it are held to float16.
     watched = [model.get_layer(name) for name in WATCHED]

@@ -5,7 +5,7 @@ from typing import Any
 
 import halfmeasures.diagnosis
 from halfmeasures.frameworks import tf as tensorflow
-from halfmeasures.frameworks import watch
+from halfmeasures.frameworks import tf_tensors
 from halfmeasures.lessons.keyed import read_faults
 from halfmeasures.lessons.l07_mystery.scripts import run_script
 from halfmeasures.lessons.model import Context
@@ -24,7 +24,7 @@ def repair(answer: Any, inputs: dict[str, Any], context: Context) -> Seen:
         model = build_model()
         seen["is a model"] = isinstance(model, tensorflow.load_keras().Model) and model.compiled
         seen["is under a remedy"] = _is_under_a_remedy(model)
-        with watch.layer_outputs(model) as outputs:
+        with tf_tensors.layer_outputs(model) as outputs:
             model(data.images(inputs["examples"]["pixels"]), training=True)
         hidden = _hidden_layers(model)
         seen["hidden"] = [(made.name, made.dtype) for layer, made in outputs if layer in hidden]
@@ -44,7 +44,7 @@ def _hidden_layers(model: Any) -> list[Any]:
     """Every Conv2D and Dense but the last: the layers that must go on computing in float16."""
     layers = tensorflow.load_keras().layers
     kinds = layers.Dense | layers.Conv2D
-    return [each for each in watch.leaf_layers(model) if isinstance(each, kinds)][:-1]
+    return [each for each in tf_tensors.leaf_layers(model) if isinstance(each, kinds)][:-1]
 
 
 def _make_of(model: Any) -> dict[str, Any]:

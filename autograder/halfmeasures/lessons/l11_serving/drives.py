@@ -55,7 +55,7 @@ def serve(answer: Any, inputs: dict[str, Any], context: Context) -> list[Seen]:
 def _serve(answer: Any, case: dict[str, Any], device: str) -> Seen:
     from halfmeasures.frameworks.torch_rules import autocast_rules
     from halfmeasures.lessons.l11_serving.net import net_with
-    from halfmeasures.lessons.l11_serving.products import Products
+    from halfmeasures.lessons.l11_serving.observing import Products
 
     torch, images = pytorch.load(), tensors(case["images"], device)
     factor = [case["factor"]] if "factor" in case else []

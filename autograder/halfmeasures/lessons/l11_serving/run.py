@@ -41,7 +41,7 @@ def _served(models: list[Any], batches: list[Any], held_out: Any) -> tuple[Any, 
 def serve_half(answers: Mapping[str, Any], inputs: dict[str, Any], context: Context) -> Trained:
     from halfmeasures.frameworks.torch_rules import at_home, autocast_rules
     from halfmeasures.lessons.l11_serving.net import pretrained
-    from halfmeasures.lessons.l11_serving.products import Products
+    from halfmeasures.lessons.l11_serving.observing import Products
     from halfmeasures.training import torch_runs
 
     device, batches, held_out = _set_up(inputs, context)

@@ -19,7 +19,7 @@ from halfmeasures.diagnosis.experiment.trial import (
     ModelCall,
     Outcome,
     OutOfTime,
-    Place,
+    PlaceSurvey,
 )
 from halfmeasures.diagnosis.remedy import TRAINABLE
 from halfmeasures.diagnosis.torch import ops, tensors
@@ -96,7 +96,9 @@ class Observer(TorchFunctionMode):
                 kind = "frozen" if own_name in module._parameters else "buffer"
                 family = TRAINABLE if tensor.requires_grad else kind
                 if self.survey:
-                    self.outcome.places[Change("weight", name)] = Place(family, is_narrow=True)
+                    self.outcome.places[Change("weight", name)] = PlaceSurvey(
+                        family, is_narrow=True
+                    )
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, function = kwargs or {}, calls.describe(func)
@@ -190,16 +192,16 @@ class Observer(TorchFunctionMode):
             place.work += work
             place.is_narrow |= bool(narrow)
 
-    def _places(self) -> Iterator[Place]:
+    def _places(self) -> Iterator[PlaceSurvey]:
         """A module with no others inside it is a place, and so is each line outside PyTorch."""
         module, name = self.models.running[-1] if self.models.running else (None, None)
         is_stock = self.models.is_in_a_stock_layer()
         is_leaf = is_stock or bool(name and not getattr(module, "_modules", True))
         if name is not None and is_leaf:
             family = type(module).__name__, re.sub(r"(^|\.)\d+(?=\.)|\d+$", "", name)
-            yield self.outcome.places.setdefault(Change("module", name), Place(family))
+            yield self.outcome.places.setdefault(Change("module", name), PlaceSurvey(family))
         if not is_stock and (line := ops.SOURCES.here()):
-            new = Place(line, is_part_of_a_module=True)
+            new = PlaceSurvey(line, is_part_of_a_module=True)
             place = self.outcome.places.setdefault(Change("line", line), new)
             place.inside.add(name)
             place.is_part_of_a_module &= is_leaf

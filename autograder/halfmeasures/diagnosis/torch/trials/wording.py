@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from halfmeasures.diagnosis.experiment.trial import Change, Changes, Place
+from halfmeasures.diagnosis.experiment.trial import Change, Changes, PlaceSurvey
 from halfmeasures.diagnosis.remedy import TRAINABLE, Remedy, as_sentence, in_words
 from halfmeasures.diagnosis.torch.trials.models import Models, named_tensors
 from halfmeasures.diagnosis.torch.trials.weights import Weights
@@ -110,7 +110,7 @@ def _undone(model: Any, weights: Weights) -> Iterator[None]:
 class Wording:
     """What the texts need to know of the run. `unrounded` is the model of the user's reference."""
 
-    places: dict[Change, Place]
+    places: dict[Change, PlaceSurvey]
     kind_of_model: str
     device: str
     dtype: str

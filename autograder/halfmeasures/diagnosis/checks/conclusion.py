@@ -25,14 +25,14 @@ _FOLLOW_A_DIVERGENCE = (Cause.FORWARD_OVERFLOW, Cause.EPSILON_UNDERFLOW, Cause.P
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Conclusion:
     findings: Sequence[Finding] = ()
     float32_failure: str = ""
     doubt: str = ""
 
 
-def judge_a_watched_run(evidence: Evidence, error: BaseException | None = None) -> Verdict:
-    """The verdict on a loop that could not be run again in float32, and may have raised."""
+def judge_a_watched_run(evidence: Evidence, error: BaseException | None = None) -> Conclusion:
+    """The conclusion on a loop that could not be run again in float32, and may have raised."""
     found, log = checks.findings(evidence, is_over=True), evidence.log
     start = log.first_loss or 0.0
     limit = start + thresholds.EXPLODED * max(abs(start), 0.1)
@@ -40,27 +40,27 @@ def judge_a_watched_run(evidence: Evidence, error: BaseException | None = None) 
     if log.highest_loss > limit and broke and all(f.cause in _FOLLOW_A_DIVERGENCE for f in found):
         grew = f"The loss grew from {start:.3g} to {log.highest_loss:.3g} before anything broke"
         if not evidence.saw_narrow:
-            return Verdict((), f"{grew}, and nothing ran in 16 bits. {FLOAT32_ADVICE}")
+            return Conclusion((), f"{grew}, and nothing ran in 16 bits. {FLOAT32_ADVICE}")
         if unscaled := list(scaling.never_unscaled(evidence)):
-            return Verdict(unscaled)
+            return Conclusion(unscaled)
         calm = sum(1 for _ in takewhile(lambda loss: loss <= limit, log.losses.points))
         found = checks.findings(evidence.until(calm * log.losses.stride - 1))
         if not found:
-            return Verdict(
+            return Conclusion(
                 doubt=f"{grew}, and after that anything can overflow. No fault was seen before it "
                 "grew. Lower the learning rate, or see whether the run diverges in float32 too."
             )
     if found:
-        return Verdict(found)
+        return Conclusion(found)
     for probe in evidence.probes + evidence.evaluations:
         if failure := float32_failure(evidence, probe):
-            return Verdict((), failure)
+            return Conclusion((), failure)
     if isinstance(error, Exception):
-        return Verdict(
+        return Conclusion(
             doubt=f"The loop raised {type(error).__name__}, and no sign was seen that precision "
             "caused that."
         )
-    return Verdict()
+    return Conclusion()
 
 
 def float32_failure(evidence: Evidence, probe: Probe) -> str:
@@ -92,23 +92,25 @@ def _doubt(evidence: Evidence) -> str:
     if evidence.given_up and not (
         evidence.evaluations if evidence.is_inference else evidence.probes
     ):
-        return "No look could be finished. A smaller batch needs less memory, and may show as much."
+        return (
+            "No probe could be finished. A smaller batch needs less memory, and may show as much."
+        )
     if not evidence.probes and not evidence.evaluations:
         return "The model was never seen to run."
     if evidence.float8_casts and log.first_broken is not None:
         return float8.DOUBT
     if log.first_broken is not None:
         return (
-            f"The loss was inf or NaN in step {log.first_broken + 1:,}, and no close look found "
+            f"The loss was inf or NaN in step {log.first_broken + 1:,}, and no probe found "
             "where that began."
         )
     if evidence.untraced or (
         evidence.is_inference and any(p.has_broken_output for p in evidence.evaluations)
     ):
         when = evidence.untraced or "In evaluation"
-        return f"{when}, a model returned inf or NaN, and no close look found where that began."
+        return f"{when}, a model returned inf or NaN, and no probe found where that began."
     if any(probe.ruined or not probe.wide_finite for probe in evidence.probes):
-        return "A step gave inf or NaN, and no close look found where that began."
+        return "A step gave inf or NaN, and no probe found where that began."
     if not (evidence.saw_narrow or evidence.float8_casts):
         return "Nothing ran in 16 bits, so there was no rounding to judge."
     if evidence.is_inference and evidence.distance is not None:
@@ -117,16 +119,16 @@ def _doubt(evidence: Evidence) -> str:
     if log.skipped and not log.applied:
         return "No update was applied: the loss scaler skipped every step. Run it for longer."
     if log.skipping >= thresholds.STUCK_SKIPS:
-        return f"The last {log.skipping:,} steps were all skipped, and no close look found why."
+        return f"The last {log.skipping:,} steps were all skipped, and no probe found why."
     if not log.applied:
         return "No update was seen to be applied, so the training could not be judged."
     if not any(probe.gradients and probe.finite_gradients for probe in evidence.probes):
-        return "No step with finite gradients was looked at closely."
+        return "No step with finite gradients was probed."
     if values.suspects(evidence) and not any(probe.controlled for probe in evidence.probes):
         return (
             "Some gradients are far from float32's, and the run ended before a control could run."
         )
-    # Only the first look also spans the passes with no gradients that feed its step.
+    # Only the first probe also spans the passes with no gradients that feed its step.
     for line, share in evidence.probes[0].tipped.items() if not evidence.probes[0].step else ():
         if share > PARTED:
             return (
@@ -155,7 +157,7 @@ def _notes(evidence: Evidence) -> list[str]:
     if evidence.is_inference and evidence.saw_narrow and (evidence.distance or 0) < math.inf:
         told += _distance(evidence)
     for why, count in Counter(evidence.given_up).items():
-        told.append(f"{count:,} of the looks had to be given up, and the run went on: {why}.")
+        told.append(f"{count:,} of the probes had to be given up, and the run went on: {why}.")
     if log.skipped:
         told.append(
             f"The loss scaler skipped {log.skipped:,} of {log.steps:,} steps, and its scale "
@@ -181,14 +183,14 @@ def _first_break(evidence: Evidence) -> FirstBreak | None:
 
 
 def report(
-    evidence: Evidence, rows: list[Row], verdict: Verdict, notes: Sequence[str] = ()
+    evidence: Evidence, rows: list[Row], conclusion: Conclusion, notes: Sequence[str] = ()
 ) -> Report:
     log = evidence.log
-    if verdict.float32_failure and evidence.float8_casts:
-        verdict = Verdict(doubt=float8.DOUBT)
+    if conclusion.float32_failure and evidence.float8_casts:
+        conclusion = Conclusion(doubt=float8.DOUBT)
     labels = evidence.labels
-    findings = [replace(f, label=f.label or labels.get(f.where, "")) for f in verdict.findings]
-    if not verdict.float32_failure and all(f.cause != Cause.LOSS_SCALE_MISUSE for f in findings):
+    findings = [replace(f, label=f.label or labels.get(f.where, "")) for f in conclusion.findings]
+    if not conclusion.float32_failure and all(f.cause != Cause.LOSS_SCALE_MISUSE for f in findings):
         findings += scaling.reported_scaled(evidence)  # Last, since it spoils no weight.
     if evidence.broken_weight:  # All that follows from such weights is beside the point.
         # But in inference no step can have broken them: a cast to float16 did.
@@ -196,8 +198,8 @@ def report(
         findings = [each for each in findings if each.cause in kept]
     if evidence.is_inference:
         findings = [each.in_inference() for each in findings]
-    failure = "" if evidence.broken_weight else verdict.float32_failure
-    doubt = "" if findings or failure else verdict.doubt or _doubt(evidence)
+    failure = "" if evidence.broken_weight else conclusion.float32_failure
+    doubt = "" if findings or failure else conclusion.doubt or _doubt(evidence)
     losses, scales = log.losses, log.scales
     stride = max(losses.stride, scales.stride)
     trace = Trace(
