@@ -5,7 +5,6 @@ import math
 from base64 import b64decode, b64encode
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from halfmeasures.lessons.seen import Opaque, Raised, Seen, Tensor, as_data, is_numeric, named
@@ -70,12 +69,10 @@ def _from_json(node: dict[str, Any]) -> Any:
 
 
 def _array(dtype_name: str, shape: list[int], content: str) -> Any:
-    dtype = np.dtype(getattr(ml_dtypes, dtype_name) if _is_small_float(dtype_name) else dtype_name)
+    if dtype_name not in np.sctypeDict:  # Lesson 00 needs no other, and a browser may have none.
+        import ml_dtypes  # noqa: F401  It teaches NumPy the names of its dtypes.
+    dtype = np.dtype(dtype_name)
     # An empty array's other axes could be of any length, and a judge might loop over one.
     if not is_numeric(dtype) or math.prod(max(1, int(length)) for length in shape) > LIMIT:
         raise ValueError(dtype_name)
     return np.frombuffer(b64decode(content), dtype).reshape(shape).copy()
-
-
-def _is_small_float(name: str) -> bool:
-    return name.startswith(("bfloat", "float")) and hasattr(ml_dtypes, name)
