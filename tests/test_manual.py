@@ -1,4 +1,7 @@
-"""The manual's links lead somewhere, its references are complete, and its examples run."""
+"""The manual is short, its references are complete, and its examples run.
+
+The site's build checks its links.
+"""
 
 import argparse
 import doctest
@@ -31,25 +34,9 @@ def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M)
 
 
-def anchors(page):
-    """As GitHub makes them from the headings."""
-    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
 def links(page):
     targets = re.findall(r"\]\(([^)\s]+)\)", prose(page))
     return [target for target in targets if not re.match(r"[a-z]+:", target)]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_resolves(page):
-    def resolves(link):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        return target.exists() and (not anchor or anchor in anchors(target))
-
-    assert [link for link in links(page) if not resolves(link)] == []
 
 
 def test_the_manual_is_short_enough_to_finish():
