@@ -1,6 +1,6 @@
 """Check a capstone for many keys, so that no learner's case passes or fails by luck.
 
-    python benchmarks/mysteries.py [LESSON ...] [--cases 100]
+    python benchmarks/mysteries.py [LESSON ...] [--cases 100] [--device gpu]
 
 The repaired script must pass. Each of its two faults, left alone, must do harm to the training run
 and fail the checks. The script as it is handed out must fail the first check.
@@ -35,9 +35,9 @@ def verdict(
     )
 
 
-def check(lesson: Lesson, count: int) -> int:
+def check(lesson: Lesson, count: int, kind: str) -> int:
     """Print the figures, and return how many things went wrong."""
-    device, problems = lesson.device("cpu"), []
+    device, problems = lesson.device(kind), []
     runs: dict[str, list[tuple[float, float] | None]] = defaultdict(list)
     for number in range(count):
         case = judges.module_of(lesson, "cases").draw(f"student-{number}")
@@ -70,9 +70,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Check a capstone's scripts for many keys.")
     parser.add_argument("lessons", nargs="*")
     parser.add_argument("--cases", type=int, default=100)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     arguments = parser.parse_args()
     lessons = map(find_lesson, arguments.lessons) if arguments.lessons else all_lessons()
-    return min(1, sum(check(lesson, arguments.cases) for lesson in lessons if lesson.keyed))
+    wrong = [check(each, arguments.cases, arguments.device) for each in lessons if each.keyed]
+    return int(any(wrong))
 
 
 if __name__ == "__main__":

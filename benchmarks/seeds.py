@@ -1,6 +1,6 @@
 """Run each solution on several seeds: scores, convergence, time and memory.
 
-    python benchmarks/seeds.py [LESSON ...] [--seeds 10] [--jobs 1]
+    python benchmarks/seeds.py [LESSON ...] [--seeds 10] [--jobs 1] [--device gpu]
 
 Times are ratios to a bare import of the track's framework, timed before and after each lesson in
 the same run. They mean most with one job on an idle machine. The exit status is 1 if any run falls
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from halfmeasures.authoring.verify import Proof, record_solution, run_copy
@@ -27,11 +28,11 @@ def import_seconds(module: str) -> float:
     return time.monotonic() - started
 
 
-def run_solution(lesson_id: str, seed: int) -> Proof:
+def run_solution(lesson_id: str, device: str, seed: int) -> Proof:
     lesson = find_lesson(lesson_id)
     proof = Proof(lesson.id, lesson.max_score, seed)
     with tempfile.TemporaryDirectory() as out:
-        execution = run_copy(lesson, "solution", Settings("cpu", seed), Path(out), lambda *_: None)
+        execution = run_copy(lesson, "solution", Settings(device, seed), Path(out), lambda *_: None)
     record_solution(proof, lesson, execution)
     return proof
 
@@ -66,6 +67,7 @@ def main() -> int:
     parser.add_argument("lessons", nargs="*")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     arguments = parser.parse_args()
     print(
         "| lesson | full marks | narrow | float32 | widest gap | margin, floor "
@@ -79,7 +81,7 @@ def main() -> int:
             modules = [lesson.adapter.track or "tensorflow"] * arguments.jobs
             imports = list(pool.map(import_seconds, modules))
             seeds = range(arguments.seeds)
-            proofs = list(pool.map(run_solution, [lesson.id] * len(seeds), seeds))
+            proofs = list(pool.map(partial(run_solution, lesson.id, arguments.device), seeds))
             imports += pool.map(import_seconds, modules)
             baselines.append(statistics.mean(imports))
             print(row(proofs, baselines[-1]), flush=True)
