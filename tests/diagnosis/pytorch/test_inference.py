@@ -93,3 +93,15 @@ def test_an_overflow_in_inference_points_to_the_lesson_on_serving():
     model = net()
     trained, _ = watched(model, lambda: fit(model, batches(2, large=0)))
     assert [each.findings[0].lesson for each in (served, trained)] == ["11-serving", "08-autocast"]
+
+
+@pytest.mark.parametrize(
+    "inexact",
+    [lambda h: (h + 3000) - 3000, lambda h: (h + 30) * (h + 30) - 900 - 60 * h],
+    ids=["merged", "cancelled"],
+)
+def test_an_overflow_is_not_put_down_to_an_earlier_loss_of_digits(inexact):
+    torch.manual_seed(0)
+    model = stack(up=nn.Linear(8, 8), early=Apply(inexact), large=Apply(lambda h: 6e3 * h * 6e2))
+    report, _ = watched(*over(model.half(), torch.randn(1, 64, 8), torch.float16))
+    assert causes(report)[:1] == [("forward-overflow", "large")], report

@@ -203,8 +203,8 @@ def _breakage(result: OpOutput, inherited: Origin | None, merge: Origin | None) 
     count = f" ({where.sum():,} of {where.size:,} values)" if where.size > 1 else ""
     is_pole = result.redo is not None and not np.isfinite(result.redo()[where]).all()
     # What is out of range in float32 too would overflow without the earlier loss of digits.
-    had_merged = inherited is not None and inherited.kind == "merge"
-    is_its_own = had_merged and size > result.format.max and not is_pole
+    was_inexact = inherited is not None and inherited.kind not in ("overflow", "pole")
+    is_its_own = was_inexact and size > result.format.max and not is_pole
     if inherited and result.site.phase != "backward" and not is_its_own:
         return inherited
     # A scaled gradient that overflows owes nothing to what was merely inexact on its way.
