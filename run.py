@@ -3,9 +3,15 @@
 python3 run.py start | verify | grade ... | test [pytest's arguments]
 
 `test` runs the quick suite, `test -m sweep` the many further cases, and `test -m ""` both.
-It installs only what the command needs. HALFMEASURES_EXTRAS=gpu adds TensorFlow's CUDA libraries.
+It installs only what the command needs, from wherever pip is set up to look.
+
+HALFMEASURES_EXTRAS=gpu adds TensorFlow's CUDA libraries. On Linux with no NVIDIA driver, PyTorch
+is its CPU build. HALFMEASURES_TORCH_WHEELS names another page or folder that has that build, and
+HALFMEASURES_TORCH_WHEELS=cuda takes the ordinary wheel, as for a cluster's login node.
 """
 
+import ast
+import ctypes
 import hashlib
 import itertools
 import json
@@ -14,7 +20,6 @@ import platform
 import re
 import subprocess
 import sys
-import time
 import venv
 from pathlib import Path
 
@@ -22,42 +27,117 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "installed.txt"
-LOG = VENV / "install.log"
+PINS = VENV / "constraints.txt"
 PYTHONS = ((3, 11), (3, 12), (3, 13))
+TORCH_WHEELS = "https://download.pytorch.org/whl/cpu/torch/"
+
+PIP = [PYTHON, "-m", "pip"]
+UV = [PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--compile-bytecode"]
+# uv reads none of pip's settings, so it is given them: as options, or else as these variables.
+UV_OPTIONS = {"constraint", "find-links", "trusted-host", "cert"}
+UV_VARIABLES = {
+    "index-url": "UV_DEFAULT_INDEX",  # It may hold a password, which `ps` would show in an option.
+    "extra-index-url": "UV_INDEX",
+    "timeout": "UV_HTTP_TIMEOUT",
+    "default-timeout": "UV_HTTP_TIMEOUT",
+}
+# These change nothing of what is installed.
+HARMLESS = {"config-file", "disable-pip-version-check", "break-system-packages", "progress-bar"}
+# So that a host that does not answer costs seconds.
+IMPATIENT = {
+    **dict.fromkeys(("UV_HTTP_RETRIES", "PIP_RETRIES"), "0"),
+    **dict.fromkeys(("UV_HTTP_TIMEOUT", "UV_HTTP_CONNECT_TIMEOUT"), "5"),
+    **dict.fromkeys(("PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT"), "5"),
+}
 
 
-def stage(log: str, added: int) -> str:
-    """How far pip is, from what it has printed and the number of packages that it has added."""
-    if unpacking := re.search(r"^Installing collected packages: (.*)", log, re.M):
-        total = unpacking[1].count(",") + 1
-        return f"unpacked {min(added, total)} of {total} packages"
-    names = re.findall(r"^Collecting ([\w.-]+)", log, re.M)
-    return f"fetching package {len(names)}, {names[-1]}" if names else "starting pip"
+def pip_settings() -> "dict[str, str]":
+    """What `pip install` would go by, from its files and its variables."""
+    listed = subprocess.check_output([*PIP, "config", "list"], text=True)
+    return {
+        name: ast.literal_eval(value)
+        for section in ("global", "install", ":env:")
+        for name, value in re.findall(rf"^{section}\.([\w-]+)=(.*)", listed, re.M)
+    }
 
 
-def pip_install(*what: str) -> None:
-    """Run pip, and keep saying how far it is: by itself it is silent for minutes on end."""
-    site = next(VENV.glob("Lib/site-packages" if os.name == "nt" else "lib/*/site-packages"))
+class Installer:
+    """uv, which is faster. pip takes over if uv fails, or cannot be given one of pip's settings."""
 
-    def packages() -> int:
-        return len(list(site.glob("*.dist-info")))
+    def __init__(self, settings: "dict[str, str]") -> None:
+        # As pip does, take the best version that any of the indexes has.
+        uv, self.environment = [*UV], {"UV_INDEX_STRATEGY": "unsafe-best-match", **os.environ}
+        for name, value in settings.items():
+            if name in UV_VARIABLES:
+                self.environment[UV_VARIABLES[name]] = " ".join(value.split())
+            elif name in UV_OPTIONS:
+                uv += [f"--{name}={each}" for each in value.split()]
+        self.commands = [[*PIP, "install"]]
+        if settings.keys() <= {*UV_OPTIONS, *UV_VARIABLES, *HARMLESS}:
+            get_uv = [*PIP, "install", "-c", PINS, "uv"]
+            if subprocess.run(get_uv, capture_output=True).returncode == 0:
+                self.commands.insert(0, uv)
 
-    live, before, began = sys.stderr.isatty(), packages(), time.monotonic()
-    command = [PYTHON, "-u", "-m", "pip", "install", "-c", "constraints.txt", *what]
-    with LOG.open("w") as log:
-        pip = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=subprocess.STDOUT)
-    while pip.poll() is None:
-        try:
-            pip.wait(1 if live else 15)
-        except subprocess.TimeoutExpired:
-            now = stage(LOG.read_text(errors="replace"), packages() - before)
-            line = f"  {time.monotonic() - began:.0f} s: {now}"
-            print(line.ljust(70 * live), end="\r" if live else "\n", file=sys.stderr, flush=True)
-    if live:
-        print(" " * 70, end="\r", file=sys.stderr)
-    if pip.returncode:
-        ending = "\n".join(LOG.read_text(errors="replace").splitlines()[-15:])
-        sys.exit(f"{ending}\nThe installation failed. All that pip said is in {LOG}.")
+    def finds(self, *what: str) -> bool:
+        environment = {**self.environment, **IMPATIENT}
+        for command in self.commands:
+            trial = [*command, "--dry-run", "--no-deps", *what]
+            if subprocess.run(trial, env=environment, capture_output=True).returncode == 0:
+                return True
+        return False
+
+    def install(self, *what: str) -> None:
+        for command in self.commands:
+            full = [*command, "-c", PINS.relative_to(ROOT), *what]
+            if subprocess.call(full, cwd=ROOT, env=self.environment, stdout=sys.stderr) == 0:
+                return
+            if command is not self.commands[-1]:
+                print("uv could not install that. Trying pip.", file=sys.stderr)
+        sys.exit("The installation failed, for the reason that pip gives above.")
+
+
+def has_nvidia_driver() -> bool:
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+def cpu_torch(installer: Installer, pin: str) -> "list[str]":
+    """The arguments that choose PyTorch's CPU build, if it is wanted and can be had."""
+    wheels = os.environ.get("HALFMEASURES_TORCH_WHEELS") or TORCH_WHEELS
+    if sys.platform != "linux" or wheels == "cuda" or has_nvidia_driver():
+        return []  # Only on Linux does the ordinary wheel bring CUDA.
+    wheels = wheels if "://" in wheels else str(Path(wheels).resolve())
+    for choice in ([f"{pin}+cpu"], [f"{pin}+cpu", "--find-links", wheels]):
+        if installer.finds(*choice):
+            return choice
+    print(
+        f"PyTorch's CPU build ({pin}+cpu) could not be had from {wheels}\n"
+        "Installing the ordinary wheel instead, with about 3 GB of CUDA libraries that this "
+        "machine cannot use.\nTo avoid that, press Ctrl-C, and set HALFMEASURES_TORCH_WHEELS to a "
+        "page or folder that has the CPU build.",
+        file=sys.stderr,
+    )
+    return []
+
+
+def install(extras: "set[str]") -> None:
+    pins = (ROOT / "constraints.txt").read_text()
+    site = "Lib/site-packages" if os.name == "nt" else "lib/*/site-packages"
+    own_torch = next(VENV.glob(f"{site}/torch-*.dist-info"), None)
+    if own_torch:  # It stays, with whichever CUDA libraries it asks for.
+        pins = re.sub(r"(?m)^(torch==|nvidia-).*", "", pins) + own_torch.stem.replace("-", "==")
+    PINS.write_text(pins)
+    installer = Installer(pip_settings())
+    wanted = ["-e", f".[{','.join(sorted(extras))}]"]
+    if extras & {"torch", "dev"} and not own_torch:
+        wanted += cpu_torch(installer, re.findall(r"(?m)^torch==\S+", pins)[0])
+    installer.install(*wanted)
+    if "course" in extras and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        installer.install("--no-deps", "mxnet")  # The extra cannot on 3.13: see pyproject.toml.
+    # An editable package is not compiled, and some systems would then compile it at each start.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", ROOT / "autograder"], stdout=sys.stderr)
 
 
 def set_up(extras: "set[str]", installed: "set[str]") -> None:
@@ -74,11 +154,7 @@ def set_up(extras: "set[str]", installed: "set[str]") -> None:
             )
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     print("Installing into .venv. The first time, this takes a few minutes.", file=sys.stderr)
-    pip_install("-e", f".[{','.join(sorted(extras))}]")
-    if "course" in extras and (sys.platform, platform.machine()) == ("linux", "x86_64"):
-        pip_install("--no-deps", "mxnet")  # On Python 3.13 the extra cannot: see pyproject.toml.
-    # pip compiles all but an editable package, which some systems would then compile at each start.
-    subprocess.run([PYTHON, "-m", "compileall", "-q", ROOT / "autograder"], stdout=sys.stderr)
+    install(extras)
     kept = installed if digest in installed else set()
     STAMP.write_text("\n".join(sorted(kept | extras | {digest})))
 
@@ -103,6 +179,8 @@ def extras_for(arguments: "list[str]", installed: "set[str]") -> "set[str]":
         return {"classroom", "torch"} if track[1] == "torch" else {"course"}
     if command == "start" and "torch" not in installed:
         return {"course"}
+    if command == "site":
+        return {"course", "torch", "site"}
     if command == "prove":
         return {"classroom", "torch"}
     if command in ("verify", "grade", "diagnose"):

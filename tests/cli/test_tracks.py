@@ -97,6 +97,7 @@ def test_verify_skips_what_is_not_installed_unless_it_is_named(tmp_path, without
         ("start here --track=torch", "", "classroom torch"),
         ("start --track tensorflow", "classroom torch", "course"),
         ("progress", "", "classroom"),
+        ("site --out here", "", "course torch site"),
     ],
 )
 def test_run_py_installs_what_a_command_needs(command, installed, extras):
@@ -114,10 +115,3 @@ def test_course_is_the_classroom_tensorflow_and_mxnet_and_the_torch_track_is_fre
     assert for_mxnet == {"mxnet", "numpy", "setuptools"}
     lean = extras["classroom"] + extras["torch"]
     assert not [each for each in lean if each.startswith(("tensorflow", "keras", "mxnet", "numpy"))]
-
-
-def test_run_py_says_how_far_an_install_is():
-    stage = runpy.run_path(str(ROOT / "run.py"))["stage"]
-    log = "Collecting numpy>=1.26 (from halfmeasures)\nCollecting ml_dtypes\n"
-    assert stage(log, 0) == "fetching package 2, ml_dtypes"
-    assert stage(log + "Installing collected packages: a, b, c\n", 2) == "unpacked 2 of 3 packages"
