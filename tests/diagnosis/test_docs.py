@@ -102,6 +102,8 @@ def test_pytorch_messages_and_their_causes():
         lambda: torch.linalg.inv(half),
         lambda: half.bfloat16().numpy(),
         lambda: half.masked_fill(full > 0, -1e9),
+        lambda: torch.multinomial((half * 300 * 300).softmax(1), 1),
+        lambda: torch.nn.functional.binary_cross_entropy((half * 300 * 300).softmax(1), half),
         lambda: scaled(torch.float16, "step"),
         lambda: scaled(torch.float32, "unscale_", "unscale_"),
         lambda: scaled(torch.float32, "step", "step"),
