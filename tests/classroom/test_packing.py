@@ -113,6 +113,12 @@ def test_the_wheel_asks_for_what_the_project_does():
     assert for_course(found.requires) == for_course(wanted)
 
 
+def test_the_wheel_is_the_same_each_time_and_its_digests_are_right(tmp_path):
+    write(tmp_path, {wheel.NAME: (packed := wheel.build({}))})
+    call("wheel", "unpack", tmp_path / wheel.NAME)
+    assert wheel.build({}) == packed
+
+
 @pytest.mark.parametrize(
     ("lessons", "extras"),
     [

@@ -1,4 +1,4 @@
-"""Pack the running package as a wheel, from a checkout or an installed copy, with no build tool."""
+"""Pack the running package as a wheel, from a checkout or an installed copy."""
 
 import base64
 import hashlib
@@ -8,7 +8,8 @@ import zipfile
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+
+from pyproject_metadata import StandardMetadata
 
 import halfmeasures
 from halfmeasures import resources
@@ -62,24 +63,18 @@ def build(course: Mapping[str, bytes], *, with_judges: bool = True) -> bytes:
         if text := installed.read_text(name):
             files[f"{INFO}/{name}"] = text.encode()
     if (project := resources.course_root() / "pyproject.toml").exists():
-        files[f"{INFO}/METADATA"] = _metadata(tomllib.loads(project.read_text("utf-8"))["project"])
+        files[f"{INFO}/METADATA"] = _metadata(project)
     files[f"{INFO}/WHEEL"] = _TAGS
     record = [f"{name},sha256={_digest(body)},{len(body)}\n" for name, body in files.items()]
     files[f"{INFO}/RECORD"] = "".join([*record, f"{INFO}/RECORD,,\n"]).encode()
     return zipped(files)
 
 
-def _metadata(project: dict[str, Any]) -> bytes:
+def _metadata(pyproject: Path) -> bytes:
     """A checkout's requirements of today: an editable install keeps those of its first day."""
-    lines = ["Metadata-Version: 2.1", "Name: halfmeasures", f"Version: {halfmeasures.__version__}"]
-    lines.append(f"Requires-Python: {project['requires-python']}")
-    lines += [f"Requires-Dist: {each}" for each in project["dependencies"]]
-    for extra, requirements in project["optional-dependencies"].items():
-        lines.append(f"Provides-Extra: {extra}")
-        for name, _, marker in (each.partition(";") for each in requirements):
-            condition = f"({marker.strip()}) and " if marker else ""
-            lines.append(f"Requires-Dist: {name}; {condition}extra == '{extra}'")
-    return "\n".join([*lines, ""]).encode()
+    table = tomllib.loads(pyproject.read_text("utf-8"))
+    table["project"] |= {"version": halfmeasures.__version__, "dynamic": []}
+    return bytes(StandardMetadata.from_pyproject(table, pyproject.parent).as_rfc822())
 
 
 def notebooks(*folders: str) -> dict[str, bytes]:
