@@ -7,7 +7,6 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack, chdir, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -88,7 +87,7 @@ class Terms(RuleBasedStateMachine):
         assert len(read("grades").record.entries) == count
         course = read("grades").course
         with session.opened(
-            Path("empty"), replace(course, path=Path("c")), print, create=True
+            Path("empty"), course.replace(path=Path("c")), print, create=True
         ) as held:
             held.join(Path("copy"))
             joined = {(s.person.id, s.lesson): s.summary for s in held.refresh().standings}

@@ -1,10 +1,12 @@
 """The roster and the course file: read as people save them, or refused with the cause."""
 
+import json
+
 import openpyxl
 import pytest
 
 from classroom.support import write
-from halfmeasures.classroom.course import read_course
+from halfmeasures.classroom.course import Course, read_course
 from halfmeasures.classroom.intake.rosters import read_roster
 from halfmeasures.classroom.intake.tables import as_csv, read_table
 from halfmeasures.errors import HalfMeasuresError
@@ -161,6 +163,9 @@ def test_a_course_file(saved, tmp_path, encoding):
     [
         ("format = 1", "", "format = 1"),
         ("format = 1", "format = 2", "newer"),
+        ("[late]", "is_given = true\n[late]", "no setting is_given"),
+        ("[late]", "[limits]\nmemory = 2000\n[late]", "no setting limits.memory. Try: memory_mb"),
+        ('"lists/r.csv"', "3", "roster must be text"),
         ("points", "pionts", "no setting lessons.00.pionts"),
         ("s = 20", "s = nan", "points must be a number"),
         ("s = 20", "s = true", "points must be a number"),
@@ -176,3 +181,20 @@ def test_a_course_file(saved, tmp_path, encoding):
 def test_a_faulty_course_file_names_the_cause(saved, old, new, cause):
     with pytest.raises(HalfMeasuresError, match=cause):
         read_course(saved(COURSE.replace(old, new)))
+
+
+def test_rules_as_a_record_stores_them_equal_the_course_file(saved):
+    stored = """{"path": null, "title": "Half Measures", "roster": null, "gradebook": null,
+    "solutions": false, "late": {"percent_per_day": 10.0, "max_percent": 25.0, "grace_minutes": 5},
+    "lessons": {"00-float16": {"points": 20.0, "due": "2027-03-01T23:59:00-05:00",
+    "canvas_column": null, "column": null, "days_late": {"excused": 0}}}, "limits": {"memory_mb":
+    4096, "disk_mb": 512, "files": 10000, "processes": 64, "threads": 2000}, "timezone": null,
+    "is_given": false}"""
+    rules = read_course(saved(COURSE.encode())).rules
+    assert Course.model_validate_json(stored) == rules
+    assert json.loads(rules.model_dump_json()) == json.loads(stored)
+
+
+def test_empty_text_leaves_a_setting_at_its_default(saved):
+    course = read_course(saved(b'format = 1\ntitle = ""\nroster = ""\ngradebook = ""'))
+    assert (course.title, course.roster, course.gradebook) == ("Half Measures", None, None)

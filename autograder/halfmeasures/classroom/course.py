@@ -3,53 +3,24 @@
 import functools
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from halfmeasures.classroom import course_schema, paths, place
+from halfmeasures.classroom.course_schema import FORMAT, CourseFile, LessonSettings
 from halfmeasures.classroom.intake.tables import read_text
-from halfmeasures.classroom.workers.isolation.limits import KernelLimits
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lessons import find_lesson
 
-FORMAT = 1
 
-
-@dataclass(frozen=True)
-class Late:
-    percent_per_day: float = 0
-    max_percent: float = 100
-    grace_minutes: float = 0
-
-
-@dataclass(frozen=True)
-class LessonSettings:
-    """One lesson's table in the course file. `days_late` overrides what the submissions show."""
-
-    points: float | None = None
-    due: datetime | None = None
-    canvas_column: str | None = None
-    column: str | None = None
-    days_late: Mapping[str, int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Course:
-    """The record stores this: add a field with a default, and never rename or remove one."""
+class Course(CourseFile, frozen=True):
+    """A course file, with its lessons by their ids and its paths from the current folder."""
 
     path: Path | None = None
-    title: str = "Half Measures"
-    roster: Path | None = None
-    gradebook: str | None = None
-    solutions: bool = False
-    late: Late = field(default_factory=Late)
-    lessons: Mapping[str, LessonSettings] = field(default_factory=dict)
-    limits: KernelLimits = field(default_factory=KernelLimits)
-    timezone: str | None = None
     is_given: bool = False  # Whether the command named this file, or a roster.
+
+    def replace(self, **changes: Any) -> "Course":
+        return Course(**dict(self) | changes)
 
     def terms(self, lesson: str) -> LessonSettings:
         return self.lessons.get(lesson, LessonSettings())
@@ -69,7 +40,7 @@ class Course:
     @property
     def rules(self) -> "Course":
         """What the record keeps: all but where things are on this machine."""
-        return replace(self, path=None, roster=None, gradebook=None, is_given=False)
+        return self.replace(path=None, roster=None, gradebook=None, is_given=False)
 
 
 @functools.cache
@@ -109,17 +80,12 @@ def _course(path: Path, stored: dict[str, Any]) -> Course:
     for name, table in given.lessons.items():
         if (lesson := find_lesson(name).id) in lessons:
             raise HalfMeasuresError(f"it has two tables for {lesson}.")
-        lessons[lesson] = LessonSettings(**dict(table))
-    return Course(
+        lessons[lesson] = table
+    return Course(**dict(given)).replace(
         path=path,
-        title=given.title or Course.title,
-        roster=path.parent / Path(given.roster).expanduser() if given.roster else None,
-        gradebook=_anchored(given.gradebook, path.parent) if given.gradebook else None,
-        solutions=given.solutions,
-        late=Late(**given.late.model_dump(exclude_none=True)),
         lessons=lessons,
-        limits=KernelLimits(**given.limits.model_dump(exclude_none=True)),
-        timezone=given.timezone,
+        roster=given.roster and path.parent / given.roster.expanduser(),
+        gradebook=given.gradebook and _anchored(given.gradebook, path.parent),
     )
 
 
@@ -134,5 +100,5 @@ def find_course(given: Path | None, out: Path | None = None) -> Course:
     """The file given, or else the one that the results folder `out` follows, if there is one."""
     path = place.course_file(out) if out else Path(place.COURSE_FILE)
     if given:
-        return replace(read_course(given), is_given=True)
+        return read_course(given).replace(is_given=True)
     return read_course(path) if path and path.exists() else Course()

@@ -1,5 +1,10 @@
-"""What a course file may hold. Each description completes the sentence "NAME must be ..."."""
+"""What a course file may hold. Each description completes the sentence "NAME must be ...".
 
+The record stores these models: add a field with a default, and never rename or remove one, or
+narrow its bounds.
+"""
+
+from pathlib import Path
 from typing import Annotated, Any, get_args
 from zoneinfo import ZoneInfo
 
@@ -8,18 +13,11 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, Validation
 from halfmeasures.classroom.workers.isolation.limits import KernelLimits
 from halfmeasures.errors import HalfMeasuresError
 
-Text = Annotated[str | None, Field(description="text in quotation marks")]
-Number = Annotated[float | None, Field(ge=0, lt=1e9, description="a number, 0 or more")]
-Percent = Annotated[
-    float | None, Field(ge=0, le=100, description="a number, 0 or more and not above 100")
-]
+FORMAT = 1
+_TEXT = "text in quotation marks"
 _TIME = "a time with its offset and no quotation marks, such as 2027-03-01T23:59:00-05:00"
-
-
-def _limit(default: int) -> Any:
-    least = default // 4
-    description = f"a whole number, and below {least} it could fail a right answer"
-    return Field(None, ge=least, lt=10**9, description=description)
+_ZONE = 'a time zone\'s name, such as "America/New_York"'
+_DAYS = "a whole number, 0 or more, for each id, such as { s1002 = 2 }"
 
 
 def _zone(name: str) -> str:
@@ -29,53 +27,46 @@ def _zone(name: str) -> str:
         raise ValueError(name) from None
 
 
-class _Table(BaseModel, strict=True, extra="forbid"):
-    pass
+Text = Annotated[str | None, Field(description=_TEXT)]
+Percent = Annotated[float, Field(ge=0, le=100, description="a number, 0 or more and not above 100")]
+Days = Annotated[int, Field(ge=0, lt=10**9)]
 
 
-class _Late(_Table):
-    percent_per_day: Percent = None
-    max_percent: Percent = None
-    grace_minutes: float | None = Field(
-        default=None, ge=0, le=1e6, description="a number, 0 to 1000000"
-    )
+class Late(BaseModel, strict=True, frozen=True):
+    percent_per_day: Percent = 0
+    max_percent: Percent = 100
+    grace_minutes: float = Field(default=0, ge=0, le=1e6, description="a number, 0 to 1000000")
 
 
-class _Limits(_Table):
-    memory_mb: int | None = _limit(KernelLimits.memory_mb)
-    disk_mb: int | None = _limit(KernelLimits.disk_mb)
-    files: int | None = _limit(KernelLimits.files)
-    processes: int | None = _limit(KernelLimits.processes)
-    threads: int | None = _limit(KernelLimits.threads)
+class LessonSettings(BaseModel, strict=True, frozen=True):
+    """One lesson's table. `days_late` overrides what the submissions show."""
 
-
-class _Lesson(_Table):
-    points: Number = None
-    due: AwareDatetime | None = Field(None, description=_TIME)
+    points: float | None = Field(default=None, ge=0, lt=1e9, description="a number, 0 or more")
+    due: AwareDatetime | None = Field(default=None, description=_TIME)
     canvas_column: Text = None
     column: Text = None
-    days_late: dict[str, Annotated[int, Field(ge=0, lt=10**9)]] = Field(
-        {}, description="a whole number, 0 or more, for each id, such as { s1002 = 2 }"
-    )
+    days_late: dict[str, Days] = Field(default={}, description=_DAYS)
 
 
-class CourseFile(_Table):
-    format: int = Field(description="a whole number")
-    title: Text = None
-    timezone: Annotated[str, AfterValidator(_zone)] | None = Field(
-        None, description='a time zone\'s name, such as "America/New_York"'
-    )
-    roster: Text = None
+class CourseFile(BaseModel, strict=True, frozen=True):
+    format: int = Field(default=FORMAT, exclude=True, description="a whole number")
+    title: str = Field(default="Half Measures", description=_TEXT)
+    timezone: Annotated[str, AfterValidator(_zone)] | None = Field(default=None, description=_ZONE)
+    roster: Path | None = Field(default=None, strict=False, description=_TEXT)
     gradebook: Text = None
-    solutions: bool = Field(False, description="true or false")
-    late: _Late = Field(_Late(), description="a table")
-    lessons: dict[str, _Lesson] = Field({}, description="a table")
-    limits: _Limits = Field(_Limits(), description="a table")
+    solutions: bool = Field(default=False, description="true or false")
+    late: Late = Field(default=Late(), description="a table")
+    lessons: dict[str, LessonSettings] = Field(default={}, description="a table")
+    limits: KernelLimits = Field(default=KernelLimits(), description="a table")
 
 
 def check(stored: dict[str, Any]) -> CourseFile:
+    """Empty text for the title or a path is as good as none."""
+    given = {
+        k: v for k, v in stored.items() if v != "" or k not in ("title", "roster", "gradebook")
+    }
     try:
-        return CourseFile.model_validate(stored)
+        return CourseFile.model_validate(given, extra="forbid")
     except ValidationError as error:
         raise HalfMeasuresError(_in_words(list(map(str, error.errors()[0]["loc"])))) from None
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from halfmeasures.classroom import admission, locking, own_check, paths, session
 from halfmeasures.classroom.backlog import Backlog
-from halfmeasures.classroom.course import Course, Late
+from halfmeasures.classroom.course import Course
+from halfmeasures.classroom.course_schema import Late
 from halfmeasures.classroom.intake import downloads, notebooks, worksheets
 from halfmeasures.classroom.records import attention, moodle_sheets, report, sightings
 from halfmeasures.classroom.records.attention import Item
@@ -27,7 +28,7 @@ Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 
 @dataclass(frozen=True)
 class GradeOrder:
-    """What `grade` was asked to do. docs/commands.md describes each option.
+    """What `grade` was asked to do. `halfmeasures grade --help` describes each option.
 
     `students` says whose the files are. `teams` is None where the instructor has not said.
     `amend` is given each file that is found, and may add what its source knows of it.
@@ -147,7 +148,7 @@ def _grade_own(
 ) -> Summary:
     own_check.require_no_doubt(listing, order.out)
     # Checking one's own work hands nothing in, so it is never late.
-    course = replace(order.course, roster=None, gradebook=None, late=Late())
+    course = order.course.replace(roster=None, gradebook=None, late=Late())
     sandbox = order.sandbox and (
         bool(order.scheduler)
         or own_check.sandboxed(listing, order.out, order.course, order.by_number)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from halfmeasures.classroom import locking, paths, place
@@ -101,7 +100,7 @@ class TermSession:
             noted = (
                 place.noted_by_a_release(folder) if kept.format == 1 or not kept.entries else None
             )
-            course = replace(self.term.course, path=noted, is_given=True) if noted else Course()
+            course = self.term.course.replace(path=noted, is_given=True) if noted else Course()
             theirs = TermSession(kept, course, lambda _: None, dry_run=True).term
             for what in joining.differences(self.term, theirs):
                 self.say(f"{folder} has another {what}. Yours stays in force.")

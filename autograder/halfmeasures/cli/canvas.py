@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from halfmeasures.classroom.paths import GRADES, results_folder
+from halfmeasures.classroom.paths import results_folder
 from halfmeasures.cli import common, instructor, terminal
 from halfmeasures.cli.terminal import say, warn
 from halfmeasures.errors import HalfMeasuresError
@@ -32,13 +32,7 @@ def register(commands: common.Commands) -> None:
     add("address", metavar="ASSIGNMENT_URL", help=f"the token comes from {TOKEN_VARIABLE}")
     add("--yes", action="store_true", help="post without asking")
     add("--dry-run", action="store_true", help="show what would change, and change nothing")
-    common.add_run_options(canvas, out=GRADES)
-    canvas.set_defaults(out=None)
-    add("--jobs", type=common.positive, metavar="N", help="at once (default one a core or a GPU)")
-    add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
-    add("--force", action="store_true", help="run unchanged submissions again")
-    add("--no-sandbox", action="store_true", help="run students' code with your own rights")
-    add("--no-fork", action="store_true", help="start each kernel from nothing, which is slower")
+    instructor.add_grading_options(canvas)
     instructor.add_term_options(canvas)
     canvas.set_defaults(run=_canvas)
 

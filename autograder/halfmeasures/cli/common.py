@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from halfmeasures.grading.runs import Settings
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+COURSE_HELP = "the course file (default: the one that the results folder follows, or ./course.toml)"
+RESULTS_HELP = "the results folder (default: grades, or the one that you are in)"
 
 
 def console() -> Console:
@@ -43,10 +45,17 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_run_options(parser: argparse.ArgumentParser, out: str) -> None:
+def add_run_options(
+    parser: argparse.ArgumentParser, out: str, seeds: str = "data, weights and checks"
+) -> None:
     add = parser.add_argument
-    add("--device", choices=("auto", "cpu", "gpu"), default="auto", help="auto takes a GPU if seen")
-    add("--seed", type=int, default=0, metavar="N", help="for data, weights and checks (default 0)")
+    add(
+        "--device",
+        choices=("auto", "cpu", "gpu"),
+        default="auto",
+        help="auto (the default) takes a GPU that can run the lesson; gpu is an error without one",
+    )
+    add("--seed", type=int, default=0, metavar="N", help=f"for {seeds} (default 0)")
     add("--out", type=Path, default=Path(out), metavar="DIR", help=f"for results (default {out})")
     add(
         "--timeout",
@@ -59,7 +68,8 @@ def add_run_options(parser: argparse.ArgumentParser, out: str) -> None:
         action="append",
         default=[],
         metavar="LESSON=NAME",
-        help="run that lesson in the Jupyter kernel NAME",
+        help="run that lesson in the Jupyter kernel NAME, which must have this package; may be "
+        "repeated",
     )
 
 

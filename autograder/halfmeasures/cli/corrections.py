@@ -23,12 +23,16 @@ _ARGUMENTS: dict[str, tuple[Callable[[str], object], str]] = {
     "other": (str, "the same person, under another id"),
     "lesson": (str, "id or number"),
     "grade": (float, "on the course's scale; no late penalty is taken from it"),
-    "when": (str, "a number of days, or a time such as 2027-03-04T18:30"),
+    "when": (
+        str,
+        "a number of days, or a time such as 2027-03-04T18:30, in the course file's timezone or "
+        "with an offset such as -05:00",
+    ),
 }
 _DRY_RUN = "show what would change, and change nothing"
 _DECISIONS = {
     "choose": ("number", "count this submission, or this side of a conflict between markers"),
-    "accept": ("number", "count a notebook that was handed in for the wrong lesson"),
+    "accept": ("number", "count a notebook that was submitted for the wrong lesson"),
     "drop": ("number", "stop counting a submission; the record keeps it"),
     "merge": ("student other", "make one student of two"),
     "set-grade": ("student lesson grade", "give a grade of your own"),
@@ -40,6 +44,13 @@ _DECISIONS = {
         "number",
         "take back a decision, a mark, a download, or anything else that show lists",
     ),
+}
+_DETAILS = {
+    "merge": "The id on the roster is kept, or else STUDENT.",
+    "extend": "It replaces any earlier extension.",
+    "confirm": "Of a sender who resembles a student on the roster, it says that they are someone "
+    "else.",
+    "undo": "An undo can itself be undone.",
 }
 
 
@@ -54,7 +65,8 @@ def register(commands: common.Commands) -> None:
     join.set_defaults(run=_join)
     parsers = [show, join]
     for name, (arguments, purpose) in _DECISIONS.items():
-        parsers.append(parser := commands.add_parser(name, help=purpose, description=purpose))
+        description = f"{purpose[0].upper()}{purpose[1:]}. {_DETAILS.get(name, '')}"
+        parsers.append(parser := commands.add_parser(name, help=purpose, description=description))
         add = parser.add_argument
         for argument in arguments.split():
             kind, meaning = _ARGUMENTS[argument]
@@ -63,12 +75,16 @@ def register(commands: common.Commands) -> None:
             add("--clear-marks", action="store_true", help="and remove its marks and comments")
         add("--note", default="", metavar="TEXT", help="your reason; students do not see it")
         add("--dry-run", action="store_true", help=_DRY_RUN)
-        add("--again", action="store_true", help="though the same was decided before")
+        add(
+            "--again",
+            action="store_true",
+            help="without this, repeating a decision does nothing, even after an undo",
+        )
         parser.set_defaults(run=_decide, command=name)
     for parser in parsers:
         add = parser.add_argument
-        add("--out", type=Path, metavar="DIR", help="grade's --out")
-        add("--course", type=Path, metavar="TOML", help="default ./course.toml")
+        add("--out", type=Path, metavar="DIR", help=common.RESULTS_HELP)
+        add("--course", type=Path, metavar="TOML", help=common.COURSE_HELP)
 
 
 def _decision(term: "Term", arguments: argparse.Namespace) -> "Decision | None":

@@ -21,13 +21,7 @@ def register(commands: common.Commands) -> None:
         "export", help="write the grades or the feedback as an LMS takes them"
     )
     add = export.add_argument
-    add(
-        "grades",
-        nargs="?",
-        type=Path,
-        metavar="DIR",
-        help=f"grade's --out (default {paths.GRADES})",
-    )
+    add("grades", nargs="?", type=Path, metavar="DIR", help=common.RESULTS_HELP)
     add("--format", choices=list(FORMATS), default="csv")
     add("--worksheet", type=Path, metavar="CSV", help="the LMS's own gradebook or worksheet")
     add("--out", type=Path, metavar="FILE", help="default a file in DIR, named after the format")

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,31 +34,58 @@ def register(commands: common.Commands) -> None:
         nargs="+",
         type=Path,
         metavar="PATH",
-        help="or a lesson's number, for your own copy",
+        help="a notebook, a folder or an LMS's zip; or a lesson's number, to score your own copy "
+        "and record nothing",
     )
-    common.add_run_options(grade, out=GRADES)
-    grade.set_defaults(out=None)
-    add("--student", action="append", default=[], metavar="ID", help="whose it is; may be repeated")
+    add(
+        "--student",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="whose the files are; repeat it for a team. With a roster, they must be known already",
+    )
     add("--layout", choices=LAYOUTS, help="how the files are named (default: tell from them all)")
-    add("--teams", action=argparse.BooleanOptionalAction, help="a file is its sender's team's")
+    add(
+        "--teams",
+        action=argparse.BooleanOptionalAction,
+        help="whether a file from Canvas counts for everyone in its sender's group on the roster",
+    )
     add("--worksheet", type=Path, metavar="CSV", help="Moodle's, for times, drafts and teams")
     add("--dry-run", action="store_true", help="show what would change, and change nothing")
-    add("--jobs", type=common.positive, metavar="N", help="at once (default one a core or a GPU)")
-    add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
-    add("--force", action="store_true", help="run unchanged submissions again")
-    add("--no-sandbox", action="store_true", help="run students' code with your own rights")
-    add("--no-fork", action="store_true", help="start each kernel from nothing, which is slower")
+    add_grading_options(grade)
     grade.set_defaults(run=_grade)
 
     add_term_options(grade)
     handout.add_argument("--course", type=Path, metavar="TOML", help="default ./course.toml")
 
 
+def add_grading_options(parser: argparse.ArgumentParser) -> None:
+    seeds = "training's data and weights, and the checks of your own notebook"
+    common.add_run_options(parser, out=GRADES, seeds=seeds)
+    parser.set_defaults(out=None)
+    add = parser.add_argument
+    add(
+        "--jobs",
+        type=common.positive,
+        metavar="N",
+        help="notebooks at once (default one for each core or GPU, as far as memory allows)",
+    )
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
+    add("--force", action="store_true", help="run unchanged submissions again")
+    add("--no-sandbox", action="store_true", help="run students' code with your own rights")
+    add("--no-fork", action="store_true", help="start each kernel from nothing, which is slower")
+
+
 def add_term_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--lesson", action="append", default=[], help="take only this lesson; may be repeated")
+    add(
+        "--lesson",
+        action="append",
+        default=[],
+        help="the lesson of the assignment; repeat it if one assignment took several",
+    )
     add("--roster", type=Path, metavar="FILE", help="CSV or .xlsx; it is remembered")
-    add("--course", type=Path, metavar="TOML", help="default ./course.toml")
+    add("--course", type=Path, metavar="TOML", help=common.COURSE_HELP)
 
 
 def lesson_ids(names: list[str]) -> list[str]:
@@ -72,7 +98,7 @@ def course_of(arguments: argparse.Namespace, out: Path) -> "Course":
     from halfmeasures.classroom.course import find_course
 
     course = find_course(arguments.course, out)
-    return replace(course, roster=arguments.roster, is_given=True) if arguments.roster else course
+    return course.replace(roster=arguments.roster, is_given=True) if arguments.roster else course
 
 
 def _handout(arguments: argparse.Namespace) -> int:

@@ -13,9 +13,17 @@ _TRACKS = ("tensorflow", "torch")
 
 
 def register(commands: common.Commands) -> None:
-    start = commands.add_parser("start", help="copy the lessons to a folder and open JupyterLab")
+    start = commands.add_parser(
+        "start",
+        help="copy the lessons to a folder and open JupyterLab",
+        description="Copy the lessons that the course folder lacks, and open JupyterLab. Your work "
+        "is never overwritten. If a lesson has changed since you got it, reset gets its new "
+        "edition.",
+    )
     start.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=_FOLDER_HELP)
-    start.add_argument("--track", choices=_TRACKS, help="the one to follow after lesson 00")
+    start.add_argument(
+        "--track", choices=_TRACKS, help="to follow after lesson 00; tensorflow is the core track"
+    )
     start.add_argument("--no-browser", action="store_true", help="print the address instead")
     start.add_argument("--no-launch", action="store_true", help="only copy the lessons")
     start.add_argument("--no-solutions", action="store_true", help="turn lab.solution off")
@@ -26,7 +34,13 @@ def register(commands: common.Commands) -> None:
     progress.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=_FOLDER_HELP)
     progress.set_defaults(run=_progress)
 
-    reset = commands.add_parser("reset", help="a fresh copy of a lesson; the old one is kept")
+    reset = commands.add_parser(
+        "reset",
+        help="a fresh copy of a lesson; the old one is kept",
+        description="Get a fresh copy of a lesson, and clear its progress. Your notebook stays "
+        "beside it as LESSON-before-reset.ipynb, which grade skips unless you name it. If the "
+        "lesson is open, close it without saving, open it again and restart its kernel.",
+    )
     reset.add_argument("lesson", metavar="LESSON", help="its id or number")
     reset.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=_FOLDER_HELP)
     reset.set_defaults(run=_reset)

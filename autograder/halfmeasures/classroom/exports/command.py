@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +44,7 @@ def export(
             request.held = stack.enter_context(session.opened(order.out, order.course, say))
             request.held.enter_roster()
             rules = request.term.course
-            request.course = replace(rules, path=order.course.path, roster=order.course.roster)
+            request.course = rules.replace(path=order.course.path, roster=order.course.roster)
         made = order.format.load()(request)
         files = targets.files_of(made, _target(order, request))
         targets.require_replaceable(request, list(files), notes := Notes(order.out))

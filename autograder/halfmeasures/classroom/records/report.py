@@ -25,7 +25,29 @@ _STORED_AS = {"submission": "handin"}
 
 @dataclass
 class ReportRow:
-    """docs/record.md describes each field."""
+    """One entry of `submissions`.
+
+    `path`, `sha256` and `submission` (stored as `handin`) are the file, its digest and its number
+    in the record. `student` is the id in the gradebook. `lesson` and `device` are None if unknown,
+    and `lesson` also for the wrong lesson's notebook. `status` is "graded", with any notes in
+    `message`, or "refused", with the reason.
+
+    `score` is the automatic one, in the lesson's own points. `grade` is after marks, the late
+    penalty and scaling to `out_of`. Unless this submission counts, those two are None and
+    `days_late` is 0. While it waits, `grade` is None and `days_late` is the least that it can be.
+
+    `key` is the one used in lesson 07 or 13. `notes` are remarks on the submission, and `repairs`
+    on its cells. `superseded_by` is the path of the one that counts instead. `came_from` is an LMS,
+    "folder", "file", or "given" for --student. `lms_id`, `attachment` and `marked_late` are from
+    the file's name. `handed_in` is ISO 8601, if the exact moment is known. `notebook` and
+    `feedback` are paths in the results folder.
+
+    In `exercises`, `turn` names the mistake that the check recognised, and `reading` is the one
+    that was scored. `graded_cell` is the cell's number, if it is not the exercise's own.
+    `untouched` says that the answer is still the starter, and `is_published` that it is the
+    published solution. `saved_pass` is the likely reason why a saved pass could not be repeated.
+    `fingerprint` is equal for equal unusual answers.
+    """
 
     path: str
     student: str

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import sys
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 
@@ -42,7 +41,7 @@ class Cache:
 
     def __init__(self, out: Path, plan: WorkerPlan, traits: object) -> None:
         self.folder = out / paths.STATE / "cache"
-        settings = [vars(plan.settings), asdict(plan.limits), plan.sandbox]
+        settings = [vars(plan.settings), dict(plan.limits), plan.sandbox]
         self.common = [FORMAT, course_digest(), settings, traits]
 
     def key(self, content: object, keys: list[str] | None) -> str:

@@ -1,7 +1,6 @@
 """The zip that makes a Gradescope autograder. What it runs for each submission is in scoring.py."""
 
 import json
-from dataclasses import asdict
 
 from halfmeasures.classroom.course import Course
 from halfmeasures.classroom.exports.sheet import Export
@@ -41,7 +40,7 @@ def autograder(lesson: str, course: Course, secret: str) -> Export:
     settings = {
         "lesson": lesson,
         "points": points,
-        "limits": asdict(course.limits),
+        "limits": dict(course.limits),
         "secret": secret,
     }
     files = {

@@ -2,7 +2,6 @@
 
 import json
 from base64 import b64decode, b64encode
-from dataclasses import asdict
 
 from halfmeasures.classroom.workers.isolation.limits import KernelLimits
 from halfmeasures.classroom.workers.jobs import Job, WorkerPlan
@@ -14,7 +13,7 @@ def pack(plan: WorkerPlan, job: Job, master: bytes, judges: bytes) -> bytes:
     settings = plan.settings
     message = {
         "settings": {"seed": settings.seed, "timeout": settings.timeout, "secret": settings.secret},
-        "limits": asdict(plan.limits),
+        "limits": dict(plan.limits),
         "fork": plan.fork,
         "job": vars(job),
         "master": master,

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -102,7 +101,8 @@ class ConfinedHost(Host):
         self.plan, self.folder, self.gpu = plan, folder, gpu
         self.framework = "numpy"
         # CUDA's own libraries can take gigabytes of the machine's memory.
-        self.bounds = replace(plan.limits, memory_mb=plan.limits.memory_mb * (2 if gpu else 1))
+        memory_mb = plan.limits.memory_mb * (2 if gpu else 1)
+        self.bounds = plan.limits.model_copy(update={"memory_mb": memory_mb})
         self.server: ForkServer | None = None
         self.unforkable: set[str] = set()
         self.sandboxes: dict[str | None, sandbox.Sandbox] = {}

@@ -9,10 +9,11 @@ import shutil
 import stat
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
+from pydantic import BaseModel, Field
 
 from halfmeasures.errors import HalfMeasuresError
 
@@ -20,13 +21,19 @@ _MB = 2**20
 _LEAST_FREE_DISK = 16 * _MB
 
 
-@dataclass(frozen=True)
-class KernelLimits:
-    memory_mb: int = 4096
-    disk_mb: int = 512
-    files: int = 10_000
-    processes: int = 64
-    threads: int = 2000
+def _limit(default: int, least: int) -> Any:
+    description = f"a whole number, and below {least} it could fail a right answer"
+    return Field(default, ge=least, lt=10**9, description=description)
+
+
+class KernelLimits(BaseModel, strict=True, frozen=True):
+    """The course file's table `limits`. The record stores it, so never raise a `least`."""
+
+    memory_mb: int = _limit(4096, least=1024)
+    disk_mb: int = _limit(512, least=128)
+    files: int = _limit(10_000, least=2500)
+    processes: int = _limit(64, least=16)
+    threads: int = _limit(2000, least=500)
 
     def excess(self, processes: list[psutil.Process], folder: Path) -> str | None:
         """The limit that these processes, writing to this folder, have passed."""
