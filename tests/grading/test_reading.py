@@ -27,6 +27,13 @@ def test_any_encoding_and_line_end_reads_the_same(encoding):
     assert read_cells(text.encode(encoding)) == read_cells(CLEAN)
 
 
+@pytest.mark.parametrize("ename", ["Oops", "<class 'Oops'>", "<class 'some.module.Oops'>"])
+def test_a_saved_error_is_known_by_its_class_whichever_kernel_saved_it(ename):
+    cell = {"cell_type": "code", "source": "x", "outputs": [{"ename": ename}]}
+    [read] = read_cells(json.dumps({"cells": [cell]}).encode())
+    assert read.error == "Oops"
+
+
 def test_a_windows_code_page_reads_the_same():
     text = as_bytes(submission(length="größe = 'ß“ €'")).decode()
     assert read_cells(text.encode("cp1252")) == read_cells(text.encode())

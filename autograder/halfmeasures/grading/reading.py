@@ -169,8 +169,13 @@ def _cell(cell: Any, number: int, room_for_prose: int) -> Submitted:
         own_id if isinstance(own_id := cell.get("id"), str) else None,
         count if isinstance(count, int) and count > 0 else None,
         tuple(dict.fromkeys(itertools.islice(passed, _MOST_PASSES))),
-        next(errors, None),
+        next(map(_class_name, errors), None),
     )
+
+
+def _class_name(ename: str) -> str:
+    """JupyterLite saves "<class 'package.Error'>" where other kernels save "Error"."""
+    return ename.removeprefix("<class '").removesuffix("'>").rpartition(".")[2]
 
 
 def _strings(value: Any) -> list[str]:
