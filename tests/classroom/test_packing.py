@@ -132,6 +132,7 @@ def test_a_handout_installs_only_what_its_lessons_need(lessons, extras):
     assert run("handout", *lessons.split()) == 0
     instructions = zipfile.ZipFile("handout.zip").read("README.txt").decode()
     assert f'.whl[{extras}]"' in instructions
+    assert ("whl/cpu" in instructions) == ("torch" in extras)
     assert "The PyTorch track, lessons 08 to 13." in instructions
 
 

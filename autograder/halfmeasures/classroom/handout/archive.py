@@ -20,6 +20,11 @@ _SETUP = re.compile(r"^(lab\.setup\(.*)\)$", re.M)
 _TO_ANOTHER_LESSON = re.compile(r"\[([^\]]+)\]\(\.\./[\w./-]+\.ipynb\)")
 # On Python 3.13 the extra leaves MXNet out, since it asks for a NumPy that has no wheel there.
 _MXNET = "\n    .venv/bin/pip install --no-deps mxnet==1.9.1"
+_CPU_TORCH = """
+
+On Linux with no NVIDIA card, put this after the first line. It saves about 3 GB of downloads:
+
+    .venv/bin/pip install torch --index-url https://download.pytorch.org/whl/cpu"""
 _INSTRUCTIONS = """\
 {title}
 
@@ -31,7 +36,7 @@ On your own computer, with Python 3.11, 3.12 or 3.13, in this folder:
 
     python3 -m venv .venv
     .venv/bin/pip install "./{wheel}[{extras}]"{mxnet}
-    .venv/bin/jupyter lab
+    .venv/bin/jupyter lab{cpu_torch}
 
 On Windows, start with `py -m venv .venv`, and write .venv\\Scripts\\ for .venv/bin/.
 
@@ -89,6 +94,7 @@ def handout(lessons: Sequence[Lesson], course: Course) -> bytes:
         wheel=wheel.NAME,
         extras=extras_for(lessons),
         mxnet=_MXNET if any(lesson.framework == "mxnet" for lesson in lessons) else "",
+        cpu_torch=_CPU_TORCH if "torch" in extras_for(lessons) else "",
         first=chosen[0][:2],
     )
     files = {"README.txt": instructions.encode(), wheel.NAME: wheel.build(packed)}
