@@ -5,13 +5,13 @@ Trouble with this file is reported in one line, and never stops a lesson.
 
 import json
 import re
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from halfmeasures.files import unused_path, write_atomically
 from halfmeasures.lab.output import in_kernel
@@ -89,7 +89,7 @@ def update(folder: Path | None, change: Callable[[Progress], object] | None) -> 
     try:
         if change is None and (intact := _parse(path.read_bytes())):
             return intact
-        with FileLock(folder / f".{FILE_NAME}.lock", timeout=_LOCK_SECONDS):
+        with _lock(folder):
             progress = _load_or_set_aside(path)
             if change:
                 change(progress)
@@ -98,6 +98,14 @@ def update(folder: Path | None, change: Callable[[Progress], object] | None) -> 
     except OSError as error:
         print(f"Progress is not being kept in {path}: {error}")
         return Progress()
+
+
+def _lock(folder: Path) -> AbstractContextManager[object]:
+    if sys.platform == "emscripten":  # A browser has one lesson, and a lock there is never freed.
+        return nullcontext()
+    from filelock import FileLock
+
+    return FileLock(folder / f".{FILE_NAME}.lock", timeout=_LOCK_SECONDS)
 
 
 def remember_pass(lesson: str, exercise: str, key: str | None = None) -> None:
