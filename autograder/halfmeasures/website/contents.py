@@ -9,21 +9,25 @@ from halfmeasures.files import write_atomically
 from halfmeasures.lab import overview
 from halfmeasures.lab.progress import Progress
 from halfmeasures.lessons import all_lessons
+from halfmeasures.website import lite
 
 REFERENCE = "Reference"
 NAVIGATION = {
-    "Learn": ["docs/learner", "lessons/index", "docs/reference"],
-    "Fix a model": ["docs/diagnose", "docs/watch", "docs/symptoms"],
-    "Teach": [
+    "For learners": ["docs/learner", "lessons/index", "docs/reference"],
+    "For engineers": ["docs/diagnose", "docs/watch", "docs/symptoms"],
+    "For instructors": [
         "docs/instructor", "docs/course-file", "docs/lms", "docs/record", "docs/grading",
         "docs/isolation",
     ],
     REFERENCE: ["docs/commands", "docs/platforms", "docs/figures", "CHANGELOG", "data/README"],
-    "Contribute": ["docs/architecture", "docs/writing-a-lesson"],
+    "For contributors": ["docs/architecture", "docs/writing-a-lesson"],
 }  # fmt: skip
 """The sidebar. A page of docs/ that is not listed here goes under Reference."""
 
 _FIRST_PAGE = Path(__file__).with_name("first_page.md")
+_WITH_NO_INSTALL = lite.buttons(
+    f"[Read lesson 00](/lessons/{lite.LESSON}.ipynb)", "[See every lesson](/lessons/index.md)"
+)
 _TO_A_LESSON = re.compile(r"\]\((?:\.\./)?(?:notebooks/)?(\d\d-[\w-]+)/\1\.ipynb")
 _TO_THE_MAP = re.compile(r"\]\(\.\./(?:notebooks/)?welcome\.ipynb")
 
@@ -44,6 +48,8 @@ def write(repository: str, source: Path) -> None:
     pages = sorted(source.rglob("*.md"))
     for page in pages:
         text = with_lesson_links(page.read_text(encoding="utf-8"))
+        if page == source / "docs/learner.md":  # It begins with the install, which can wait here.
+            text = text.replace("\n", f"\n\n{_WITH_NO_INSTALL}\n", 1)
         page.write_text(text.replace("REPOSITORY_URL", repository or "REPOSITORY_URL"), "utf-8")
 
     found = [page.relative_to(source).with_suffix("").as_posix() for page in pages]
@@ -57,14 +63,15 @@ def write(repository: str, source: Path) -> None:
 def _course_map() -> str:
     parts = [
         "# The lessons",
-        "Each lesson shows a failure, finds its cause, and gives you the broken code to mend. You "
-        "can read them all here. [Taking the course](/docs/learner.md) says how to run them.",
+        "Each lesson shows a failure, finds its cause, and gives you the broken code to fix. You "
+        "can read them all here. [Take the course](/docs/learner.md) says how to run them.",
     ]
     for title, advice, rows in overview.sections(Progress()):
-        table = ["| lesson | about | minutes |", "|:--|:--|--:|"]
-        for lesson in (row.lesson for row in rows):
-            table.append(f"| {overview.link(lesson)} | {lesson.summary} | {lesson.minutes} |")
-        parts += [f"## {title}", advice, "\n".join(table)]
+        listed = [
+            f"- {overview.link(row.lesson)} {row.lesson.summary}. *{row.lesson.minutes} minutes.*"
+            for row in rows
+        ]
+        parts += [f"## {title}", advice, "\n".join(["{.lessons}", *listed])]
     return "\n\n".join([*parts, _toctree([lesson.id for lesson in all_lessons()])])
 
 

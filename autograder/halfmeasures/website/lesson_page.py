@@ -1,6 +1,7 @@
 """Turn a lesson's starter and its outputs into the notebook that myst-nb renders."""
 
 import base64
+import itertools
 import json
 import struct
 from collections.abc import Mapping
@@ -23,19 +24,19 @@ _NOT_RUN = """\
 ```{note}
 This copy of the site was built without running this lesson, so the page has no outputs or figures.
 ```"""
-_HOW_TO_READ = (
-    "{.about}\n"
-    "The outputs are from a run on a CPU, with the exercises still broken. Run it to mend them."
-)
-_FROM_DISK = (
-    "{.from-disk}\n"
-    "To run this lesson in your browser, the site must be served, and you opened it from disk. In "
-    "its folder, run `python3 -m http.server`, and open the address that it prints."
-)
-_SOLVED = "With answers that pass:"
+_HOW_TO_READ = "{.about}\nThis page shows a run on a CPU, with the exercises still broken."
+_FOLDED = """\
+<details class="set-up"><summary>{}</summary>
+
+```python
+{}
+```
+
+</details>"""
+_SOLVED = "What this shows once the checks above pass"
 _WITHHELD = "What this shows would point at a fault, so it is left out. Run it on your own case."
 _SCRIPT = (
-    f'The cell becomes a script. Yours will differ from this one, for "{outputs.EXAMPLE_KEY}":'
+    f'The cell becomes a script. This one is for "{outputs.EXAMPLE_KEY}", and yours will differ:'
 )
 
 
@@ -46,9 +47,14 @@ def write(lesson: Lesson, shown: Mapping[str, Shown] | None, repository: str, fo
     heading, _, opening = launch.without_badges(title.source).partition("\n")
     parts = [heading, _buttons(lesson, repository), _HOW_TO_READ if shown else _NOT_RUN, opening]
     page = [new_markdown_cell(contents.with_lesson_links("\n\n".join(parts)))]
-    for cell in rest:
+    set_up = list(itertools.takewhile(lambda cell: cells.role(cell) in cells.OPENING, rest))
+    source = "\n\n".join(cell.source for cell in set_up)
+    page.append(new_markdown_cell(_FOLDED.format("Set-up and imports", source)))
+    for cell in rest[len(set_up) :]:
         if cell.cell_type == "markdown":
             page.append(new_markdown_cell(contents.with_lesson_links(cell.source)))
+            continue
+        if cell.metadata.get("cellView") == "form":  # A guard, which is silent.
             continue
         made = new_code_cell(cell.source.rstrip(), metadata={"tags": [cells.role(cell)]})
         if shown and outputs.points_at_a_fault(lesson, cell):
@@ -71,10 +77,7 @@ def _buttons(lesson: Lesson, repository: str) -> str:
         "[Run it on your computer](/docs/learner.md)",
         f"{{download}}`Download the notebook <starters/{lesson.id}.ipynb>`",
     ]
-    if lesson.id != lite.LESSON:
-        return "{.buttons}\n" + " ".join(links)
-    in_browser = f'<a class="in-browser" href="../{lite.ADDRESS}">Run it in your browser</a>'
-    return f"{{.buttons}}\n{in_browser} {' '.join(links)}\n\n{_FROM_DISK}"
+    return lite.buttons(*links) if lesson.id == lite.LESSON else f"{{.buttons}}\n{' '.join(links)}"
 
 
 def _fill(cell: NotebookNode, shown: Shown, figure_stem: Path) -> None:
@@ -97,8 +100,8 @@ def _fill(cell: NotebookNode, shown: Shown, figure_stem: Path) -> None:
         elif "text/plain" in data:
             _add_text(cell, data["text/plain"] + "\n")
     if shown.is_solved and cell.outputs:
-        cell.metadata.tags.append("solved")
-        cell.outputs.insert(0, _label(_SOLVED))
+        cell.metadata.tags += ["solved", "hide-output"]  # It may hint at the answer.
+        cell.metadata.mystnb = {"code_prompt_show": _SOLVED, "code_prompt_hide": _SOLVED}
 
 
 def _add_text(cell: NotebookNode, text: str) -> None:

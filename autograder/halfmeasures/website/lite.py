@@ -23,10 +23,16 @@ from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.files import write_atomically
 
 LESSON = "00-float16"
-ADDRESS = f"lite/notebooks/index.html?path={LESSON}.ipynb"
 
-_NOT_IN_PYODIDE = ("comm", "filelock")  # The kernel needs the first, and `lab` the second.
-_REQUIRES = ("numpy", "matplotlib", "filelock")
+_BUTTONS = f"""\
+{{.buttons}}
+<a class="in-browser" href="../lite/notebooks/index.html?path={LESSON}.ipynb" target="_blank">Run
+lesson 00 in your browser</a> LINKS
+
+{{.from-disk}}
+To run lesson 00 in your browser, the site must be served, and you opened it from disk. In its
+folder, run `python3 -m http.server`, and open the address that it prints."""
+_REQUIRES = ("numpy", "matplotlib", "ml_dtypes")
 # The course's solutions, and the other lessons' judges, which can write a capstone's repair.
 _LEFT_OUT = re.compile(r"(_course|authoring|classroom|cli|grading|website)/|\w+/l(?!00)\d\d_")
 _INSTALL = """\
@@ -38,23 +44,29 @@ if sys.platform == "emscripten":  # In a browser, the course's site has the pack
     await piplite.install("halfmeasures")
 set_up()"""
 _SAVING = (
-    "\n\nPython runs in this tab. The first cell fetches it, which can take a minute. Your work is "
-    "kept in this browser alone: to keep it or submit it, choose **File > Download**."
+    "\n\nPython runs in this tab, so the folded cell at the top can take a minute. Run it first. "
+    "Saved work stays in this browser alone. To submit it, choose **File > Download**."
 )
 _KERNEL = "@jupyterlite/pyodide-kernel-extension"
 _SETTINGS = {
     "appName": "Half Measures",
-    "defaultKernelName": "python",
+    "appUrl": "./tree",
+    "faviconUrl": "./icon-120x120.png",
+    "disabledExtensions": ["@jupyter-notebook/notebook-extension:tab-icon"],  # It has no icons.
     "litePluginSettings": {f"{_KERNEL}:kernel": {"disablePyPIFallback": True}},
 }
+
+
+def buttons(*links: str) -> str:
+    """Markdown for a page one folder down: the button that opens JupyterLite, and then these."""
+    return _BUTTONS.replace("LINKS", " ".join(links))
 
 
 def build(scratch: Path, site: Path) -> None:
     write_atomically(scratch / "files" / f"{LESSON}.ipynb", _notebook())
     write_atomically(scratch / "jupyter-lite.json", json.dumps({"jupyter-config-data": _SETTINGS}))
     _pack_this_package(scratch / "pypi")
-    for name in _NOT_IN_PYODIDE:
-        _pack_installed(name, scratch / "pypi")
+    _pack_installed("comm", scratch / "pypi")  # The kernel needs it, and Pyodide lacks it.
     options = {
         "apps": ["notebooks", "tree"],
         "output_dir": str(site / "lite"),
@@ -84,7 +96,7 @@ def _notebook() -> str:
     title.source = launch.without_badges(title.source) + _SAVING
     notebook.cells[-1].source = (
         f"{NEXT_HEADING}\n\nThe other lessons need TensorFlow or PyTorch, which do not run in a "
-        "browser. [The course's site](../../lessons/index.html) has them all."
+        "browser. The site that you came from shows them all, and says how to run them."
     )
     return str(nbformat.writes(notebook))
 
@@ -106,7 +118,7 @@ def _pack_this_package(folder: Path) -> None:
 
 
 def _pack_installed(name: str, folder: Path) -> None:
-    """A package of pure Python. The files that have no hash are those that the installer added."""
+    """A package of pure Python. Its compiled files and its RECORD have no hash, and stay out."""
     installed = metadata.distribution(name)
     files = {str(each): each.read_binary() for each in installed.files or [] if each.hash}
     _pack(f"{name}-{installed.version}", files, folder)
