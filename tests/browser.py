@@ -1,19 +1,22 @@
-"""Drive `halfmeasures start` in a real Chromium. scripts/screenshots.py uses this too."""
+"""Drive JupyterLab and the course site in Chromium. scripts/screenshots.py uses this too."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = [
     "--disable-background-networking", "--disable-component-update", "--disable-sync",
-    "--disable-quic", "--no-first-run",
+    "--disable-quic", "--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]  # fmt: skip
 PATIENCE = 180_000
 
@@ -37,6 +40,22 @@ def jupyter(folder, scratch):
     finally:
         server.terminate()
         server.wait()
+
+
+@contextmanager
+def served(folder):
+    """A plain web server for that folder, and its address."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @contextmanager
@@ -71,10 +90,11 @@ def menu(page, *path):
         page.locator(".lm-Menu-itemLabel").get_by_text(label, exact=True).first.click()
 
 
-def cell(page, text):
+def cell(page, text, panel=None):
     """The first code cell whose source has `text`, scrolled to as a reader would."""
-    found = notebook(page).locator(".jp-CodeCell", has=page.locator(".cm-content", has_text=text))
-    pane = notebook(page).locator(".jp-WindowedPanel-outer")
+    panel = panel or notebook(page)
+    found = panel.locator(".jp-CodeCell", has=page.locator(".cm-content", has_text=text))
+    pane = panel.locator(".jp-WindowedPanel-outer")
     for step in range(200):
         if found.count() and found.first.is_visible():
             found.first.scroll_into_view_if_needed()
