@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import ml_dtypes
-
 from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.frameworks import cuda
 from halfmeasures.frameworks.protocol import Adapter, Findings
@@ -147,6 +145,8 @@ class _PyTorch(Adapter):
 
     def to_numpy(self, value: Any) -> Any:
         if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+            import ml_dtypes  # Here, since lesson 00 runs in a browser that may not have it.
+
             tensor, name = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
             if hasattr(ml_dtypes, name):  # NumPy itself has no bfloat16 or float8.
                 return tensor.float().numpy().astype(getattr(ml_dtypes, name))
