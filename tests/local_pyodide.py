@@ -1,7 +1,7 @@
 """What Pyodide's CDN would serve to lesson 00, gathered from npm and PyPI.
 
 Pyodide itself and its packages of pure Python are the CDN's versions. NumPy is PyPI's WebAssembly
-build. The `STAND_INS` have none there, so they are empty packages, and no figure is drawn.
+build. Matplotlib has none there, so an empty package stands in for it, and no figure is drawn.
 """
 
 import hashlib
@@ -15,7 +15,6 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from wheel.wheelfile import WheelFile
 
 NUMPY = "numpy==2.6.0"
-STAND_INS = ("matplotlib", "ml_dtypes")
 FOR_THE_KERNEL = ("micropip", "ipython", "jedi")
 
 
@@ -44,10 +43,8 @@ def gather(cache):
     download += ["--python-version", PYODIDE_PYTHON_VERSION]
     download += ["--platform", f"pyemscripten_{lock['info']['abi_version']}_wasm32"]
     subprocess.run([*download, NUMPY, *pins], check=True)
-    for name in STAND_INS:
-        package = packages[canonicalize_name(name)]
-        package["depends"] = []
-        _write_stand_in(name, package["version"], folder)
+    packages["matplotlib"]["depends"] = []
+    _write_stand_in("matplotlib", packages["matplotlib"]["version"], folder)
     for wheel in folder.glob("*.whl"):
         name, version, *_ = parse_wheel_filename(wheel.name)
         digest = hashlib.sha256(wheel.read_bytes()).hexdigest()

@@ -12,9 +12,11 @@ import pytest
 from bs4 import BeautifulSoup
 
 import solution_lines
+from halfmeasures import judges
 from halfmeasures.authoring.known_answers import notebook
 from halfmeasures.grading import cells
 from halfmeasures.lessons import all_lessons, find_lesson
+from halfmeasures.website.outputs import EXAMPLE_KEY
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +32,13 @@ def article(site, pages):
 
 def test_no_file_has_a_line_of_a_worked_solution(site):
     assert solution_lines.leaks(site.folder) == {}
+
+
+def test_nor_has_either_capstones_example(tmp_path):
+    for lesson in (lesson for lesson in all_lessons() if lesson.keyed):
+        script = judges.module_of(lesson, "cases").draw(EXAMPLE_KEY).broken_script()
+        (tmp_path / f"{lesson.id}.py").write_text(script)
+    assert solution_lines.leaks(tmp_path) == {}
 
 
 def test_such_a_line_would_be_found_in_a_page_a_notebook_or_a_wheel(site, tmp_path):
@@ -70,7 +79,7 @@ def test_a_lesson_has_its_starters_folds_and_buttons(site, article):
         page, starter = article(f"lessons/{lesson.id}"), notebook(lesson.id)
         answers = [cell.source for cell in starter.cells if cells.role(cell) == cells.ANSWER]
         assert [each.get_text().strip() for each in page.select(".tag_answer .cell_input")] == [
-            source.replace('mystery("")', 'mystery("example")').strip() for source in answers
+            source.replace('mystery("")', f'mystery("{EXAMPLE_KEY}")').strip() for source in answers
         ]
         folds = sum(cell.source.count("<details") for cell in starter.cells)
         assert len(page.select("details:not([open], .set-up, .hide) > summary")) == folds
@@ -114,7 +123,7 @@ def test_a_capstone_shows_a_script_and_its_symptom_and_no_diagnosis(site, articl
     for lesson in (lesson for lesson in site.ran if lesson.keyed):
         page = article(f"lessons/{lesson.id}")
         script, *rest = (each.get_text() for each in page.select(".cell_output"))
-        assert "KEY = 'example'" in script
+        assert f"KEY = {EXAMPLE_KEY!r}" in script
         assert "def build_model" in script
         assert not re.search(r"layer\d|not yet|passed", "".join(rest))
         descriptions = "".join(image["alt"] for image in page.select("img"))

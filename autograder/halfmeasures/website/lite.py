@@ -32,7 +32,7 @@ lesson 00 in your browser</a> LINKS
 {{.from-disk}}
 To run lesson 00 in your browser, the site must be served, and you opened it from disk. In its
 folder, run `python3 -m http.server`, and open the address that it prints."""
-_REQUIRES = ("numpy", "matplotlib", "ml_dtypes")
+_REQUIRES = ("numpy", "matplotlib")
 # The course's solutions, and the other lessons' judges, which can write a capstone's repair.
 _LEFT_OUT = re.compile(r"(_course|authoring|classroom|cli|grading|website)/|\w+/l(?!00)\d\d_")
 _INSTALL = """\

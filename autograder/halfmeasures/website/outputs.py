@@ -22,8 +22,9 @@ from halfmeasures.grading.execute import execute
 from halfmeasures.grading.runs import Settings, first_error
 from halfmeasures.lessons import CONVERGES, Lesson
 
-EXAMPLE_KEY = "example"
-"""A capstone's page shows this key's script, which is neither a learner's nor the solution's."""
+EXAMPLE_KEY = "example-2"
+"""A capstone's page shows this key's script. Not every key will do: a sound part of one script can
+be the repair in the worked solution."""
 
 _DIAGNOSIS = re.compile(r"\bhalfmeasures\.(watch|diagnose)\(")
 _ADDRESS_OF_A_CELL = re.compile(r"[^\s\"'(]*ipykernel_\d+[/\\]\d+\.py")
