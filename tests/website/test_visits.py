@@ -117,8 +117,12 @@ def test_lesson_00_runs_in_the_browser_and_its_download_is_graded(site, pytestco
             started.value.save_as(tmp_path / "class" / student / started.value.suggested_filename)
 
         expect(page.locator(".jp-Toolbar-kernelName")).to_contain_text("Pyodide")
-        for _ in range(5):
-            page.keyboard.press("Shift+Enter")
+        indicator = page.locator(".jp-Notebook-ExecutionIndicator")
+        expect(indicator).to_have_attribute("data-status", "idle")
+        page.get_by_text("Run this first").click()  # That unfolds it.
+        for number, text in enumerate(["def set_up", "seed = 0", "lab.setup(", "np.seterr"], 1):
+            run(text)
+            expect(cell(text).locator(".jp-InputPrompt")).to_have_text(f"[{number}]:")
         said = cell("lab.setup(").locator(".jp-OutputArea")
         expect(said).to_have_text("00-float16: ready on cpu:0, seed 0.")
 
