@@ -40,9 +40,11 @@ UV_VARIABLES = {
     "extra-index-url": "UV_INDEX",
     "timeout": "UV_HTTP_TIMEOUT",
     "default-timeout": "UV_HTTP_TIMEOUT",
+    "no-cache-dir": "UV_NO_CACHE",
 }
 # These change nothing of what is installed.
 HARMLESS = {"config-file", "disable-pip-version-check", "break-system-packages", "progress-bar"}
+HARMLESS |= {"root-user-action", "require-virtualenv", "cache-dir", "no-input", "no-color"}
 # So that a host that does not answer costs seconds.
 IMPATIENT = {
     **dict.fromkeys(("UV_HTTP_RETRIES", "PIP_RETRIES"), "0"),

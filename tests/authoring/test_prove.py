@@ -23,6 +23,7 @@ ON_A_CPU = {
     "waits_between_probes": FAILED,
 }
 CHANGES_A_SETTING = Part("trial", "tf32_in_a_check")
+SLOW_OR_LASTING = [Part("trial", name) for name in ("compiled", "sharded", "fix_for_a_script")]
 
 
 @pytest.mark.parametrize("count", [0, 1])
@@ -36,10 +37,19 @@ def test_without_a_working_card_it_passes_nothing(count, tmp_path, monkeypatch, 
     assert not said.out and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("part", sorted({*parts.parts_for([])} - {CHANGES_A_SETTING}), ids=str)
+@pytest.mark.parametrize(
+    "part", sorted({*parts.parts_for([])} - {CHANGES_A_SETTING, *SLOW_OR_LASTING}), ids=str
+)
 def test_a_trial_tells_a_cpu_from_a_card(part, tmp_path):
     result = parts.run(part, "cpu", tmp_path)
     assert (result.status, result.details) == (ON_A_CPU.get(part.name, PASSED), {}), result.seen
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("part", SLOW_OR_LASTING, ids=str)
+def test_a_trial_that_needs_a_process_of_its_own_passes(part, tmp_path):
+    result = prove.run_apart(part, "cpu", tmp_path)
+    assert (result.status, result.details) == (PASSED, {}), result.seen
 
 
 def test_cudas_own_lists_meet_the_assumption_about_them():

@@ -159,3 +159,13 @@ def test_pips_own_constraints_hold(run_py, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONSTRAINT", str(tmp_path / "caps.txt"))
     with pytest.raises(SystemExit, match="The installation failed"):
         run_py.install({"torch"})
+
+
+def test_a_container_images_usual_settings_keep_uv_and_leave_no_cache(
+    run_py, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
+    monkeypatch.setenv("PIP_ROOT_USER_ACTION", "ignore")
+    run_py.install({"torch"})
+    assert installed(run_py, "uv") == CPU
+    assert not (tmp_path / "cache/uv").exists()
