@@ -29,7 +29,6 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "installed.txt"
 PINS = VENV / "constraints.txt"
 PYTHONS = ((3, 11), (3, 12), (3, 13))
-TORCH_WHEELS = "https://download.pytorch.org/whl/cpu/torch/"
 
 PIP = [PYTHON, "-m", "pip"]
 UV = [PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--compile-bytecode"]
@@ -105,23 +104,23 @@ def has_nvidia_driver() -> bool:
         return False
 
 
-def cpu_torch(installer: Installer, pin: str) -> "list[str]":
-    """The arguments that choose PyTorch's CPU build, if it is wanted and can be had."""
-    wheels = os.environ.get("HALFMEASURES_TORCH_WHEELS") or TORCH_WHEELS
+def install_cpu_torch(installer: Installer, pin: str) -> None:
+    """Put PyTorch's CPU build in first, if it is wanted and can be had."""
+    wheels = os.environ.get("HALFMEASURES_TORCH_WHEELS", "")
     if sys.platform != "linux" or wheels == "cuda" or has_nvidia_driver():
-        return []  # Only on Linux does the ordinary wheel bring CUDA.
-    wheels = wheels if "://" in wheels else str(Path(wheels).resolve())
-    for choice in ([f"{pin}+cpu"], [f"{pin}+cpu", "--find-links", wheels]):
-        if installer.finds(*choice):
-            return choice
+        return  # Only on Linux does the ordinary wheel bring CUDA.
+    links = wheels if "://" in wheels else str(Path(wheels).resolve())
+    for source in ([], ["--find-links", links] if wheels else ["--torch-backend", "cpu"]):
+        if installer.finds(f"{pin}+cpu", *source):
+            return installer.install("--no-deps", f"{pin}+cpu", *source)
+    tried = links if wheels else "PyTorch's own index"
     print(
-        f"PyTorch's CPU build ({pin}+cpu) could not be had from {wheels}\n"
+        f"PyTorch's CPU build ({pin}+cpu) could not be had from {tried}\n"
         "Installing the ordinary wheel instead, with about 3 GB of CUDA libraries that this "
         "machine cannot use.\nTo avoid that, press Ctrl-C, and set HALFMEASURES_TORCH_WHEELS to a "
         "page or folder that has the CPU build.",
         file=sys.stderr,
     )
-    return []
 
 
 def install(extras: "set[str]") -> None:
@@ -132,10 +131,9 @@ def install(extras: "set[str]") -> None:
         pins = re.sub(r"(?m)^(torch==|nvidia-).*", "", pins) + own_torch.stem.replace("-", "==")
     PINS.write_text(pins)
     installer = Installer(pip_settings())
-    wanted = ["-e", f".[{','.join(sorted(extras))}]"]
     if extras & {"torch", "dev"} and not own_torch:
-        wanted += cpu_torch(installer, re.findall(r"(?m)^torch==\S+", pins)[0])
-    installer.install(*wanted)
+        install_cpu_torch(installer, re.findall(r"(?m)^torch==\S+", pins)[0])
+    installer.install("-e", f".[{','.join(sorted(extras))}]")
     if "course" in extras and (sys.platform, platform.machine()) == ("linux", "x86_64"):
         installer.install("--no-deps", "mxnet")  # The extra cannot on 3.13: see pyproject.toml.
     # An editable package is not compiled, and some systems would then compile it at each start.

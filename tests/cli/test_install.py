@@ -1,10 +1,12 @@
 """What run.py installs, and from where. The installers are real, and the packages stand-ins."""
 
+import contextlib
 import functools
 import http.server
 import importlib.util
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -39,6 +41,14 @@ def publish(folder, name, version, more=""):
     return path
 
 
+@contextlib.contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as started:
+        threading.Thread(target=started.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{started.server_port}"
+        started.shutdown()
+
+
 @pytest.fixture
 def server(tmp_path):
     """A mirror, which pip is set up to use, and a page of CPU builds."""
@@ -47,10 +57,8 @@ def server(tmp_path):
     publish(tmp_path / "simple/uv", "uv", "1")
     publish(tmp_path / "cpu", "torch", "2.13.0+cpu")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as serving:
-        threading.Thread(target=serving.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{serving.server_port}"
-        serving.shutdown()
+    with serving(handler) as address:
+        yield address
 
 
 @pytest.fixture
@@ -110,6 +118,36 @@ def test_with_no_cpu_build_in_reach_the_ordinary_wheel_comes_with_a_warning(
         run_py.install({"torch"})
     assert installed(run_py, installer) == ORDINARY
     assert f"could not be had from {address}" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("has_it", [True, pytest.param(False, marks=pytest.mark.sweep)])
+def test_by_default_uv_asks_pytorchs_own_index(run_py, has_it, tmp_path, monkeypatch, capfd):
+    """A proxy on this machine stands in for that index, and passes nothing on."""
+    key, asked = tmp_path / "key.pem", []
+    make_key = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=proxy"]
+    subprocess.run([*make_key, "-keyout", key, "-out", key], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(key)
+    if has_it:
+        publish(tmp_path / "whl/cpu/torch", "torch", "2.13.0+cpu")
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            asked.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            with tls.wrap_socket(self.connection, server_side=True) as inner:
+                http.server.SimpleHTTPRequestHandler(inner, ("", 0), None, directory=tmp_path)
+
+    monkeypatch.delenv("HALFMEASURES_TORCH_WHEELS")
+    for name in (name for name in os.environ if name.lower().endswith("_proxy")):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("UV_INSECURE_HOST", "*")
+    with serving(Proxy) as address:
+        monkeypatch.setenv("HTTPS_PROXY", address)
+        run_py.install({"torch"})
+    assert {"pytorch" in host for host in asked} == {True}
+    assert installed(run_py) == (CPU if has_it else ORDINARY)
+    assert ("could not be had from PyTorch's own index" in capfd.readouterr().err) != has_it
 
 
 def test_a_cpu_build_that_pip_knows_of_comes_first(run_py, tmp_path, monkeypatch):

@@ -22,9 +22,10 @@ _TO_ANOTHER_LESSON = re.compile(r"\[([^\]]+)\]\(\.\./[\w./-]+\.ipynb\)")
 _MXNET = "\n    .venv/bin/pip install --no-deps mxnet==1.9.1"
 _CPU_TORCH = """
 
-On Linux with no NVIDIA card, put this after the first line. It saves about 3 GB of downloads:
+On Linux with no NVIDIA card, run these after the first line. They save about 3 GB of downloads:
 
-    .venv/bin/pip install torch --index-url https://download.pytorch.org/whl/cpu"""
+    .venv/bin/pip install uv
+    .venv/bin/uv pip install torch --torch-backend cpu"""
 _INSTRUCTIONS = """\
 {title}
 
