@@ -22,6 +22,9 @@ if __name__ == "__main__":
             loss = model.head(model.first(x * float(sys.argv[2]))).float().square().mean()
         optimizer.zero_grad(), loss.backward(), optimizer.step()
 """
+WATCHES_ITSELF = TORCH.replace(
+    'if __name__ == "__main__":', "import halfmeasures\nwith halfmeasures.watch(model):"
+)
 KERAS = """
 import sys
 import numpy as np, keras
@@ -40,6 +43,7 @@ model.fit(x * float(sys.argv[2]), x[:, :1], verbose=0)
     [
         pytest.param(TORCH, "1", "healthy", id="torch-healthy"),
         sweep(TORCH, "1e6", "precision-fault", id="torch-fault"),
+        pytest.param(WATCHES_ITSELF, "1e6", "precision-fault", id="torch-watching-itself"),
         sweep(KERAS, "1", "healthy", id="keras-healthy"),
         pytest.param(KERAS, "1e6", "precision-fault", id="keras-fault"),
     ],
@@ -93,3 +97,12 @@ def test_bad_arguments_stop_it_before_the_script_runs(
     assert main(["diagnose", *arguments]) == 2
     assert words in capsys.readouterr().err
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.sweep
+def test_fix_says_that_it_is_not_for_keras(tmp_path):
+    (tmp_path / "train.py").write_text(KERAS)
+    command = [sys.executable, "-m", "halfmeasures", "diagnose", "--fix", "train.py", "-", "1e6"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "only PyTorch" in done.stdout and "No op ran" not in done.stdout

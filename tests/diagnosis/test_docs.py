@@ -100,6 +100,10 @@ def test_pytorch_messages_and_their_causes():
         lambda: full.clone().__setitem__(full > 0, half.flatten()),
         lambda: full.clone().scatter_(0, full.long(), half),
         lambda: torch.linalg.inv(half),
+        lambda: torch.cdist(half, half),
+        lambda: torch.fft.fft(half.bfloat16()),
+        lambda: half.quantile(0.5),
+        lambda: torch.nn.LayerNorm(2).half()(full),
         lambda: half.bfloat16().numpy(),
         lambda: half.masked_fill(full > 0, -1e9),
         lambda: torch.multinomial((half * 300 * 300).softmax(1), 1),
@@ -110,10 +114,11 @@ def test_pytorch_messages_and_their_causes():
     ]
     assert_quotes_are_raised("PyTorch errors", attempts)
     section = SYMPTOMS.split("## PyTorch errors")[1].split("\n## ")[0]
-    for cause, attempt in zip(re.findall(r"\(`([a-z-]+)`\)", section), attempts, strict=True):
-        model = torch.nn.Identity()
+    for entry, attempt in zip(section.split("\n### ")[1:], attempts, strict=True):
+        model, causes = torch.nn.Identity(), re.findall(r"\(`([a-z-]+)`\)", entry)
         report, _ = watched(model, lambda run=attempt, model=model: (model(half) * 2, run()))
-        assert [finding.cause for finding in report.findings] == [cause], report
+        assert [finding.cause for finding in report.findings] == causes, report
+        assert causes or (report.status == "inconclusive" and ".float()" in report.remark)
 
 
 def test_the_pytorch_example_prints_the_report_below_it(capsys):
@@ -132,11 +137,12 @@ def test_the_first_example_prints_the_fix_below_it(capsys):
 
 def test_the_keras_example_prints_what_it_says(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(EXAMPLES[2], {})
+    exec(EXAMPLES[2], names := {})
     printed = " ".join(capsys.readouterr().out.split())
     assert printed.startswith(re.search(r"# (Root cause.*) \.\.\.", EXAMPLES[2])[1])
     assert "stored variance is inf" in printed
     assert (tmp_path / "report.html").exists()
+    assert names["report"].remedy.places == ["scale"]
 
 
 def test_every_cause_is_documented():

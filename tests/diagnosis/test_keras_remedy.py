@@ -1,5 +1,6 @@
 """`diagnose`'s remedy cures a Keras model in `fit`, and is undone afterwards."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -42,6 +43,41 @@ def test_the_remedy_cures_fit_and_is_undone(name):
     exec(report.remedy.code, {"model": model, "run": lambda: losses.append(last_loss(model, x, y))})
     assert losses[0] <= 2 * last_loss(*FAILURES[name].build(fixed=True)) + 0.01
     assert state(model)[::2] == before[::2] and set(before[1]) <= set(state(model)[1])
+
+
+class Divides(keras.layers.Layer):
+    def build(self, _):
+        self.variance = keras.ops.cast(900.0**2, self.compute_dtype)
+
+    def call(self, x):
+        return x / keras.ops.cast(keras.ops.sqrt(self.variance), x.dtype)
+
+
+def scaled_by(kind):
+    start("mixed_float16")
+    x = np.random.default_rng(0).normal(0, 900, (256, 4))
+    given = {"mean": 0, "variance": 900**2} if kind == "given" else {}
+    scale = (Divides if kind == "own" else keras.layers.Normalization)(name="scale", **given)
+    if kind == "adapted":
+        scale.adapt(x)
+    model = keras.Sequential([keras.Input((4,)), scale, keras.layers.Dense(1, dtype="float32")])
+    model.compile(keras.optimizers.Adam(0.02), "mse")
+    return model, x, x[:, :1] / 900
+
+
+@pytest.mark.parametrize("kind", sweep_all_but(["given"], ["given", "adapted"]))
+def test_a_variance_that_overflowed_when_the_layer_was_built_is_cured(kind):
+    model, x, y = scaled_by(kind)
+    with halfmeasures.diagnose(model, x, y).remedy.applied():
+        assert last_loss(model, x, y) < 0.01
+    assert last_loss(model, x, y) > 0.5
+
+
+@pytest.mark.sweep
+def test_a_constant_that_no_trial_can_restore_is_not_called_harmless():
+    report = halfmeasures.diagnose(*scaled_by("own"))
+    assert (report.remedy, report.status) == (None, "precision-fault")
+    assert "scale holds a constant" in report.remark and "% off" not in report.remark
 
 
 def test_a_sound_model_has_no_remedy():

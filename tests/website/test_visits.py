@@ -65,6 +65,9 @@ def test_a_visitor_reads_a_lesson_and_finds_their_error(site, from_disk):
         expect(page.locator("#search-results a[href*='08-autocast']").first).to_be_visible()
         expect(page.locator("#search-results a[href*='symptoms.html#']").first).to_be_visible()
 
+        search(page, "ZzError: no page has this")
+        page.get_by_role("link", name="all the symptoms").click()
+
         # As pasted, with words that no page has.
         search(
             page, "<b>RuntimeError</b>: mat1 and mat2 must have the same dtype, but got Zz and Half"

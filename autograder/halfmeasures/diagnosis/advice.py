@@ -1,7 +1,7 @@
 """A finding, and for each cause what to try and the lesson that teaches it."""
 
 import enum
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from halfmeasures.diagnosis.measure.evidence import Framework, Role
 from halfmeasures.diagnosis.measure.sources import text_in_a_cell
@@ -147,6 +147,7 @@ class Finding:
     """The `file:line` of the op, in the model's or the user's code."""
     label: str = ""
     """`where` in words, if the name alone says too little."""
+    role: Role = field(default=Role.OTHER, repr=False, compare=False)
 
     @classmethod
     def of(
@@ -163,7 +164,8 @@ class Finding:
         """A finding with the advice for its cause, its framework and the kind of op at fault."""
         cause = Cause(cause)
         lesson, fixes = ADVICE[cause]
-        if framework == "torch":
+        is_a_mask = (cause, role) == (Cause.FORWARD_OVERFLOW, Role.CONSTANT)
+        if framework == "torch" and not is_a_mask:
             lesson = _PYTORCH_LESSONS.get(cause, lesson)
         fix = fix or fixes.get(framework) or next(iter(fixes.values()), "")
         if not fix:
@@ -171,9 +173,9 @@ class Finding:
             wide = _IN_FLOAT32[framework]
             fix = f"{first} Or {wide}" if first else wide[0].upper() + wide[1:]
         fix = f"{_UNTRIED} {fix[0].lower()}{fix[1:]}{_TO_PROVE.get(framework, '')}"
-        if framework == "torch" and cause not in _PYTORCH_LESSONS:
+        if framework == "torch" and lesson not in _PYTORCH_LESSONS.values():
             fix += " The lesson on this is in TensorFlow, and its arithmetic is the same."
-        return cls(cause.value, where, evidence, fix, lesson, source)
+        return cls(cause.value, where, evidence, fix, lesson, source, role=role)
 
     @classmethod
     def of_float8(
@@ -193,8 +195,17 @@ class Finding:
     def in_inference(self) -> "Finding":
         """With the lesson on serving, where that teaches it."""
         is_taught = self.cause in (Cause.FORWARD_OVERFLOW, Cause.PRECISION_LOSS)
+        is_taught &= self.role is not Role.CONSTANT
         is_pytorchs = self.lesson in _PYTORCH_LESSONS.values()
         return replace(self, lesson="11-serving") if is_taught and is_pytorchs else self
+
+    def as_dict(self) -> dict[str, str]:
+        return {name: value for name, value in asdict(self).items() if name != "role"}
+
+    @property
+    def edit(self) -> str:
+        """`fix`, as it is shown beside remedies."""
+        return self.fix.replace(_TO_PROVE["torch"], "")
 
     @property
     def line(self) -> str:

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from halfmeasures.diagnosis.gluon import trace_gluon
+from halfmeasures.diagnosis.nesting import report_if_nested
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.errors import HalfMeasuresError
 
@@ -39,6 +40,8 @@ def diagnose(
     for name, value in (("steps", 1 if steps is None else steps), ("batch_size", batch_size)):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
             raise HalfMeasuresError(f"{name} must be a whole number above 0, not {value!r}.")
+    if nested := report_if_nested():
+        return nested
     # Whoever made the model has imported its framework, so neither is imported on a guess.
     keras, mxnet = sys.modules.get("keras"), sys.modules.get("mxnet")
     if mxnet and isinstance(model, mxnet.gluon.Block):

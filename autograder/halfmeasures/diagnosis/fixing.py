@@ -10,6 +10,7 @@ from typing import Any
 
 from halfmeasures.diagnosis.experiment.baseline import Baseline
 from halfmeasures.diagnosis.experiment.inquiry import Inquiry
+from halfmeasures.diagnosis.nesting import report_if_nested
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.errors import HalfMeasuresError
 
@@ -39,6 +40,8 @@ def find_fix(
     for name, number in (("tolerance", tolerance), ("budget", budget)):
         if number is not None and not (isinstance(number, Real) and number >= 0):
             raise HalfMeasuresError(f"{name} must be a number from 0 up, not {number!r}.")
+    if nested := report_if_nested():
+        return nested
     deadline = math.inf if budget is None else time.monotonic() + budget
     _require_torch()
     from halfmeasures.diagnosis.torch.trials.subject import TorchSubject

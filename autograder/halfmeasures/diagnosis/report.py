@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -123,7 +123,7 @@ class Report:
             "remark": self.remark,
             "steps": self.steps,
             "skipped_steps": self.skipped_steps,
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [finding.as_dict() for finding in self.findings],
             "remedies": [remedy.as_dict() for remedy in self.proved],
         }
 

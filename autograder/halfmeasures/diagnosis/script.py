@@ -16,6 +16,7 @@ from unittest.mock import patch
 from halfmeasures.diagnosis.experiment import landlock
 from halfmeasures.diagnosis.experiment.overlay import shared_folders
 from halfmeasures.diagnosis.fixing import find_fix
+from halfmeasures.diagnosis.nesting import as_the_outer_diagnosis
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.trace import Trace
 from halfmeasures.diagnosis.watching import FRAMEWORKS, Watcher
@@ -25,6 +26,14 @@ from halfmeasures.numerics import FLOAT16
 _MAY_NOT_WRITE = (
     "Check that the script runs by itself. In a trial, other programs and compiled libraries may "
     "not write to your files."
+)
+_NOT_FOR_KERAS = (
+    "--fix changes only PyTorch's ops, and none of those ran in 16 bits. For Keras, leave it out, "
+    "or ask for halfmeasures.diagnose(model, x, y).remedy."
+)
+_WHAT_RUN_IS = (
+    "Below, `run()` stands for the rest of your script. A `with` block must also hold the lines "
+    "that build and cast the model."
 )
 
 
@@ -54,7 +63,7 @@ def watch_script(script: Path, arguments: Sequence[str]) -> tuple[Report, BaseEx
             depth -= 1
 
     error: BaseException | None = None
-    with patch.object(builtins, "__import__", importing):
+    with patch.object(builtins, "__import__", importing), as_the_outer_diagnosis():
         try:
             _run(script, arguments)
         except BaseException as raised:
@@ -92,8 +101,9 @@ def fix_script(
     if is_locked and "it raises" in report.float32_failure:
         report.doubt, report.float32_failure = report.float32_failure, ""
         report.notes.append(_MAY_NOT_WRITE)
-    is_keras = _is_loaded("keras") and report.trials == 1
-    report.notes += ["For Keras, use halfmeasures.diagnose(model, x, y)."] * is_keras
+    if _is_loaded("keras") and report.trials == 1 and "16 bits" in report.remark:
+        report.doubt, report.float32_failure = _NOT_FOR_KERAS, ""
+    report.notes += [_WHAT_RUN_IS] * bool(report.proved)
     return report
 
 

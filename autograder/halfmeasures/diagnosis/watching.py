@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, ClassVar, Protocol, Self
 
+from halfmeasures.diagnosis.nesting import report_if_nested
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.errors import HalfMeasuresError
 
@@ -60,6 +61,9 @@ class Watching:
     def __enter__(self) -> Self:
         if self._watcher is None:
             raise HalfMeasuresError("This watch is over. Call watch(model) again for another.")
+        if nested := report_if_nested():
+            self._watcher, self._report = None, nested
+            return self
         if Watching._is_any_open:
             raise HalfMeasuresError(
                 "A watch is open already. It sees every model that the loop calls, so use one."
@@ -74,8 +78,9 @@ class Watching:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if self._watcher is None:  # It stood aside.
+            return
         watcher, self._watcher, Watching._is_any_open = self._watcher, None, False
-        assert watcher
         self._report = watcher.finish(error)
         if isinstance(error, Exception):
             error.add_note(f"\nHalf Measures: {self._report.summary}")

@@ -4,6 +4,7 @@ import json
 import math
 import random
 import time
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -75,6 +76,59 @@ def test_a_remedy_reaches_each_model_that_the_run_builds():
     with in_its_own_format(find_fix(run)).applied():
         first, second = run(), run()
     assert torch.equal(first, second) and not torch.allclose(first.float(), run().float(), atol=0.1)
+
+
+class Clocks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("speeds", 1 / 1000 ** torch.linspace(0, 1, 8))
+        self.head = nn.Linear(8, 8)
+
+    def forward(self, count):
+        return self.head(torch.outer(torch.arange(count).to(self.speeds), self.speeds).sin())
+
+
+def test_a_model_that_is_cast_after_its_first_call_can_still_be_changed():
+    @torch.no_grad()
+    def run():
+        torch.manual_seed(0)
+        model = Clocks()
+        model(4)
+        return model.bfloat16()(2048)
+
+    remedy = next(each for each in find_fix(run).remedies if not each.changes_format)
+    assert "speeds" in remedy.places and remedy.low_precision_share > 0.9
+
+
+@pytest.mark.parametrize("inner", ["watch", "find_fix"])
+def test_a_diagnosis_inside_the_run_stands_aside(inner, capsys):
+    model, run = served(Norm())
+
+    def diagnosed():
+        with halfmeasures.watch(model) if inner == "watch" else nullcontext() as watching:
+            outputs = run()
+        print((watching.report if watching else find_fix(run)).status)
+        return outputs
+
+    assert [(e.cause, e.where) for e in find_fix(diagnosed).findings] == [("forward-overflow", "1")]
+    assert set(capsys.readouterr().out.split()) == {"inconclusive"}
+    diagnosed()
+    assert capsys.readouterr().out == "precision-fault\n"
+
+
+@pytest.mark.parametrize(
+    ("fails", "edit", "lesson"),
+    [
+        (lambda h: h.masked_fill(h > 0, -1e9).softmax(1), "finfo(x.dtype).min", "06-overflow"),
+        (lambda h: h.bfloat16().numpy(), ".float() before .numpy()", "08-autocast"),
+    ],
+)
+def test_a_remedy_that_is_no_plain_edit_comes_with_one(fails, edit, lesson):
+    _, run = served(size=1.0)
+    report = find_fix(lambda: fails(run()))
+    assert report.remedies and report.findings[0].lesson == lesson
+    assert edit in " ".join(str(report).split()) and edit in report._repr_html_()
+    assert "find_fix" not in str(report).replace("test_find_fix", "")
 
 
 def test_a_line_is_widened_without_the_layers_that_it_calls():
@@ -299,6 +353,11 @@ def test_a_place_that_no_longer_runs_is_pointed_out():
         halfmeasures.precision(float32=["gone.py:3"]),
     ):
         served()[1]()
+    with (
+        pytest.raises(ZeroDivisionError, match=r"asked to change gone\.py:3"),
+        halfmeasures.precision(casts=["gone.py:3"]),
+    ):
+        divmod(1, 0)
 
 
 @pytest.mark.parametrize("count", [16, 1024])

@@ -65,6 +65,11 @@ class Inquiry:
                 doubt=f"{base.twin.kept_narrow} writes to a 16-bit tensor that was made before the "
                 "run, so the float32 run had the same rounding. Make that tensor inside `run`."
             )
+        if layer := base.twin.rounded_layer:
+            return self._told(
+                doubt=f"{layer} holds a constant that was rounded when it was built, so the "
+                'float32 run had the same rounding. Build that layer with dtype="float32".'
+            )
         notes = [f"It is {share(base.before)}, and up to {base.limit:.0%} is allowed."]
         if not base.score(base.plain).has_the_same_labels:
             notes.append("Some of its text or labels differ, as near ties do after any rounding.")

@@ -84,6 +84,8 @@ class Outcome:
     """Some weights were narrow before it began."""
     kept_narrow: str = ""
     """A line that wrote to a narrow tensor which was made before the run."""
+    rounded_layer: str = ""
+    """A Keras layer that holds a constant in a narrow dtype."""
 
     @property
     def may_change_weights(self) -> bool:

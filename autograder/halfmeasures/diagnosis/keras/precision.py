@@ -78,7 +78,20 @@ def _change(stack: ExitStack, part: Any, dtype: str | None, float32_weights: boo
     narrow = [each for each in own if wanted and each.dtype in NARROW and each.dtype != wanted]
     for variable in narrow:
         stack.enter_context(_stored_as(variable, str(wanted)))
+    if isinstance(part, keras.layers.Normalization) and part.built:
+        _round_statistics_afresh(stack, part)
     return bool(narrow)
+
+
+def _round_statistics_afresh(stack: ExitStack, layer: Any) -> None:
+    """Normalization keeps a copy of its mean and variance in the dtype that it was built with."""
+    if layer.mean.dtype != layer.compute_dtype:
+        for name in ("mean", "variance"):
+            stack.enter_context(_set(layer, name, getattr(layer, name)))
+        if layer.input_mean is None:
+            layer.finalize_state()
+        else:
+            keras.layers.Normalization.build(layer, layer._build_input_shape)
 
 
 @contextmanager

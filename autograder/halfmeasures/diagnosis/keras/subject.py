@@ -132,6 +132,8 @@ def _survey(model: Any, parts: list[tuple[str, Any]], outcome: Outcome) -> None:
         for _, part in parts
     ]
     for (name, part), size in reversed(list(zip(parts, sizes, strict=True))):
+        if any(isinstance(e, tf.Tensor) and e.dtype.name in NARROW for e in vars(part).values()):
+            outcome.rounded_layer = name
         if (dtype := part._dtype_policy.compute_dtype) in NARROW:
             outcome.formats.add(dtype)
             family = type(part).__name__ if type(part).__module__.startswith("keras.") else name

@@ -10,7 +10,7 @@ from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.render.grid import notes
 from halfmeasures.diagnosis.render.labels import plain
 from halfmeasures.diagnosis.render.picture import draw
-from halfmeasures.diagnosis.render.text import effect
+from halfmeasures.diagnosis.render.text import advice_beside, effect
 from halfmeasures.diagnosis.trace import COLUMNS, FLOAT8_COLUMNS, Trace, dtype_table
 
 _WHOLE = re.compile(r"(`[^`]+`|(?<![\w.-])-?\d[\d,.]*(?:e[-+]?\d+)?)")
@@ -37,6 +37,7 @@ def render(
         remark=remark,
         findings=findings,
         remedies=remedies,
+        advice=advice_beside(remedies),
         rows=trace.rows,
         whole_page=whole_page,
         picture=picture,

@@ -21,7 +21,7 @@ def summarise(
         lines += ["", f"{number}. {finding.cause} in {finding.place}"]
         if finding.source:
             lines.append(f"   {'Source:':<10}{finding.line}")
-        for label in ("evidence", "lesson") if remedies else ("evidence", "fix", "lesson"):
+        for label in ("evidence", *advice_beside(remedies), "lesson"):
             start = f"   {label.title() + ':':<10}"
             said = getattr(finding, label)
             lines.append(_wrap(said, initial_indent=start, subsequent_indent=" " * len(start)))
@@ -29,6 +29,13 @@ def summarise(
         lines += ["", _wrap(f"{'Or' if number else 'Fix'}: {remedy.summary} {effect(remedy)}"), ""]
         lines.append(textwrap.indent(remedy.code.rstrip(), "    "))
     return "\n".join(lines)
+
+
+def advice_beside(remedies: Sequence[Remedy]) -> list[str]:
+    """Which of a finding's texts to show. A remedy in plain code and the same format needs none."""
+    if any(not (each.changes_format or "halfmeasures" in each.code) for each in remedies):
+        return []
+    return ["edit" if remedies else "fix"]
 
 
 def share(error: float) -> str:

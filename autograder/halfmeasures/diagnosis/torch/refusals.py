@@ -16,6 +16,7 @@ from halfmeasures.diagnosis.torch.recorder import Recorder
 _NARROW = re.compile(r"half|float16", re.IGNORECASE)
 _ABOUT_TYPES = re.compile(r"type|implemented for|autocast|precision", re.IGNORECASE)
 _DOUBLE = re.compile(r"double|float64", re.IGNORECASE)
+_ONLY_WIDE = re.compile(r"float(32)?,? or (torch\.)?(double|float64)", re.IGNORECASE)
 _INTEGER = re.compile(r"\b(long|int|int32|int64|bool|byte|char)", re.IGNORECASE)
 _SCALER_FILE = f"{ops.TORCH_FOLDER}/amp/grad_scaler.py"
 _NO_GRADIENTS = "No inf checks were recorded"
@@ -24,6 +25,8 @@ _HALF_GRADIENTS = (
     "Keep every trainable weight in float32, so that its gradient is: load the model in float32 "
     "and use torch.autocast, or call .float() on the weights that have requires_grad."
 )
+_TOO_LARGE = "Use a constant that the format holds. For a mask, that is torch.finfo(x.dtype).min."
+_TO_NUMPY = "Call .float() before .numpy(), since NumPy has no bfloat16."
 
 
 def _site(recorder: Recorder, error: BaseException) -> tuple[Site, str]:
@@ -72,7 +75,7 @@ def recognise(recorder: Recorder, error: Exception, when: str) -> Conclusion | N
         )
     is_ours = file.startswith(ops.TORCH_FOLDER) or isinstance(error, RuntimeError | TypeError)
     if _NARROW.search(text) and "without overflow" in text:
-        return conclusion(Cause.FORWARD_OVERFLOW, site.place, Role.CONSTANT)
+        return conclusion(Cause.FORWARD_OVERFLOW, site.place, Role.CONSTANT, _TOO_LARGE)
     if is_ours and _ABOUT_TYPES.search(text) and _ASSERT not in text:
         runs_in_float32 = refusal is not None and refusal.runs_in_float32
         names_another = _DOUBLE.search(text) or _INTEGER.search(text)
@@ -82,7 +85,10 @@ def recognise(recorder: Recorder, error: Exception, when: str) -> Conclusion | N
             or "autocast" in text
             or (not names_another and (_NARROW.search(text) or is_unnamed))
         ):
-            return conclusion(Cause.DTYPE_MISMATCH, site.place)
+            fix = _TO_NUMPY * ("unsupported ScalarType BFloat16" in text)
+            return conclusion(Cause.DTYPE_MISMATCH, site.place, fix=fix)
+        if _ONLY_WIDE.search(text) and not refusal:  # It refused before its inputs could be seen.
+            return Conclusion(doubt=f"{raises}. If that input is 16-bit, call .float() on it.")
         if _DOUBLE.search(text):
             at = f" ({site.source})" if site.source else ""
             return Conclusion(

@@ -14,16 +14,22 @@ document.addEventListener("DOMContentLoaded", () => {
     })
     .filter(each => each.share >= LEAST_SHARE_OF_A_HEADING)
     .sort((a, b) => b.share - a.share);
-  if (!found.length) return;
+  if (!window.SYMPTOMS || !asked.size) return;
 
   const made = (tag, properties, ...children) => {
     const element = Object.assign(document.createElement(tag), properties);
     element.append(...children);
     return element;
   };
+  const results = document.getElementById("search-results");
+  if (!found.length) {
+    const link = (href, text) => made("a", { href }, text);
+    return results.after(made("p", { className: "no-symptom" },
+      "If your error is not here, read ", link("docs/symptoms.html", "all the symptoms"), ", or ",
+      link("docs/diagnose.html", "have your script diagnosed"), "."));
+  }
   const links = found.slice(0, 3).map(({ anchor, heading }) =>
     made("p", {}, made("a", { href: `docs/symptoms.html#${anchor}` }, heading)));
   const title = made("strong", {}, "The nearest symptoms");
-  document.getElementById("search-results")
-    .before(made("div", { className: "symptoms-found" }, title, ...links));
+  results.before(made("div", { className: "symptoms-found" }, title, ...links));
 });

@@ -18,8 +18,9 @@ class Models:
     """The first model to be called has the names of `named_modules`, and others' names begin with
     their class. Models of one class that one line calls are the same model, built again.
 
-    `on_model` is given each model and that prefix, just before its first call. `on_return` is
-    given each module that has returned, its arguments and its output.
+    `on_model` is given each model and that prefix, just before its first call, and again after
+    it is cast to another dtype. `on_return` is given each module that has returned, its
+    arguments and its output.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Models:
         self.names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self.running: list[tuple[Any, str]] = []
         self._prefixes: dict[tuple[str, str], str] = {}
+        self._recast = weakref.WeakSet[Any]()
 
     def _meet(self, module: Any) -> None:
         """A module with no weights that no model holds, such as a loss, is part of its caller."""
@@ -58,13 +60,24 @@ class Models:
 
     @contextmanager
     def followed(self) -> Iterator[None]:
-        original = torch.nn.Module.__call__
+        original, apply = torch.nn.Module.__call__, torch.nn.Module._apply
+
+        def cast(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            before = _own_dtypes(module)
+            result = apply(module, *args, **kwargs)
+            if module in self.names and _own_dtypes(module) != before:
+                self._recast.add(module)
+            return result
 
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if module not in self.names:
                 self._meet(module)
             if (name := self.names.get(module)) is None:
                 return original(module, *args, **kwargs)
+            if self._recast and not self.running and not self._recast.isdisjoint(module.modules()):
+                self._recast -= set(module.modules())
+                with torch._C.DisableTorchFunction():
+                    self.on_model(module, name)
             self.running.append((module, name))
             try:
                 output = original(module, *args, **kwargs)
@@ -74,8 +87,13 @@ class Models:
                 self.on_return(module, (args, kwargs), output)
             return output
 
-        with patch.object(torch.nn.Module, "__call__", call):
+        with patch.multiple(torch.nn.Module, __call__=call, _apply=cast):
             yield
+
+
+def _own_dtypes(module: Any) -> list[Any]:
+    held = (module._parameters | module._buffers).values()
+    return [each.dtype for each in held if each is not None]
 
 
 def _outermost_owner(module: Any) -> Any:

@@ -19,6 +19,7 @@ from halfmeasures.diagnosis.torch.trials.weights import Weights, matches
 from halfmeasures.errors import HalfMeasuresError
 
 _SIXTEEN_BITS = {torch.float16, torch.bfloat16}
+_MOVED = "If an edit moved that place, give `precision` its new name or line number."
 
 
 def is_line(place: str) -> bool:
@@ -231,9 +232,12 @@ def precision(
         stack.enter_context(mode.weights.managed(keeps_unrounded=bool(mode.weight_names)))
         stack.enter_context(mode.models.followed())
         stack.enter_context(calls.everywhere(mode))
-        yield
+        try:
+            yield
+        except Exception as error:
+            if lines := ", ".join(sorted(mode.lines | mode.casts)):
+                error.add_note(f"\nHalf Measures was asked to change {lines}. {_MOVED}")
+            raise
     missed = (mode.lines - mode.reached) | (set() if "module" in mode.reached else mode.modules)
     if missed:
-        warnings.warn(
-            f"Nothing ran at {', '.join(sorted(missed))}. Has the code changed?", stacklevel=3
-        )
+        warnings.warn(f"Nothing ran at {', '.join(sorted(missed))}. {_MOVED}", stacklevel=3)

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from halfmeasures.diagnosis.experiment import comparison
 from halfmeasures.diagnosis.experiment.overlay import files_protected
 from halfmeasures.diagnosis.experiment.trial import Change, Changes, DeviceLost, Outcome
+from halfmeasures.diagnosis.nesting import as_the_outer_diagnosis
 from halfmeasures.diagnosis.remedy import Remedy
 from halfmeasures.diagnosis.report import Report
 from halfmeasures.diagnosis.torch import ops
@@ -43,7 +44,7 @@ class TorchSubject:
         try:
             with warnings.catch_warnings(), files_protected(_SAVERS):
                 warnings.simplefilter("ignore" if self._wording else "default")
-                with observer.observing(), block:
+                with observer.observing(), block, as_the_outer_diagnosis():
                     returned = run()
                     returned = list(returned) if isinstance(returned, Iterator) else returned
             observer.outcome.returned = tree_map_only(torch.Tensor, _copied, returned)

@@ -207,6 +207,7 @@ class Wording:
             given["unrounded"] = "float32_model"
         lines = filter(_text_of, (*given.get("float32", []), *given.get("casts", [])))
         comments = [f"{Path(line).name} is: {_text_of(line)}" for line in lines]
+        comments += ["If your edit moves a line, change its number below."] * bool(comments)
         comments += [said for name, said in _IN_YOUR_OWN_CODE.items() if given.get(name)]
         written = [f"{name}={_literal(value, 4)}" for name, value in given.items()]
         inside = ", ".join(written)
