@@ -136,7 +136,7 @@ def test_days_never_penalise_a_file_that_was_on_time(due, capsys):
     download({ON_TIME: SEVEN})
     assert grades()[1] == 7
     email(student="s2")
-    assert "was on time, with 7 points. To keep that: confirm s2 00" in capsys.readouterr().out
+    assert "was on time, and scored 7/10. To keep that: confirm s2 00" in capsys.readouterr().out
     assert grades()[1] == 5
     assert run("choose", number_of(ON_TIME)) == 0
     assert grades()[1] == 7

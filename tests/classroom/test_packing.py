@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -12,9 +13,10 @@ from importlib import metadata
 
 import nbformat
 import pytest
+from nbgrader.validator import Validator
 from packaging.requirements import Requirement
 
-from classroom.support import RIGHT_LENGTH, call, grade, printed, right, run, scores, write
+from classroom.support import RIGHT_LENGTH, call, grade, partly, printed, right, run, scores, write
 from halfmeasures import resources
 from halfmeasures.authoring.known_answers import cell_of
 from halfmeasures.classroom.handout import wheel
@@ -22,6 +24,7 @@ from halfmeasures.classroom.handout.archive import learner_copy
 from halfmeasures.classroom.workers.isolation.sandbox import why_unusable
 from halfmeasures.grading import cells
 from halfmeasures.lessons import all_lessons
+from halfmeasures.website import lite
 from submissions import LIGHT, as_bytes, submission
 
 ASKS = """
@@ -77,7 +80,29 @@ def test_a_handout_has_solutions_only_if_the_course_says_so(tmp_path, solutions)
     python = install(folder / wheel.NAME, tmp_path / "venv")
     done = subprocess.run([python, "-c", script], capture_output=True, text=True)
     assert ("def length" in done.stdout) == solutions
-    assert ("turned off" in done.stderr) != solutions
+    assert ("turned off" in done.stdout) != solutions
+
+
+def test_points_that_are_scaled_are_shown_with_the_scores_own_scale(tmp_path, capsys):
+    write(tmp_path, {"course.toml": "format = 1\n[lessons.00]\npoints = 20"})
+    assert run("handout", "00") == 0
+    readme = zipfile.ZipFile("handout.zip").read("README.txt").decode()
+    assert re.search(rf"{LIGHT}.ipynb.*\b20 .* 10\b", readme)
+    assert run("grade", write(tmp_path / "class", {"ada.ipynb": partly()})) == 0
+    capsys.readouterr()
+    assert run("show", "ada") == 0
+    assert re.findall(r"\d+/[12]0\b", capsys.readouterr().out) == ["14/20", "7/10"]
+
+
+@pytest.mark.parametrize("where", ["a handout", "the browser"])
+def test_a_rewritten_notebook_passes_nbgraders_validate_and_is_graded(where, tmp_path):
+    text = learner_copy(LIGHT, solutions=False) if where == "a handout" else lite._notebook()
+    nb, solved = nbformat.reads(text, as_version=4), submission()
+    for cell in (cell for cell in nb.cells if cells.role(cell) == cells.ANSWER):
+        cell.source = cell_of(solved, cells.ANSWER, cells.exercise(cell)).source
+    write(tmp_path / "class", {"ada.ipynb": as_bytes(nb)})
+    assert Validator().validate(str(tmp_path / "class/ada.ipynb")) == {}
+    assert scores(grade(tmp_path / "class", tmp_path / "out")[1]) == {"ada": 10}
 
 
 @pytest.mark.sweep
@@ -132,7 +157,7 @@ def test_a_handout_installs_only_what_its_lessons_need(lessons, extras):
     assert run("handout", *lessons.split()) == 0
     instructions = zipfile.ZipFile("handout.zip").read("README.txt").decode()
     assert f'.whl[{extras}]"' in instructions
-    assert ("whl/cpu" in instructions) == ("torch" in extras)
+    assert ("--torch-backend cpu" in instructions) == ("torch" in extras)
     assert "The PyTorch track, lessons 08 to 13." in instructions
 
 

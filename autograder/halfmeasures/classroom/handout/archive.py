@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 import nbformat
+from nbgrader.utils import compute_checksum
 
 from halfmeasures import resources
 from halfmeasures.classroom.course import Course
@@ -63,6 +64,7 @@ def learner_copy(lesson: str, solutions: bool) -> str:
         opening.source, found = _SETUP.subn(r"\1, solutions=False)", opening.source)
         if not found:
             raise HalfMeasuresError(f"{lesson} has no lab.setup call. Run: halfmeasures build")
+        opening.metadata.nbgrader.checksum = compute_checksum(opening)  # Validate compares it.
     return str(nbformat.writes(notebook))
 
 
@@ -112,4 +114,6 @@ def _tracks() -> str:
 def _terms(lesson: Lesson, course: Course) -> str:
     due = course.terms(lesson.id).due
     when = f", due {due:%a %d %b %Y at %H:%M %Z}" if due else ""
-    return f"{lesson.id}.ipynb: {lesson.title} ({course.points(lesson.id):g} points{when})"
+    points, own = course.points(lesson.id), sum(lesson.points.values())
+    scaled = f", scaled from a score out of {own}" if points != own else ""
+    return f"{lesson.id}.ipynb: {lesson.title} ({points:g} points{scaled}{when})"

@@ -200,7 +200,7 @@ def _better_on_time(term: Term, standing: GradeStanding, keep: str) -> Iterator[
             and not term.lateness.days(standing, each).most
         ):
             yield (
-                f"A late file counts, and {each.path} was on time, with {score:g} points. "
+                f"A late file counts, and {each.path} was on time, and scored {score:g}/{most}. "
                 f"To keep that: {keep}. Or: choose {each.number}"
             )
             return

@@ -85,7 +85,10 @@ def _summary(standing: GradeStanding) -> str:
 def _outcome(term: Term, submission: Submission) -> str:
     run, team = term.runs.get(submission.number), term.people.teams.get(submission.number)
     cause = submission.problem or (run.refusal if run else "Not graded yet.")
-    outcome = f"no score. {cause}" if cause or not run else f"{run.score:g} points."
+    outcome = f"no score. {cause}"
+    if run and not cause:
+        most = sum(each["max_score"] for each in run.exercises)
+        outcome = f"scored {run.score:g}/{most:g}, before any scaling, mark or penalty."
     return outcome + (f" For the team {team}." if team else "")
 
 
