@@ -11,6 +11,7 @@ HALFMEASURES_TORCH_WHEELS=cuda takes the ordinary wheel, as for a cluster's logi
 """
 
 import ast
+import contextlib
 import ctypes
 import hashlib
 import itertools
@@ -21,6 +22,7 @@ import re
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -169,12 +171,36 @@ def extras_of_lesson(name: str) -> "set[str]":
     return set()
 
 
+def extras_of_notebook(notebook: "Path | zipfile.Path") -> "set[str]":
+    """By its `lab.setup` call, which outlasts its name and its metadata. For a bad file, none."""
+    with contextlib.suppress(Exception), notebook.open("rb") as stream:
+        if call := re.search(rb"lab\.setup\(\W+([\w-]+)", stream.read(2**22)):
+            return extras_of_lesson(call[1].decode())
+    return set()
+
+
+def extras_of_path(path: Path) -> "set[str]":
+    """For a notebook, or a folder or a zip of them. Empty where it could be any lesson."""
+    with contextlib.suppress(Exception):  # `grade` says what is wrong with a file.
+        if path.is_dir():
+            notebooks = filter(Path.is_file, path.rglob("*.ipynb"))
+            return set().union(*map(extras_of_notebook, notebooks))
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                names = [name for name in archive.namelist() if name.endswith(".ipynb")]
+                return set().union(*(extras_of_notebook(zipfile.Path(archive, n)) for n in names))
+    return extras_of_notebook(path) or {"classroom"}
+
+
 def extras_for(arguments: "list[str]", installed: "set[str]") -> "set[str]":
     """What a command needs. Only the words before its first option are taken for lessons."""
     command, line = arguments[0] if arguments else "", " ".join(arguments[1:])
     named = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments[1:]))
     if command == "test":
         return {"course", "torch", "dev"}
+    ours = arguments[:2] if command == "diagnose" else arguments  # The rest may be a script's.
+    if not arguments or {"-h", "--help", "--version"} & set(ours):
+        return set()
     if command == "start" and (track := re.search(r"--track[ =](\w+)", line)):
         return {"classroom", "torch"} if track[1] == "torch" else {"course"}
     if command == "start" and "torch" not in installed:
@@ -185,6 +211,8 @@ def extras_for(arguments: "list[str]", installed: "set[str]") -> "set[str]":
         return {"classroom", "torch"}
     if command in ("verify", "grade", "diagnose"):
         each = list(map(extras_of_lesson, named))
+        if command == "grade":
+            each = [extras_of_lesson(name) or extras_of_path(Path(name)) for name in named]
         return set().union(*each) if each and all(each) else {"course", "torch"}
     return {"classroom"}
 

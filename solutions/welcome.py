@@ -24,8 +24,8 @@
 # choose **Kernel > Shut Down Kernel** when you leave one.
 #
 # Passed checks are remembered in this folder. On Binder the folder goes away after ten idle
-# minutes, so download a notebook to keep it. For a fresh copy of a lesson, run
-# `halfmeasures reset 01` in a terminal; your old copy is kept beside it.
+# minutes, so download a notebook to keep it. For a fresh copy of a lesson, choose
+# **File > New > Terminal** and run `halfmeasures reset 01`; your old copy is kept beside it.
 #
 # ## How far you are
 #

@@ -112,3 +112,19 @@ def test_the_mystery_writes_itself_into_the_answer_cell(tmp_path):
         browser.menu(page, "Run", "Run All Above Selected Cell")
         browser.run(page, answer, '# exercise: repair\nlab.mystery("S1001")')
         expect(answer.locator(".cm-content")).to_contain_text("# exercise: repairKEY = 's1001'")
+
+
+@pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium on PATH")
+def test_the_welcome_pages_reset_works_in_jupyterlabs_terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SHELL", "/bin/bash")
+    (tmp_path / ".bash_profile").write_text("PATH=/usr/bin:/bin")  # As Debian's /etc/profile does.
+    course = tmp_path / "course"
+    with browser.jupyter(course, tmp_path) as (address, token), browser.chromium_page() as page:
+        page.goto(address + token)
+        browser.wait_for_kernel(page, "welcome")
+        browser.menu(page, "File", "New", "Terminal")
+        expect(page.locator(".jp-Terminal textarea")).to_be_focused()
+        page.keyboard.type("halfmeasures reset 01; exit\n")
+        expect(page.locator(".jp-Terminal")).to_have_count(0)
+    assert list(course.glob("01-*/*-before-reset.ipynb"))

@@ -105,6 +105,11 @@ def test_with_no_card_pytorch_is_its_cpu_build(run_py, installer):
     assert installed(run_py, installer) == CPU
 
 
+def test_help_needs_no_extra(run_py, installer):
+    run_py.install(run_py.extras_for(["start", "--help"], set()))
+    assert installed(run_py, installer) == set()
+
+
 @pytest.mark.parametrize("answers", ["no", pytest.param("never", marks=pytest.mark.sweep)])
 def test_with_no_cpu_build_in_reach_the_ordinary_wheel_comes_with_a_warning(
     run_py, installer, answers, monkeypatch, capfd

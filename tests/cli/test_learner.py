@@ -7,7 +7,9 @@ import pytest
 
 from halfmeasures import resources
 from halfmeasures.cli import main
+from halfmeasures.errors import how_to_install, to_type
 from halfmeasures.frameworks import cuda, survey
+from halfmeasures.frameworks.registry import ADAPTERS
 from halfmeasures.lab import progress
 from halfmeasures.lessons import all_lessons
 
@@ -45,6 +47,33 @@ def test_start_inside_a_lessons_folder_opens_its_course(given, course, monkeypat
     assert main(["start", *given, "--no-launch"]) == 0
     assert f"in {course.resolve()} (0 newly copied)" in capsys.readouterr().out
     assert [path.name for path in (course / FIRST).iterdir()] == [f"{FIRST}.ipynb"]
+
+
+def test_start_says_when_it_goes_to_a_folder_elsewhere(course, monkeypatch, capsys):
+    (clone := course.with_name("second clone")).mkdir()
+    monkeypatch.chdir(clone)
+    for given, folder in (([], course), (["course"], clone / "course"), ([], clone / "course")):
+        assert main(["start", *given, "--no-launch"]) == 0
+        said = capsys.readouterr().out
+        assert f"in {folder.resolve()} (" in said
+        assert ("last started" in said) == (folder == course)
+
+
+def test_a_suggested_command_runs_where_the_environment_is_not_active(tmp_path, monkeypatch):
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.setattr(sys, "base_prefix", "elsewhere")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    subprocess.run(to_type("halfmeasures --version"), shell=True, check=True, cwd=tmp_path)
+
+
+def test_what_installs_an_extra_depends_on_how_the_course_came(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    assert how_to_install("torch", "run.py").endswith('pip install ".[torch]"')
+    (tmp_path / "installed.txt").touch()
+    assert how_to_install("torch", "run.py").endswith("run.py")
+    (tmp_path / "halfmeasures-1.whl").touch()
+    assert how_to_install("torch", "run.py").endswith('pip install "./halfmeasures-1.whl[torch]"')
 
 
 def test_reset_keeps_every_old_copy(course):
@@ -138,6 +167,16 @@ def test_env_reports_a_working_framework_and_a_crashing_one(tmp_path, monkeypatc
     assert f"tensorflow  {survey.versions()['tensorflow']}" in shown
     assert shown.count("CPU (real float16") == 2
     assert "Importing mxnet crashed" in shown
+
+
+@pytest.mark.parametrize("has_driver", [False, True])
+@pytest.mark.parametrize("framework", ["tensorflow", "mxnet"])
+def test_env_advises_on_cuda_only_where_there_is_a_driver(framework, has_driver, monkeypatch):
+    if ADAPTERS[framework].survey().gpus:
+        pytest.skip("It has a GPU, so there is nothing to advise.")
+    monkeypatch.setattr(cuda, "has_driver", lambda: has_driver)
+    monkeypatch.setattr(cuda, "unresolved_libraries", lambda: [cuda.SOLVER])
+    assert bool(ADAPTERS[framework].survey().advice) == has_driver
 
 
 def test_env_knows_bad_pairs_and_tensor_cores():

@@ -2,12 +2,14 @@
 
 import json
 import runpy
+import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
+from halfmeasures import resources
 from halfmeasures.cli import learner, main
 from halfmeasures.frameworks.registry import ADAPTERS
 from halfmeasures.lab import overview, progress
@@ -60,7 +62,7 @@ def test_start_and_progress_put_the_chosen_track_first(tmp_path, without, capsys
     without("tensorflow", "mxnet")
     assert main(["start", str(tmp_path), "--no-launch"]) == 0
     started = capsys.readouterr().out
-    assert started.count("It is not installed") == started.count('".[course]"') == 1
+    assert started.count("It is not installed") == 1
     assert all(track.advice in started for track in TRACKS.values())
 
     assert main(["start", str(tmp_path), "--track", "torch", "--no-launch"]) == 0
@@ -80,7 +82,7 @@ def test_verify_skips_what_is_not_installed_unless_it_is_named(tmp_path, without
     report = json.loads((tmp_path / "report.json").read_text())
     assert (len(report["lessons"]), len(report["skipped"])) == (1, len(all_lessons()) - 1)
     assert main(["verify", "00", "09", "--out", str(tmp_path)]) == 2
-    assert 'pip install ".[classroom,torch]"' in capsys.readouterr().err
+    assert ADAPTERS["torch"].missing in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,10 @@ def test_verify_skips_what_is_not_installed_unless_it_is_named(tmp_path, without
         ("verify 08 9 float8 --seed 1", "", "classroom torch"),
         ("verify 01", "", "course"),
         ("grade 00", "", "classroom"),
-        ("grade 08 download.zip", "", "course torch"),
+        ("grade 08 missing.zip", "", "classroom torch"),
+        ("start --help", "", ""),
+        ("", "", ""),
+        ("diagnose train.py --help", "", "course torch"),
         ("start", "", "course"),
         ("start", "classroom torch", "classroom"),
         ("start here --track=torch", "", "classroom torch"),
@@ -103,6 +108,23 @@ def test_verify_skips_what_is_not_installed_unless_it_is_named(tmp_path, without
 def test_run_py_installs_what_a_command_needs(command, installed, extras):
     extras_for = runpy.run_path(str(ROOT / "run.py"))["extras_for"]
     assert extras_for(command.split(), set(installed.split())) == set(extras.split())
+
+
+def test_run_py_reads_the_lessons_in_what_is_to_be_graded(tmp_path):
+    extras_for = runpy.run_path(str(ROOT / "run.py"))["extras_for"]
+
+    def needs(name):
+        return extras_for(["grade", str(tmp_path / name), "--no-sandbox"], set())
+
+    (folder := tmp_path / "week/ada").mkdir(parents=True)
+    shutil.copy(resources.starter_notebook("00-float16"), folder / "first.ipynb")
+    shutil.copy(resources.starter_notebook("08-autocast"), folder / "second.ipynb")
+    (folder / "bad.ipynb").write_bytes(b"\xff{")
+    shutil.make_archive(tmp_path / "week", "zip", tmp_path / "week")
+    assert needs("week/ada/first.ipynb") == needs("week/ada/bad.ipynb") == {"classroom"}
+    assert needs("week") == needs("week.zip") == {"classroom", "torch"}
+    shutil.make_archive(tmp_path / "nested", "zip", tmp_path, "week.zip")
+    assert needs("nested.zip") == {"course", "torch"}
 
 
 def test_course_is_the_classroom_tensorflow_and_mxnet_and_the_torch_track_is_free_of_them():

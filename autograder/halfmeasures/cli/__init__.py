@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from halfmeasures import __version__
 from halfmeasures.cli import canvas, corrections, diagnose, export, instructor, learner, maintainer
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, how_to_install
 
 INTERRUPTED = 130
 
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         print(
             f"halfmeasures: this command needs {error.name}, which is not installed. "
-            'In the Half Measures checkout, run: pip install ".[classroom]"',
+            + how_to_install("classroom", "python3 run.py env"),
             file=sys.stderr,
         )
     except KeyboardInterrupt:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from halfmeasures import __version__
 from halfmeasures.cli import common
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, how_to_install, to_type
 
 _FOLDER_HELP = "the course folder (default: the one that you are in, ./course, or the last started)"
 _TRACKS = ("tensorflow", "torch")
@@ -56,12 +56,14 @@ def _start(arguments: argparse.Namespace) -> int:
     from halfmeasures.lessons.tracks import TRACKS
 
     folder = workspace.to_start(arguments.folder)
+    is_from_memory = not arguments.folder and workspace.is_only_remembered(folder)
     prepared = workspace.prepare(folder)
     print(f"Your lessons are in {folder.resolve()} ({len(prepared.copied)} newly copied).")
+    if is_from_memory:
+        print("That is the folder that you last started. For another, name it after `start`.")
     for lesson in prepared.outdated:
-        print(
-            f"{lesson} has a new edition. Yours still works; `halfmeasures reset {lesson}` gets it."
-        )
+        reset = to_type(f"halfmeasures reset {lesson}")
+        print(f"{lesson} has a new edition. Yours still works; `{reset}` gets it.")
     if arguments.track:
         progress.update(folder, lambda kept: kept.stored.update(track=arguments.track))
     workspace.redraw_map(folder)
@@ -69,10 +71,8 @@ def _start(arguments: argparse.Namespace) -> int:
     for track in [TRACKS[kept.track]] if kept.track in TRACKS else TRACKS.values():
         print(f"  {track.title}, {track.span}. {track.advice}")
         if not any(lesson.adapter.is_installed() for lesson in track.lessons):
-            print(
-                f"    It is not installed. In the checkout, run: python3 run.py start --track "
-                f'{track.id}, or pip install ".[{track.extra}]"'
-            )
+            how = how_to_install(track.extra, f"python3 run.py start --track {track.id}")
+            print(f"    It is not installed. {how}")
     if arguments.no_launch:
         return 0
     return launcher.open_lab(
@@ -94,7 +94,8 @@ def _progress(arguments: argparse.Namespace) -> int:
             table.add_row(row.lesson.id, row.lesson.title, f"{row.lesson.minutes} min", row.state)
         common.console().print(f"{title}. {advice}", table)
     print(overview.next_step(kept))
-    print(f"Folder: {folder.resolve()}" if folder else "To begin, run: halfmeasures start")
+    start = to_type("halfmeasures start")
+    print(f"Folder: {folder.resolve()}" if folder else f"To begin, run: {start}")
     return 0
 
 
@@ -104,7 +105,8 @@ def _reset(arguments: argparse.Namespace) -> int:
 
     lesson, folder = find_lesson(arguments.lesson), workspace.find(arguments.folder)
     if folder is None:
-        raise HalfMeasuresError("There is no course folder yet. `halfmeasures start` makes one.")
+        start = to_type("halfmeasures start")
+        raise HalfMeasuresError(f"There is no course folder yet. `{start}` makes one.")
     kept = workspace.reset(folder, lesson)
     print(f"{workspace.notebook_of(folder, lesson)} is a fresh copy.")
     if kept:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, to_type
 from halfmeasures.frameworks import cuda
-from halfmeasures.frameworks.protocol import Adapter, Findings
+from halfmeasures.frameworks.protocol import WHAT_IS_MISSING, Adapter, Findings
 from halfmeasures.frameworks.quiet import native_stderr
 
 # MXNet is retired, and its import reads names that NumPy has since dropped.
@@ -36,8 +36,8 @@ _GONE = ("mirr", "msort", "npv", "pmt", "ppmt", "pv", "rate", "trapz")
 
 MISSING = (
     "MXNet is not installed, and lesson 02 needs it. On Linux on x86-64, run "
-    "`pip install --no-deps mxnet==1.9.1`. On any other machine, take lesson 02 on Colab or Binder "
-    "(docs/platforms.md says why); the other lessons run without it."
+    f"`{to_type('pip install --no-deps mxnet==1.9.1')}`. On any other machine, take lesson 02 on "
+    "Colab or Binder (docs/platforms.md says why); the other lessons run without it."
 )
 _ONE_OP = """
 from halfmeasures.frameworks.mx import load
@@ -83,7 +83,8 @@ def load() -> Any:
     except ModuleNotFoundError as error:
         if error.name == "mxnet":
             raise HalfMeasuresError(MISSING) from None
-        raise HalfMeasuresError(f"MXNet needs {error.name}: pip install {error.name}") from None
+        install = to_type(f"pip install {error.name}")
+        raise HalfMeasuresError(f"MXNet needs {error.name}: {install}") from None
     except OSError as error:
         raise HalfMeasuresError(
             f"MXNet is installed, but cannot load a library: {error}. Its CPU build needs the "
@@ -131,8 +132,7 @@ class _MXNet(Adapter):
     name, title, track, missing = "mxnet", "MXNet", "tensorflow", MISSING
     no_gpu = (
         "A GPU was asked for, but MXNet sees none. It needs an NVIDIA card, its driver, and "
-        "MXNet's CUDA 11 build in a kernel of its own (docs/platforms.md). "
-        "`halfmeasures env` says which is missing; the device 'cpu' runs every lesson."
+        f"MXNet's CUDA 11 build in a kernel of its own (docs/platforms.md). {WHAT_IS_MISSING}"
     )
     first_cell = """\
     if not util.find_spec("mxnet"):
@@ -179,8 +179,8 @@ class _MXNet(Adapter):
 
     def survey(self) -> Findings:
         gpus = [f"gpu:{index}" for index in range(gpu_count())]
-        own_kernel = "For lesson 02 on a GPU, run: python scripts/mxnet_gpu_kernel.py"
-        return Findings(True, gpus, [] if gpus else [own_kernel])
+        own_kernel = f"For lesson 02 on a GPU, run: {sys.executable} scripts/mxnet_gpu_kernel.py"
+        return Findings(True, gpus, [own_kernel] if cuda.has_driver() and not gpus else [])
 
 
 ADAPTER = _MXNet()

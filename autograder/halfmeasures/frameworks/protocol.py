@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from importlib import util
 from typing import Any, Literal
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, to_type
 from halfmeasures.frameworks import cuda
 
 Framework = Literal["numpy", "tensorflow", "mxnet", "torch"]
+WHAT_IS_MISSING = (
+    f"`{to_type('halfmeasures env')}` says which is missing; the device 'cpu' runs every lesson."
+)
 
 
 @dataclass

@@ -9,7 +9,7 @@ import sys
 from dataclasses import asdict
 from importlib import metadata
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, how_to_install, to_type
 from halfmeasures.frameworks.protocol import Findings
 from halfmeasures.frameworks.registry import ADAPTERS
 
@@ -33,16 +33,16 @@ def version_advice(found: dict[str, str | None]) -> list[str]:
     def release(name: str) -> tuple[int, ...]:
         return tuple(int(n) for n in (found.get(name) or "0").split(".")[:2] if n.isdecimal())
 
-    advice = []
+    advice, install = [], to_type("pip install")
     if missing := [name for name in ("jupyterlab", "nbgrader", "papermill") if not found.get(name)]:
         advice.append(
             f"start, verify and grade need {', '.join(missing)}. "
-            'In the Half Measures checkout, run: pip install ".[classroom]"'
+            + how_to_install("classroom", "python3 run.py env")
         )
     if release("numpy") < (2,) and release("tensorflow") >= (2, 22):
-        advice.append('This TensorFlow crashes on NumPy 1. Run: pip install "tensorflow<2.22"')
+        advice.append(f'This TensorFlow crashes on NumPy 1. Run: {install} "tensorflow<2.22"')
     if release("numpy") < (2,) and release("keras") >= (3, 16):
-        advice.append('This Keras cannot save a model on NumPy 1. Run: pip install "keras<3.16"')
+        advice.append(f'This Keras cannot save a model on NumPy 1. Run: {install} "keras<3.16"')
     return advice
 
 

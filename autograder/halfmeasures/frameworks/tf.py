@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, how_to_install
 from halfmeasures.frameworks import cuda
-from halfmeasures.frameworks.protocol import Adapter, Findings
+from halfmeasures.frameworks.protocol import WHAT_IS_MISSING, Adapter, Findings
 from halfmeasures.frameworks.quiet import native_stderr
 
-MISSING = (
-    "TensorFlow is not installed, and this lesson needs it. "
-    'In the Half Measures checkout, run: pip install ".[course]"'
+MISSING = "TensorFlow is not installed, and this lesson needs it. " + how_to_install(
+    "course", "python3 run.py start --track tensorflow"
 )
 _WHERE_IT_WAS_BUILT = re.compile(r"^(Graph execution error|Detected at|Node:| +File ).*", re.M)
 
@@ -123,8 +122,7 @@ class _TensorFlow(Adapter):
     name, title, track, missing = "tensorflow", "TensorFlow", "tensorflow", MISSING
     no_gpu = (
         "A GPU was asked for, but TensorFlow sees none. It needs an NVIDIA card, its driver, "
-        'and the CUDA libraries from pip install ".[gpu]". '
-        "`halfmeasures env` says which is missing; the device 'cpu' runs every lesson."
+        f"and the CUDA libraries. {WHAT_IS_MISSING}"
     )
     has_speed_test = True
 
@@ -160,10 +158,10 @@ class _TensorFlow(Adapter):
             for each in details
         ]
         advice = []
-        if not gpus and (missing := cuda.unresolved_libraries()):
+        if not gpus and cuda.has_driver() and (missing := cuda.unresolved_libraries()):
             advice.append(
                 f"For a GPU, TensorFlow lacks these CUDA libraries: {', '.join(missing)}. "
-                'In the checkout, run: pip install ".[gpu]"'
+                + how_to_install("gpu", "HALFMEASURES_EXTRAS=gpu python3 run.py env")
             )
         return Findings(True, gpus, advice)
 

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, how_to_install
 from halfmeasures.frameworks import cuda
-from halfmeasures.frameworks.protocol import Adapter, Findings
+from halfmeasures.frameworks.protocol import WHAT_IS_MISSING, Adapter, Findings
 
-MISSING = (
-    "PyTorch is not installed, and this lesson needs it. "
-    'In the Half Measures checkout, run: pip install ".[classroom,torch]"'
+MISSING = "PyTorch is not installed, and this lesson needs it. " + how_to_install(
+    "classroom,torch", "python3 run.py start --track torch"
 )
 
 
@@ -107,8 +106,7 @@ class _PyTorch(Adapter):
     name, title, track, missing = "torch", "PyTorch", "torch", MISSING
     no_gpu = (
         "A GPU was asked for, but PyTorch sees none. It needs an NVIDIA card, its driver, and a "
-        "CUDA build of PyTorch. `halfmeasures env` says which is missing; the device 'cpu' runs "
-        "every lesson."
+        f"CUDA build of PyTorch. {WHAT_IS_MISSING}"
     )
 
     def load(self) -> None:

@@ -24,7 +24,7 @@ class StaleLesson(HalfMeasuresError):
         super().__init__(
             f"This cell should have shown {expected}, and it did not.\n"
             "If you changed the cell, you may have fixed it. If not, the lesson has gone stale on "
-            "this version of the framework: `halfmeasures env` prints the versions."
+            "this version of the framework."
         )
 
 

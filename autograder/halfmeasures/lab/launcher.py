@@ -1,6 +1,7 @@
 """Open JupyterLab on a learner's folder."""
 
 import importlib.util
+import json
 import os
 import subprocess
 import sys
@@ -24,6 +25,9 @@ def open_lab(folder: Path, *, browser: bool, port: int | None, solutions: bool) 
     command += [] if browser else ["--no-browser"]
     command += [] if port is None else [f"--port={port}"]
     command += ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    if os.name == "posix":  # Its terminal may otherwise be a login shell, which resets the PATH.
+        terminal = {"shell_command": [os.environ.get("SHELL") or "sh"]}
+        command += [f"--ServerApp.terminado_settings={json.dumps(terminal)}"]
     paths = filter(None, [str(_CONFIG), os.environ.get("JUPYTER_CONFIG_PATH")])
     environment = os.environ | {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from halfmeasures import resources
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, to_type
 from halfmeasures.files import unused_path, write_atomically
 from halfmeasures.lab import overview, progress
 from halfmeasures.lessons import Lesson, all_lessons
@@ -37,12 +37,17 @@ def last_started() -> list[Path]:
         return []
 
 
+def is_only_remembered(folder: Path) -> bool:
+    """Whether it is the one last started, and nothing around here leads to it."""
+    return folder in last_started() and not Path.cwd().is_relative_to(folder)
+
+
 def find(given: Path | None = None) -> Path | None:
     """The folder given; else the one that we are in, ./course, or the one last started."""
     if given is not None:
         if not (given / progress.FILE_NAME).is_file() and not (given / WELCOME).is_file():
             raise HalfMeasuresError(
-                f"{given} is not a course folder. `halfmeasures start` makes one."
+                f"{given} is not a course folder. `{to_type('halfmeasures start')}` makes one."
             )
         return given
     others = (f for f in (DEFAULT, *last_started()) if (f / progress.FILE_NAME).is_file())
