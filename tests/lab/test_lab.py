@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from halfmeasures import lab
@@ -14,8 +15,8 @@ def take_every_hint(exercise):
 def test_hints_come_one_at_a_time_and_then_the_solution(capsys):
     hints = find_lesson("00").hints("length")
     for taken in (1, 2, 3):
-        with pytest.raises(HalfMeasuresError, match=f"{4 - taken} left"):
-            lab.solution("length")
+        lab.solution("length")  # It raises nothing, which would stop Run All.
+        assert f"{4 - taken} left" in capsys.readouterr().out
         lab.hint("length")
         shown = capsys.readouterr().out
         assert [hint in shown for hint in hints] == [n < taken for n in range(3)]
@@ -42,15 +43,24 @@ def test_solutions_can_be_turned_off(how, monkeypatch, capsys):
     monkeypatch.setenv(how, "off")
     take_every_hint("length")
     assert "lab.solution" not in capsys.readouterr().out
-    with pytest.raises(HalfMeasuresError, match="turned off"):
-        lab.solution("length")
+    lab.solution("length")
+    assert "turned off" in capsys.readouterr().out
 
 
-def test_a_package_without_solutions_says_that_they_are_off(tmp_path, monkeypatch):
+def test_a_pass_opens_the_solution_with_no_hint_taken(capsys):
+    lab.setup("00-float16")
+    lab.check("length", lambda x: np.float16(np.linalg.norm(x.astype(np.float64))))
+    lab.solution("length")
+    assert "def length(x):" in capsys.readouterr().out
+
+
+def test_a_package_without_solutions_does_not_say_turned_off(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("halfmeasures.lab.hints.course_root", lambda: tmp_path)
     take_every_hint("length")
-    with pytest.raises(HalfMeasuresError, match="turned off"):
-        lab.solution("length")
+    assert "lab.solution" not in capsys.readouterr().out
+    lab.solution("length")
+    said = capsys.readouterr().out
+    assert said and "turned off" not in said and "def length" not in said
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 
-from halfmeasures.errors import HalfMeasuresError
 from halfmeasures.lab import progress, run_all
 from halfmeasures.lab.capstone import key_in
 from halfmeasures.lab.output import show
@@ -30,28 +29,26 @@ def hint(exercise_id: str) -> None:
     lines = [f"**Hint {n} of {len(hints)}.** {text}" for n, text in enumerate(hints[:taken], 1)]
     if taken < len(hints):
         lines.append("Run this again for the next hint.")
-    elif exercise_id != CONVERGES and _solutions_are_on():
+    elif not _refusal(lesson, exercise_id):
         lines.append(f'Still stuck? `lab.solution("{exercise_id}")` shows a worked solution.')
     text = "\n\n".join(lines)
     show(re.sub(r"\*\*(Hint .*?)\*\*", r"\1", text), markdown=text)
 
 
 def solution(exercise_id: str) -> None:
-    """Show the worked solution, once every hint has been taken."""
+    """Show the worked solution, once every hint has been taken or the check has passed.
+
+    A refusal is shown and not raised, so that Run All goes on.
+    """
     lesson = SESSION.lesson_with(exercise_id)
-    if not _solutions_are_on():
-        raise HalfMeasuresError("Worked solutions are turned off here. The hints still work.")
-    if exercise_id == CONVERGES:
-        raise HalfMeasuresError("converges has no answer of its own: it uses your others.")
-    left = len(lesson.hints(exercise_id)) - _taken(lesson.id, exercise_id)
-    if left > 0:
-        raise HalfMeasuresError(f'Try the hints first ({left} left): lab.hint("{exercise_id}")')
+    if refusal := _refusal(lesson, exercise_id):
+        return show(refusal)
     if lesson.keyed:
         from halfmeasures import judges
 
         # The script that ran last is the one in hand, whatever was drawn or checked before it.
         if not (key := key_in(sys._getframe(1).f_globals) or SESSION.key):
-            raise HalfMeasuresError("Run your script first: the solution depends on its key.")
+            return show("Run your script first: the solution depends on its key.")
         code = f"# For the key {key!r}.\n{judges.module_of(lesson, exercise_id).worked(key)}"
     else:
         code = _worked_solution(lesson, exercise_id)
@@ -69,7 +66,16 @@ def _taken(lesson: str, exercise_id: str) -> int:
     return max(stored, SESSION.hints_taken.get((lesson, exercise_id), 0))
 
 
-def _solutions_are_on() -> bool:
+def _refusal(lesson: Lesson, exercise_id: str) -> str | None:
+    """Why the worked solution cannot be shown now."""
     turned_off = os.environ.get(SOLUTIONS_VARIABLE, "").lower() in ("off", "0", "false", "no")
-    shipped = (course_root() / "solutions").is_dir()  # A handout's wheel has none.
-    return SESSION.solutions and shipped and not SESSION.grading and not turned_off
+    if turned_off or SESSION.grading or not SESSION.solutions:
+        return "Worked solutions are turned off here. The hints still work."
+    if not (course_root() / "solutions").is_dir():  # As in a browser, or a handout's wheel.
+        return "This copy of the course comes without worked solutions. The hints still work."
+    if exercise_id == CONVERGES:
+        return "converges has no answer of its own: it uses your others."
+    left = len(lesson.hints(exercise_id)) - _taken(lesson.id, exercise_id)
+    if left > 0 and not SESSION.passed.get((lesson.id, exercise_id)):
+        return f'Try the hints first ({left} left): lab.hint("{exercise_id}")'
+    return None
