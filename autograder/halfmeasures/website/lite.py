@@ -47,6 +47,24 @@ _SAVING = (
     "\n\nPython runs in this tab, so the folded cell at the top can take a minute. Run it first. "
     "Saved work stays in this browser alone. To submit it, choose **File > Download**."
 )
+_NEXT = f"""\
+{NEXT_HEADING}
+
+The other lessons need TensorFlow or PyTorch, which do not run in a browser. On the course's site,
+[Take the course](#take-the-course) says how to run them on your own computer.
+
+To bring this work along, choose **File > Download**, copy that file over
+`course/{LESSON}/{LESSON}.ipynb`, open it there and choose **Run All Cells**."""
+# JupyterLite takes a relative link for one of its own files, and the site can be at any address.
+_LINK_TO_THE_SITE = """<script>
+addEventListener("click", (event) => {
+  if (event.target.closest?.('a[href$="#take-the-course"]')) {
+    event.preventDefault();
+    event.stopPropagation();
+    open("../../docs/learner.html");
+  }
+}, true);
+</script></head>"""
 _KERNEL = "@jupyterlite/pyodide-kernel-extension"
 _SETTINGS = {
     "appName": "Half Measures",
@@ -80,6 +98,8 @@ def build(scratch: Path, site: Path) -> None:
     done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise HalfMeasuresError(f"JupyterLite could not be built:\n{done.stderr[-2000:]}")
+    page = site / "lite/notebooks/index.html"
+    write_atomically(page, page.read_text("utf-8").replace("</head>", _LINK_TO_THE_SITE, 1))
 
 
 def _kernel_extension() -> Path:
@@ -94,10 +114,7 @@ def _notebook() -> str:
     install, title, *_ = notebook.cells
     install.source = install.source.removesuffix("set_up()") + _INSTALL
     title.source = launch.without_badges(title.source) + _SAVING
-    notebook.cells[-1].source = (
-        f"{NEXT_HEADING}\n\nThe other lessons need TensorFlow or PyTorch, which do not run in a "
-        "browser. The site that you came from shows them all, and says how to run them."
-    )
+    notebook.cells[-1].source = _NEXT
     return str(nbformat.writes(notebook))
 
 
