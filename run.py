@@ -135,7 +135,7 @@ def install(extras: "set[str]") -> None:
     installer = Installer(pip_settings())
     if extras & {"torch", "dev"} and not own_torch:
         install_cpu_torch(installer, re.findall(r"(?m)^torch==\S+", pins)[0])
-    installer.install("-e", f".[{','.join(sorted(extras))}]")
+    installer.install("-e", f".[{','.join(sorted(extras))}]" if extras else ".")
     if "course" in extras and (sys.platform, platform.machine()) == ("linux", "x86_64"):
         installer.install("--no-deps", "mxnet")  # The extra cannot on 3.13: see pyproject.toml.
     # An editable package is not compiled, and some systems would then compile it at each start.
