@@ -29,8 +29,8 @@ from halfmeasures.grading import cells
 from halfmeasures.lab import checks
 from halfmeasures.authoring.known_answers import after_setup, cell_of, notebook, run
 seen, judge = {}, checks.judged
+checks.judged = lambda *args: seen.setdefault(lesson, judge(*args))
 for lesson in sys.argv[1:]:
-    checks.judged = lambda *args: seen.setdefault(lesson, judge(*args))
     names, master = after_setup(lesson), notebook(lesson, "solution")
     for cell in master.cells:
         if cells.role(cell) == cells.ANSWER:
