@@ -210,9 +210,10 @@ def extras_for(arguments: "list[str]", installed: "set[str]") -> "set[str]":
     if command == "prove":
         return {"classroom", "torch"}
     if command in ("verify", "grade", "diagnose"):
-        each = list(map(extras_of_lesson, named))
         if command == "grade":
             each = [extras_of_lesson(name) or extras_of_path(Path(name)) for name in named]
+        else:
+            each = list(map(extras_of_lesson, named))
         return set().union(*each) if each and all(each) else {"course", "torch"}
     return {"classroom"}
 

@@ -114,6 +114,6 @@ def _tracks() -> str:
 def _terms(lesson: Lesson, course: Course) -> str:
     due = course.terms(lesson.id).due
     when = f", due {due:%a %d %b %Y at %H:%M %Z}" if due else ""
-    points, own = course.points(lesson.id), sum(lesson.points.values())
+    points, own = course.points(lesson.id), lesson.max_score
     scaled = f", scaled from a score out of {own}" if points != own else ""
     return f"{lesson.id}.ipynb: {lesson.title} ({points:g} points{scaled}{when})"
