@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -58,11 +59,12 @@ def without(monkeypatch):
     return without
 
 
-def test_start_and_progress_put_the_chosen_track_first(tmp_path, without, capsys):
+def test_start_and_progress_put_the_chosen_track_first(tmp_path, without, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))  # An environment that run.py did not make.
     without("tensorflow", "mxnet")
     assert main(["start", str(tmp_path), "--no-launch"]) == 0
     started = capsys.readouterr().out
-    assert started.count("It is not installed") == 1
+    assert started.count("It is not installed") == started.count('".[course]"') == 1
     assert all(track.advice in started for track in TRACKS.values())
 
     assert main(["start", str(tmp_path), "--track", "torch", "--no-launch"]) == 0
@@ -74,15 +76,18 @@ def test_start_and_progress_put_the_chosen_track_first(tmp_path, without, capsys
     assert tuple(TRACKS) == learner._TRACKS
 
 
-def test_verify_skips_what_is_not_installed_unless_it_is_named(tmp_path, without, capsys):
+def test_verify_skips_what_is_not_installed_unless_it_is_named(
+    tmp_path, without, capsys, monkeypatch
+):
     without("torch", "tensorflow", "mxnet")
     assert main(["verify", "--out", str(tmp_path)]) == 0
     said = "Skipped, since PyTorch is not installed: 08-autocast, 09-bfloat16, 10-float8, "
     assert said in capsys.readouterr().out
     report = json.loads((tmp_path / "report.json").read_text())
     assert (len(report["lessons"]), len(report["skipped"])) == (1, len(all_lessons()) - 1)
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))  # An environment that run.py did not make.
     assert main(["verify", "00", "09", "--out", str(tmp_path)]) == 2
-    assert ADAPTERS["torch"].missing in capsys.readouterr().err
+    assert 'pip install ".[classroom,torch]"' in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

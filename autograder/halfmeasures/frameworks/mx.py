@@ -129,7 +129,7 @@ def drain() -> None:
 
 
 class _MXNet(Adapter):
-    name, title, track, missing = "mxnet", "MXNet", "tensorflow", MISSING
+    name, title, track = "mxnet", "MXNet", "tensorflow"
     no_gpu = (
         "A GPU was asked for, but MXNet sees none. It needs an NVIDIA card, its driver, and "
         f"MXNet's CUDA 11 build in a kernel of its own (docs/platforms.md). {WHAT_IS_MISSING}"
@@ -141,6 +141,10 @@ class _MXNet(Adapter):
         if not util.find_spec(name):
             install(name)
 """
+
+    @property
+    def missing(self) -> str:
+        return MISSING
 
     def load(self) -> None:
         load()

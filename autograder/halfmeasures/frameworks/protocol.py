@@ -31,12 +31,15 @@ class Adapter:
     title = "NumPy"
     track: str | None = None
     """The id of the track that its lessons belong to. None is every track."""
-    missing = ""
-    """What to say where it is not installed."""
     no_gpu = "A GPU was asked for, but this machine has no NVIDIA driver. Use the device 'cpu'."
     first_cell = ""
     """Lines for a notebook's first cell, which install it where it is missing, as on Colab."""
     has_speed_test = False
+
+    @property
+    def missing(self) -> str:
+        """What to say where it is not installed."""
+        return ""
 
     def is_installed(self) -> bool:
         return util.find_spec(self.name) is not None

@@ -14,9 +14,6 @@ from halfmeasures.frameworks import cuda
 from halfmeasures.frameworks.protocol import WHAT_IS_MISSING, Adapter, Findings
 from halfmeasures.frameworks.quiet import native_stderr
 
-MISSING = "TensorFlow is not installed, and this lesson needs it. " + how_to_install(
-    "course", "python3 run.py start --track tensorflow"
-)
 _WHERE_IT_WAS_BUILT = re.compile(r"^(Graph execution error|Detected at|Node:| +File ).*", re.M)
 
 
@@ -35,7 +32,7 @@ def load() -> Any:
             import keras
     except ModuleNotFoundError as error:
         if error.name in ("tensorflow", "keras"):
-            raise HalfMeasuresError(MISSING) from None
+            raise HalfMeasuresError(ADAPTER.missing) from None
         raise HalfMeasuresError(f"TensorFlow is installed, but needs {error.name}.") from None
     if keras.backend.backend() != "tensorflow":
         raise HalfMeasuresError(
@@ -119,12 +116,17 @@ def isolated(device_name: str) -> Iterator[None]:
 
 
 class _TensorFlow(Adapter):
-    name, title, track, missing = "tensorflow", "TensorFlow", "tensorflow", MISSING
+    name, title, track = "tensorflow", "TensorFlow", "tensorflow"
     no_gpu = (
         "A GPU was asked for, but TensorFlow sees none. It needs an NVIDIA card, its driver, "
         f"and the CUDA libraries. {WHAT_IS_MISSING}"
     )
     has_speed_test = True
+
+    @property
+    def missing(self) -> str:
+        how = how_to_install("course", "python3 run.py start --track tensorflow")
+        return f"TensorFlow is not installed, and this lesson needs it. {how}"
 
     def load(self) -> None:
         load()

@@ -11,10 +11,6 @@ from halfmeasures.errors import HalfMeasuresError, how_to_install
 from halfmeasures.frameworks import cuda
 from halfmeasures.frameworks.protocol import WHAT_IS_MISSING, Adapter, Findings
 
-MISSING = "PyTorch is not installed, and this lesson needs it. " + how_to_install(
-    "classroom,torch", "python3 run.py start --track torch"
-)
-
 
 @functools.cache
 def load() -> Any:
@@ -24,7 +20,7 @@ def load() -> Any:
         import torch._dynamo  # The first optimizer would import it, and that takes seconds.
     except ModuleNotFoundError as error:
         if error.name == "torch":
-            raise HalfMeasuresError(MISSING) from None
+            raise HalfMeasuresError(ADAPTER.missing) from None
         raise HalfMeasuresError(f"PyTorch is installed, but needs {error.name}.") from None
     return torch
 
@@ -103,11 +99,16 @@ def _without_tf32() -> Iterator[None]:
 
 
 class _PyTorch(Adapter):
-    name, title, track, missing = "torch", "PyTorch", "torch", MISSING
+    name, title, track = "torch", "PyTorch", "torch"
     no_gpu = (
         "A GPU was asked for, but PyTorch sees none. It needs an NVIDIA card, its driver, and a "
         f"CUDA build of PyTorch. {WHAT_IS_MISSING}"
     )
+
+    @property
+    def missing(self) -> str:
+        how = how_to_install("classroom,torch", "python3 run.py start --track torch")
+        return f"PyTorch is not installed, and this lesson needs it. {how}"
 
     def load(self) -> None:
         load()
