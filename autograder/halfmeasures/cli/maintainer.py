@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from halfmeasures.cli import common
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, how_to_install
 
 if TYPE_CHECKING:
     from halfmeasures.authoring.verify import Proof
@@ -162,7 +162,7 @@ def _print_skipped(lessons: list["Lesson"]) -> None:
         own = [lesson for lesson in lessons if lesson.adapter is adapter]
         print(
             f"Skipped, since {adapter.title} is not installed: {', '.join(x.id for x in own)}. "
-            f'To add it: pip install ".[{extras_for(own)}]"'
+            + how_to_install(extras_for(own), "python3 run.py verify")
         )
 
 
@@ -220,7 +220,7 @@ def _site(arguments: argparse.Namespace) -> int:
     if missing := [name for name in _SITE_MODULES if not find_spec(name)]:
         raise HalfMeasuresError(
             f"this command needs {missing[0]}, which is not installed. "
-            'In the Half Measures checkout, run: pip install ".[classroom,site]"'
+            + how_to_install("classroom,site", "python3 run.py site")
         )
     from halfmeasures.website.build import build_site
 

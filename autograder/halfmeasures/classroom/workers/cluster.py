@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from halfmeasures.classroom.workers import cache, dask_worker
 from halfmeasures.classroom.workers.isolation import advice
 from halfmeasures.classroom.workers.jobs import WORKER_LOST, Job, JobOutcome, WorkerPlan
-from halfmeasures.errors import HalfMeasuresError
+from halfmeasures.errors import HalfMeasuresError, how_to_install
 
 WAIT_SECONDS = 120
 _LOOK_SECONDS = 2
@@ -50,9 +50,8 @@ class Cluster:
         try:
             import distributed
         except ModuleNotFoundError:
-            raise HalfMeasuresError(
-                '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
-            ) from None
+            how = how_to_install("cluster", "HALFMEASURES_EXTRAS=cluster python3 run.py env")
+            raise HalfMeasuresError(f"--scheduler needs Dask. {how}") from None
         self.name, self.address, self.plan, self.say = uuid.uuid4().hex, address, plan, say
         self.fit: set[str] = set()
         self.unfit: dict[str, str] = {}
