@@ -43,6 +43,16 @@ def jupyter(folder, scratch):
 
 
 @contextmanager
+def serving(handler):
+    """A web server on this machine, and its address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def served(folder):
     """A plain web server for that folder, and its address."""
 
@@ -50,12 +60,7 @@ def served(folder):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    return serving(partial(Quiet, directory=folder))
 
 
 @contextmanager

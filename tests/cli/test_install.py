@@ -1,7 +1,5 @@
 """What run.py installs, and from where. The installers are real, and the packages stand-ins."""
 
-import contextlib
-import functools
 import http.server
 import importlib.util
 import os
@@ -9,12 +7,13 @@ import socket
 import ssl
 import subprocess
 import sys
-import threading
 import venv
 import zipfile
 from pathlib import Path
 
 import pytest
+
+from browser import served, serving
 
 ROOT = Path(__file__).parents[2]
 CPU, ORDINARY = {"torch-2.13.0+cpu"}, {"torch-2.13.0", "nvidia_cublas-13.0"}
@@ -41,14 +40,6 @@ def publish(folder, name, version, more=""):
     return path
 
 
-@contextlib.contextmanager
-def serving(handler):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as started:
-        threading.Thread(target=started.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{started.server_port}"
-        started.shutdown()
-
-
 @pytest.fixture
 def server(tmp_path):
     """A mirror, which pip is set up to use, and a page of CPU builds."""
@@ -56,8 +47,7 @@ def server(tmp_path):
     publish(tmp_path / "simple/nvidia-cublas", "nvidia_cublas", "13.0")
     publish(tmp_path / "simple/uv", "uv", "1")
     publish(tmp_path / "cpu", "torch", "2.13.0+cpu")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with serving(handler) as address:
+    with served(tmp_path) as address:
         yield address
 
 
